@@ -1,0 +1,39 @@
+"""Videos, images and captions to WebDataset shards for contrastive training.
+
+The names in `__all__` are the public interface; every submodule is private. They load on first use, so
+`import prep` costs nothing and never brings in torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "build_dataset": "prep.build.run",
+    "Recipe": "prep.recipe",
+    "Processor": "prep.processor.processor",
+    "RuCLIPProcessor": "prep.processor.ruclip",
+    "Normalize": "prep.pixels.normalize",
+    "Loader": "prep.loader.loader",
+    "Dataset": "prep.loader.dataset",
+    "stream": "prep.loader.streaming",
+    "VideoReader": "prep.video.reader",
+    "VideoClips": "prep.video.clips",
+    "Frames": "prep.video.frames",
+    "PrepError": "prep.errors",
+    "UsageError": "prep.errors",
+    "MediaError": "prep.errors",
+    "DatasetError": "prep.errors",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'prep' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The `prep` command, one file per verb."""

@@ -1,0 +1,1 @@
+"""Scoring and selecting the samples of a built dataset."""

@@ -1,0 +1,1 @@
+"""Annotation files and folders to records."""

@@ -1,0 +1,1 @@
+"""Geometry, colour, storage encodings and lookup tables."""

@@ -1,0 +1,1 @@
+"""Text and media to model inputs, as the build prepared them."""

@@ -1,0 +1,1 @@
+"""The dataset on storage: tars, indexes and the files that describe them."""

@@ -1,0 +1,1 @@
+"""Choosing frames, and decoding only what they depend on."""
