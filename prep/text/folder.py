@@ -1,0 +1,93 @@
+"""A pretrained folder, wherever it is: bundled, local, behind an fsspec URL or on the Hugging Face hub."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prep.bundled import bundled
+from prep.errors import UsageError
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_FILES = [
+    "bpe.model",
+    "config.json",
+    "preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+]
+
+
+@dataclass(frozen=True)
+class Folder:
+    name: str  # as the user gave it, for messages
+    location: str  # a local path or a URL
+
+    def path(self, file: str) -> str:
+        return f"{self.name.rstrip('/')}/{file}"
+
+    def read(self, file: str) -> bytes | None:
+        return read_file(f"{self.location.rstrip('/')}/{file}")
+
+    def read_json(self, file: str) -> dict[str, Any] | None:
+        data = self.read(file)
+        if data is None:
+            return None
+        try:
+            content = json.loads(data)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{self.path(file)} is not valid JSON: {error}") from None
+        if not isinstance(content, dict):
+            raise UsageError(f"{self.path(file)} does not hold a JSON object")
+        return content
+
+
+def find_folder(name: str) -> Folder:
+    shipped = {model.parent.name: model.parent for model in sorted(bundled("tokenizers").glob("*/bpe.model"))}
+    local = Path(name).expanduser()
+    if name in shipped:
+        return Folder(name, str(shipped[name]))
+    if "://" in name:
+        return Folder(name, name)
+    if name and local.is_dir():
+        return Folder(name, str(local))
+    if local.is_file():
+        raise UsageError(
+            f"tokenizer {name!r} is a file: give its folder, or a YouTokenToMe file named *.model"
+        )
+    if _HUB_ID.fullmatch(name):
+        return Folder(name, _download(name))
+    raise UsageError(f"tokenizer {name!r} is not a folder, a URL, a hub id or one of {', '.join(shipped)}")
+
+
+def read_file(location: str) -> bytes | None:
+    """The file's bytes, or None when it does not exist."""
+    try:
+        if "://" not in location:
+            return Path(location).expanduser().read_bytes()
+        import fsspec
+
+        filesystem, path = fsspec.url_to_fs(location)
+        return filesystem.cat_file(path)
+    except FileNotFoundError:
+        return None
+    except Exception as error:  # each fsspec backend raises the errors of its own client
+        raise UsageError(f"cannot read {location}: {error}") from error
+
+
+def _download(hub_id: str) -> str:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import tqdm
+
+    class Silent(tqdm):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"disable": True})
+
+    try:
+        return snapshot_download(hub_id, allow_patterns=_HUB_FILES, tqdm_class=Silent)
+    except Exception as error:  # the hub's HTTP client changes between its releases
+        cause = str(error).strip().partition("\n")[0]
+        raise UsageError(
+            f"tokenizer {hub_id!r} is not a folder, and the hub did not give it: {cause}"
+        ) from error
