@@ -1,0 +1,62 @@
+"""Where a picture's pixels land in the output. Sizes are (width, height), as displayed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from prep.recipe import Recipe
+
+Size = tuple[int, int]
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Cut `box` out, scale it to `scaled`, and put its top left corner at `corner` of a black `canvas`.
+
+    A negative corner crops, and a positive one pads.
+    """
+
+    scaled: Size
+    canvas: Size
+    corner: tuple[int, int] = (0, 0)
+    box: Box | None = None
+
+    @property
+    def visible(self) -> Box:
+        """The part of the scaled picture that is on the canvas."""
+        (x, y), (width, height) = self.corner, self.canvas
+        return max(-x, 0), max(-y, 0), min(self.scaled[0], width - x), min(self.scaled[1], height - y)
+
+    def crop(self, scaled: Any) -> Any:
+        left, top, right, bottom = self.visible
+        return scaled[top:bottom, left:right]
+
+    def pad(self, visible: Any) -> Any:
+        """The canvas, from the visible part as an HWC array or tensor."""
+        (height, width), x, y = visible.shape[:2], max(self.corner[0], 0), max(self.corner[1], 0)
+        if (width, height) == self.canvas:
+            return visible
+        shape = (self.canvas[1], self.canvas[0], 3)
+        canvas = np.zeros(shape, np.uint8) if isinstance(visible, np.ndarray) else visible.new_zeros(shape)
+        canvas[y : y + height, x : x + width] = visible
+        return canvas
+
+
+def place(displayed: Size, recipe: Recipe) -> Placement:
+    (width, height), size = displayed, recipe.size
+    canvas, short, long = (size, size), min(displayed), max(displayed)
+    if recipe.resize == "stretch":
+        return Placement(canvas, canvas)
+    if recipe.resize == "pad":
+        scaled = max(1, round(size * width / long)), max(1, round(size * height / long))
+        return Placement(scaled, canvas, ((size - scaled[0]) // 2, (size - scaled[1]) // 2))
+    if recipe.crop == "ruclip":
+        left, top = (width - short) // 2, (height - short) // 2
+        return Placement(canvas, canvas, box=(left, top, left + short, top + short))
+    side = int(size * long / short)
+    offset = round((side - size) / 2) if recipe.crop == "torchvision" else (side - size) // 2
+    if width >= height:
+        return Placement((side, size), canvas, (-offset, 0))
+    return Placement((size, side), canvas, (0, -offset))

@@ -1,0 +1,15 @@
+"""Normalization as a table: a byte has only 256 values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def lookup_table(mean: Sequence[float], std: Sequence[float]) -> NDArray[np.float32]:
+    """The normalized value of every byte, `[channels, 256]`.
+
+    Each step rounds to float32, in torchvision's order, so the table equals `ToTensor` then `Normalize`.
+    """
+    unit = np.arange(256, dtype=np.float32) / np.float32(255)
+    return (unit - np.array(mean, np.float32)[:, None]) / np.array(std, np.float32)[:, None]
