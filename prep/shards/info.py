@@ -1,0 +1,72 @@
+"""What `dataset.json` holds, and where a shard's files are."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from prep.recipe import Recipe
+
+FORMAT_VERSION = 1
+INFO_FILE = "dataset.json"
+REJECTED_FILE = "rejected.jsonl"
+
+
+def shard_name(number: int) -> str:
+    return f"{number:06d}.tar"
+
+
+class _Model(BaseModel):
+    # Unknown keys are ignored, so that later releases can add some within one format version.
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class ShardInfo(_Model):
+    name: Annotated[str, Field(pattern=r"^\d+\.tar$")]
+    samples: Annotated[int, Field(gt=0)]
+    bytes: int
+    sha256: str
+    index_sha256: str
+    table_sha256: str
+
+    @property
+    def stem(self) -> str:
+        return self.name.removesuffix(".tar")
+
+    @property
+    def tar_file(self) -> str:
+        return f"shards/{self.name}"
+
+    @property
+    def index_file(self) -> str:
+        return f"indexes/{self.stem}.npy"
+
+    @property
+    def table_file(self) -> str:
+        return f"tables/{self.stem}.parquet"
+
+
+class Counts(_Model):
+    """A row that is cut into several clips counts in `captions` or `rejected` once for each clip."""
+
+    rows: int = 0
+    unselected: int = 0  # rows left out on purpose
+    samples: int = 0
+    captions: int = 0  # in all samples
+    rejected: int = 0  # lines of rejected.jsonl
+    reasons: dict[str, int] = {}
+    tokens: int = 0  # of all captions, with bos and eos
+    unknown_tokens: int = 0
+    cut_captions: int = 0
+    cpu_fallbacks: int = 0  # samples that a GPU's decoder did not take
+
+
+class DatasetInfo(_Model):
+    format_version: int = FORMAT_VERSION
+    recipe: Recipe
+    decoder: str
+    device: str
+    versions: dict[str, str]
+    counts: Counts
+    selection: dict[str, Any] = {}  # how `prep select` made it from another dataset
+    files: dict[str, str] = {}  # the sha256 of config.json, the tokenizer's files and the other lists
+    shards: list[ShardInfo]
