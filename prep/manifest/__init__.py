@@ -1,1 +1,1 @@
-"""Annotation files and folders to records."""
+"""Annotation files and folders to numbered rows."""

@@ -1,0 +1,84 @@
+"""Matching a file's columns to a layout and to the columns that the user named."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from prep.errors import UsageError
+from prep.manifest.layouts import LAYOUTS, Layout
+from prep.manifest.options import ManifestOptions
+
+_ROLES = ("media", "caption", "start", "end", "span", "url", "split")
+_NOT_SECONDS = re.compile(r"(start|end)(time)?(ms|msec|millis|milliseconds|frame|frames)")
+
+
+@lru_cache(4096)
+def plain(name: str) -> str:
+    """`Start Time`, `start_time` and `startTime` are one name."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
+
+
+def find_roles(layout: Layout, columns: Sequence[str]) -> dict[str, str]:
+    """The file's own name for each role that it has a column for. A column has one role at most."""
+    free = {plain(column): column for column in reversed(columns)}
+    roles = {}
+    for role in _ROLES:
+        if found := next((name for name in getattr(layout, role) if plain(name) in free), None):
+            column = free.pop(plain(found))
+            roles[role] = found if found in columns else column
+    return roles
+
+
+def match_layout(columns: Sequence[str], options: ManifestOptions) -> str | None:
+    """The name of the first layout that finds its media and captions among these columns."""
+    present = set(map(plain, columns))
+    for name in [options.layout] if options.layout in LAYOUTS else LAYOUTS:
+        marks = () if options.layout == name else LAYOUTS[name].marks
+        if marks is not None and present.issuperset(map(plain, marks)):
+            roles = find_roles(_with_flags(LAYOUTS[name], options), columns)
+            if "media" in roles and "caption" in roles:
+                return name
+    return None
+
+
+def choose_layout(
+    file: str, columns: Sequence[str], known: str | None, options: ManifestOptions
+) -> tuple[str, Layout]:
+    """The layout to read a file with, or a UsageError that says which column is lacking."""
+    forced = options.layout if options.layout in LAYOUTS else None
+    name = forced or known or match_layout(columns, options) or "table"
+    layout = _with_flags(LAYOUTS[name], options)
+    roles = find_roles(layout, columns)
+    shown = ", ".join(repr(column[:40]) for column in columns[:30])
+    for role, column in options.columns.items():
+        if column and role not in roles:
+            raise UsageError(f"{file} has no column {column!r} (--{role}-column); its columns are {shown}")
+    for role in ("media", "caption"):
+        if role not in roles:
+            raise UsageError(
+                f"{file} has no {role} column such as {getattr(LAYOUTS[name], role)[0]!r}; "
+                f"its columns are {shown}: name one with --{role}-column"
+            )
+    for role, column in roles.items():
+        if columns.count(column) > 1:
+            raise UsageError(
+                f"{file} has two columns called {column!r}: rename the one that is not the {role}"
+            )
+    for column in columns:
+        unit = _NOT_SECONDS.fullmatch(plain(column))
+        if name == "table" and unit and unit[1] not in roles | options.columns:
+            raise UsageError(
+                f"{file}: column {column!r} is not in seconds; convert it, "
+                "or pass --start-column '' --end-column '' to take whole files"
+            )
+    # A JSON row that lacks these two must be rejected, not read from whichever other column it has.
+    return name, replace(layout, media=(roles["media"],), caption=(roles["caption"],))
+
+
+def _with_flags(layout: Layout, options: ManifestOptions) -> Layout:
+    changes: dict[str, Any] = {role: (column,) if column else () for role, column in options.columns.items()}
+    if "start" in changes or "end" in changes:
+        changes["span"] = ()
+    return replace(layout, **changes) if changes else layout

@@ -1,0 +1,58 @@
+"""What the readers of each kind of manifest hand on, before rows are checked and numbered."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from prep.errors import Reason
+
+
+class RowError(Exception):
+    """One row cannot be used. `source` is its media, where that much could be read."""
+
+    def __init__(self, reason: Reason, message: str, source: str = "") -> None:
+        super().__init__(reason, message, source)
+        self.reason, self.message, self.source = reason, message, source
+
+
+def malformed(message: str, source: str = "") -> RowError:
+    return RowError(Reason.MALFORMED_ROW, message, source)
+
+
+@dataclass(slots=True)
+class Entry:
+    """One row. The caption and times are still as the file has them."""
+
+    place: str  # the file and line, for messages
+    source: str = ""
+    caption: Any = None
+    start: Any = None
+    end: Any = None
+    extra: dict[str, Any] | None = None
+    split: Any = None
+    url: Any = None  # used when the media root has no file for the row
+    path: str | None = None  # set when the reader knows where the media is; otherwise `source` is looked up
+    member: tuple[int, int] | None = None
+    error: RowError | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of named cells, whatever the file format. Each comes with its place in the file."""
+
+    columns: Sequence[str]
+    rows: Callable[[], Iterator[tuple[str, dict[str, Any] | RowError]]]
+    layout: str | None = None  # set when the file's structure, not its column names, shows the layout
+    decimal_comma: bool = False
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An opened manifest of any kind."""
+
+    layout: str
+    entries: Callable[[], Iterator[Entry]]
+    content: Callable[[], Iterator[bytes]]  # changes when the rows do
+    columns: dict[str, str] = field(default_factory=dict)
+    stills: bool = False
+    decimal_comma: bool = False

@@ -1,0 +1,106 @@
+"""Opening a manifest's files, on a disk or behind an fsspec URL."""
+
+import gzip
+import io
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+from urllib.parse import unquote
+
+from prep.errors import UsageError
+from prep.manifest.entries import RowError
+from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
+
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]+://")
+
+
+def is_url(location: str) -> bool:
+    return "://" in location and _SCHEME.match(location) is not None
+
+
+def is_web(location: str) -> bool:
+    return location[:8].lower().startswith(("http://", "https://"))
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """An absolute path or a URL, with no slash at its end."""
+    location = os.fspath(location)
+    if location.startswith("file://"):
+        location = unquote(location.removeprefix("file://"))
+    return location.rstrip("/") if is_url(location) else os.path.abspath(os.path.expanduser(location))
+
+
+def suffix(name: str) -> str:
+    dot = name.rfind(".")
+    return name[dot:].lower() if dot > name.rfind("/") else ""
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    import fsspec  # local manifests are read without it, which saves its import
+
+    try:
+        return fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        raise UsageError(f"cannot open {url}: {error}") from None
+
+
+def is_folder(location: str) -> bool:
+    if not is_url(location):
+        return os.path.isdir(location)
+    if is_web(location):
+        return False
+    store, path = filesystem(location)
+    with reading(location):
+        return bool(store.isdir(path))
+
+
+@contextmanager
+def reading(location: str) -> Iterator[None]:
+    """Turn whatever stops a whole file from being read into a message that names it."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise UsageError(f"{location} does not exist") from None
+    except UnicodeError as error:
+        raise UsageError(f"cannot read {location}: {error}; name its encoding with --encoding") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {location}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def open_stored(location: str) -> IO[bytes]:
+    """The file's bytes as they are stored."""
+    if not is_url(location):
+        return open(location, "rb")
+    store, path = filesystem(location)
+    return store.open(path, "rb")
+
+
+@contextmanager
+def open_text(location: str, encoding: str | None) -> Iterator[IO[str]]:
+    """Bytes that do not decode become lone surrogates, so that only their own row is rejected."""
+    with open_stored(location) as stored:
+        data: Any = gzip.GzipFile(fileobj=stored) if suffix(location) == ".gz" else stored
+        yield io.TextIOWrapper(data, encoding or "utf-8", errors="surrogateescape")
+
+
+def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str | RowError]]:
+    """Lines with their numbers. One over the size limit is passed over without being held."""
+    with reading(location), open_text(location, encoding) as file:
+        number = 0
+        while line := file.readline(MAX_ROW_CHARACTERS + 1):
+            number += 1
+            if len(line) <= MAX_ROW_CHARACTERS:
+                yield number, line.removeprefix("\ufeff")  # on any line: joined files have a BOM each
+                continue
+            yield number, row_too_large()
+            while line and not line.endswith("\n"):
+                line = file.readline(MAX_ROW_CHARACTERS)
+
+
+def read_blocks(location: str) -> Iterator[bytes]:
+    with reading(location), open_stored(location) as file:
+        while block := file.read(2**20):
+            yield block

@@ -1,0 +1,140 @@
+"""An opened manifest: its entries checked, selected and numbered."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from prep.errors import Reason, UsageError
+from prep.manifest.entries import Entry, Reader, RowError, malformed
+from prep.manifest.layouts import LAYOUTS
+from prep.manifest.limits import MAX_CAPTION_BYTES, MAX_NESTING, check_nesting, nested_too_deeply
+from prep.manifest.options import ManifestOptions
+from prep.manifest.root import MediaRoot
+from prep.manifest.times import parse_span
+from prep.values import Record, Rejection, Unselected
+
+_SPLIT_NAMES = {
+    "training": "train",
+    "testing": "test",
+    "valid": "val",
+    "validate": "val",
+    "validation": "val",
+}
+_MAX_SOURCE = 8192  # characters; servers refuse longer URLs
+
+
+class Manifest:
+    def __init__(self, name: str, reader: Reader, root: MediaRoot, options: ManifestOptions) -> None:
+        if options.split is not None and "split" not in reader.columns:
+            raise UsageError(f"{name} has no split or subset column, so --split cannot select from it")
+        self.layout = reader.layout
+        self.columns = reader.columns  # by role
+        self.media_root = root.location
+        self.stills = reader.stills  # the layout says that its media are images, whatever their names
+        self._name, self._reader, self._root, self._options = name, reader, root, options
+        self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
+        self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A digest of the manifest's content. The options are not part of it."""
+        digest = hashlib.sha256()
+        for block in self._reader.content():
+            digest.update(block)
+        return digest.hexdigest()
+
+    def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
+        """Every row, numbered from 0. Its number does not depend on the split or the limit.
+
+        Without `locate` no media is looked for, and a record's path is its source.
+        """
+        wanted = None if self._options.split is None else _split_name(self._options.split)
+        limit, taken = self._options.limit, 0
+        splits: set[str] = set()
+        for number, entry in enumerate(self._reader.entries()):
+            # A row too broken to show its split is reported under any split.
+            if wanted is not None and not (entry.error and entry.split is None):
+                split = _split_name(entry.split)
+                if len(splits) < 20 or split == wanted:
+                    splits.add(split)
+                if split != wanted:
+                    yield Unselected(number)
+                    continue
+            if taken == limit:
+                yield Unselected(number)
+                continue
+            taken += 1
+            yield self._check(number, entry, locate)
+        if wanted is not None and wanted not in splits:
+            found = ", ".join(repr(split[:40]) for split in sorted(splits))
+            raise UsageError(f"no row of {self._name} is in split {self._options.split!r}; it has {found}")
+
+    def _check(self, number: int, entry: Entry, locate: bool) -> Record | Rejection:
+        start = end = None
+        error = entry.error
+        try:
+            if error is None:
+                if entry.start is not None or entry.end is not None:
+                    start, end = parse_span(entry.start, entry.end, self._reader.decimal_comma)
+                caption, extra = _caption(entry.caption), self._extra(entry.extra) if entry.extra else "{}"
+                if len(entry.source) > _MAX_SOURCE or "\0" in entry.source:
+                    raise malformed("the media cell is not a name, an id or a URL")
+                self._require_text(entry.source, caption, extra)
+                path = entry.path or entry.source
+                if locate and entry.path is None:
+                    path, span = self._root.locate(entry, self._naming)
+                    start, end = span or (start, end)
+                if not path.isascii() and _printable(path) != path:
+                    raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
+                return Record(number, entry.source, path, caption, start, end, extra, entry.member)
+        except RowError as raised:
+            error = raised
+        source, message = (
+            _printable(entry.source[:_MAX_SOURCE]),
+            _printable(f"{entry.place}: {error.message}"),
+        )
+        return Rejection(number, source, start, end, error.reason, message)
+
+    def _extra(self, cells: dict[str, Any]) -> str:
+        try:
+            text = self._to_json(cells)
+        except RecursionError:
+            raise nested_too_deeply() from None
+        if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+            check_nesting(cells)
+        return text
+
+    def _require_text(self, source: str, caption: str, extra: str) -> None:
+        if not (source.isascii() and caption.isascii() and extra.isascii()):
+            try:
+                (source + caption + extra).encode()
+            except UnicodeEncodeError:
+                encoding = self._options.encoding or "utf-8"
+                message = f"the row is not {encoding} text; name the file's encoding with --encoding"
+                raise malformed(message) from None
+
+
+def _caption(cell: Any) -> str:
+    if type(cell) is not str:
+        if isinstance(cell, bool | dict | list):
+            raise malformed("the caption is not text")
+        cell = "" if cell is None else str(cell)
+    caption = cell.strip()
+    if not caption:
+        raise RowError(Reason.EMPTY_CAPTION, "the caption is empty")
+    if len(caption) > MAX_CAPTION_BYTES // 4 and len(caption.encode(errors="replace")) > MAX_CAPTION_BYTES:
+        raise RowError(Reason.TOO_LARGE, f"the caption is over the limit of {MAX_CAPTION_BYTES:,} bytes")
+    if "\0" in caption:
+        raise malformed("the caption has a NUL byte; if the file is UTF-16, pass --encoding utf-16")
+    return caption
+
+
+def _split_name(cell: Any) -> str:
+    name = "" if cell is None or isinstance(cell, dict | list) else str(cell).strip().lower()
+    return _SPLIT_NAMES.get(name, name)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()

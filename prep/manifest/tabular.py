@@ -1,0 +1,110 @@
+"""Reading a table under a layout: each of its rows becomes an entry per caption."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any
+
+from prep.errors import Reason
+from prep.manifest.columns import choose_layout, find_roles, plain
+from prep.manifest.entries import Entry, Reader, RowError, Table, malformed
+from prep.manifest.files import read_blocks
+from prep.manifest.formats import open_table
+from prep.manifest.layouts import Layout, Row
+from prep.manifest.options import ManifestOptions
+
+
+def read_table(location: str, name: str, options: ManifestOptions) -> Reader:
+    table = open_table(location, name, options)
+    layout_name, layout = choose_layout(name, table.columns, table.layout, options)
+    roles = find_roles(layout, table.columns)
+    return Reader(
+        layout_name,
+        partial(_entries, table, layout),
+        partial(read_blocks, location),
+        roles,
+        stills=layout.holds == "stills" or plain(roles["media"]).startswith(("image", "img")),
+        decimal_comma=table.decimal_comma,
+    )
+
+
+def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
+    @lru_cache(256)
+    def columns_for(keys: tuple[str, ...]) -> tuple[Any, ...]:
+        # JSON rows can differ in their keys: `start` may first appear a million rows down.
+        roles = find_roles(layout, keys)
+        return tuple(map(roles.get, ("media", "caption", "start", "end", "span", "url", "split")))
+
+    for place, row in table.rows():
+        if isinstance(row, RowError):
+            yield Entry(place, row.source, error=row)
+            continue
+        media, caption, start, end, span, url, split = columns_for(tuple(row))
+        entry = Entry(place, split=row.get(split), url=row.get(url))
+        try:
+            entry.source = _source(row.pop(media, None), entry.url)
+            if layout.reshape:
+                row = layout.reshape(row)
+                _, _, start, end, span, _, _ = columns_for(tuple(row))
+            entry.caption, entry.start, entry.end = (
+                row.pop(caption, None),
+                row.pop(start, None),
+                row.pop(end, None),
+            )
+            entry.extra = row
+            if layout.span or isinstance(entry.caption, list):
+                yield from _per_caption(entry, row.pop(span, None), bool(layout.span))
+                continue
+        except RowError as error:
+            entry.error = error
+        yield entry
+
+
+def _source(cell: Any, url: Any) -> str:
+    if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
+        return str(int(cell))
+    if cell is not None and not isinstance(cell, str):
+        raise malformed("the media cell is not a name, an id or a URL")
+    if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
+        return source
+    raise malformed("the row names no media")
+
+
+def _per_caption(whole: Entry, spans: Any, needs_spans: bool) -> Iterator[Entry]:
+    """With a span per caption, the row's other lists of that length are taken to be per caption too."""
+    captions, extra = whole.caption, whole.extra or {}
+    if not captions:
+        raise RowError(Reason.EMPTY_CAPTION, "the row has no captions")
+    if not isinstance(captions, list):
+        raise malformed("the captions are not a list")
+    if not needs_spans and (isinstance(whole.start, list) or isinstance(whole.end, list)):
+        starts, ends = (
+            _as_long(times, captions, name) for times, name in [(whole.start, "starts"), (whole.end, "ends")]
+        )
+        spans = [[start, end] for start, end in zip(starts, ends, strict=True)]
+    elif needs_spans:
+        spans = _as_long(spans, captions, "spans")
+    for position, caption in enumerate(captions):
+        place = f"{whole.place}, caption {position + 1}"
+        entry = Entry(place, whole.source, caption, whole.start, whole.end, extra, whole.split, whole.url)
+        if spans is not None:
+            entry.extra = _at(extra, position, len(captions))
+            if isinstance(spans[position], list) and len(spans[position]) == 2:
+                entry.start, entry.end = spans[position]
+            else:
+                entry.error = RowError(Reason.BAD_SPAN, "the span is not a pair of times")
+        yield entry
+
+
+def _as_long(cell: Any, captions: list[Any], name: str) -> list[Any]:
+    """Lists of different lengths cannot be paired without shifting captions onto the wrong clips."""
+    count = len(cell) if isinstance(cell, list) else 0
+    if count != len(captions):
+        raise malformed(f"the row has {len(captions)} captions and {count} {name}")
+    return cell
+
+
+def _at(row: Row, position: int, count: int) -> Row:
+    return {
+        name: cell[position] if isinstance(cell, list) and len(cell) == count else cell
+        for name, cell in row.items()
+    }
