@@ -30,8 +30,8 @@ class TokenFit(NamedTuple):
         found = []
         if self.unknown_share > _TOO_MANY_UNKNOWN:
             found.append(
-                f"{self.unknown_share:.1%} of tokens are unknown to the tokenizer {recipe.tokenizer!r}, so their"
-                f" text is lost. Train one that fits with {train}."
+                f"{self.unknown_share:.1%} of tokens are unknown to the tokenizer {recipe.tokenizer!r}, so"
+                f" their text is lost. Train one that fits with {train}."
             )
         if self.cut_share > _TOO_MANY_CUT:
             found.append(

@@ -13,7 +13,7 @@ class Merges(NamedTuple):
     results: list[int]  # the id that each rule makes
 
     def apply(self, symbols: list[int], skip: Skip | None = None) -> list[int]:
-        """Merge by lowest rank, leftmost first. A heap keeps text without spaces from taking quadratic time."""
+        """Merge by lowest rank, leftmost first. The heap is for long text without spaces."""
         rank_of, results = self.ranks.get, self.results
         size = len(symbols)
         ids = [*symbols, _GONE]  # the extra entry is what lies beyond both ends, and is in no rule

@@ -32,7 +32,7 @@ def load_pretrained(recipe: Recipe) -> tuple[Recipe, Tokenizer]:
             raise UsageError(f"{folder.name} has no tokenizer: neither {MODEL_FILE} nor {JSON_FILE} is there")
     if recipe.text_style == "open_clip" and isinstance(vocabulary, YttmVocabulary):
         raise UsageError(
-            f"text_style 'open_clip' needs CLIP's {JSON_FILE}, and {recipe.tokenizer!r} is a YouTokenToMe model"
+            f"text_style 'open_clip' needs CLIP's {JSON_FILE}, and {recipe.tokenizer!r} has a {MODEL_FILE}"
         )
     return recipe, Tokenizer(vocabulary, recipe.context_length)
 

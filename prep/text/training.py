@@ -58,7 +58,7 @@ def _run_trainer(text: Path, model: Path, vocab_size: int, coverage: float) -> N
         return
     if needed := re.search(r"Set vocab_size>=(\d+)", child.stderr):
         raise UsageError(
-            f"a vocabulary of {vocab_size} is too small: the captions' characters alone need {needed[1]} tokens"
+            f"a vocabulary of {vocab_size} is too small: the captions' characters alone need {needed[1]}"
         )
     ending = f"was killed by signal {-child.returncode}" if child.returncode < 0 else "failed"
     last_words = child.stderr.strip().rpartition("\n")[2]
