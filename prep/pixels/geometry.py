@@ -29,6 +29,15 @@ class Placement:
         (x, y), (width, height) = self.corner, self.canvas
         return max(-x, 0), max(-y, 0), min(self.scaled[0], width - x), min(self.scaled[1], height - y)
 
+    @property
+    def is_sliver(self) -> bool:
+        """Whether the picture is so thin that scaling all of it before the crop could fill memory."""
+        return max(self.scaled) > 16 * max(self.canvas)
+
+    @property
+    def needs_source_crop(self) -> bool:
+        return self.box is not None or self.is_sliver
+
     def crop(self, scaled: Any) -> Any:
         left, top, right, bottom = self.visible
         return scaled[top:bottom, left:right]

@@ -15,7 +15,6 @@ MAX_STILL_PIXELS = 2**27
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF")
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
 _DRAFT_MARGIN = 1.5
-_MAX_SCALED_PIXELS = 2**24
 
 
 def is_still(head: bytes) -> bool:
@@ -50,7 +49,7 @@ def _decode(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size
     stored = image.size
     displayed = stored[::-1] if orientation in (5, 6, 7, 8) else stored
     placement = place(displayed, recipe)
-    if placement.box is None:
+    if not placement.needs_source_crop:
         need = _DRAFT_MARGIN * max(a / b for a, b in zip(placement.scaled, displayed, strict=True))
         drafted = image.draft(None, (int(stored[0] * need) + 1, int(stored[1] * need) + 1))
         if drafted and image.size != stored:
@@ -69,18 +68,13 @@ def fit_image(image: Image.Image, recipe: Recipe) -> NDArray[np.uint8]:
 def apply_placement(image: Image.Image, placement: Placement, interpolation: str) -> NDArray[np.uint8]:
     if placement.box:
         image = image.crop(placement.box)
-    if not is_sliver(placement):
+    if not placement.is_sliver:
         scaled = image.resize(placement.scaled, _filter(interpolation))
         return placement.pad(np.asarray(scaled.crop(placement.visible)))
     left, top, right, bottom = placement.visible
     x, y = image.width / placement.scaled[0], image.height / placement.scaled[1]
     box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
     return placement.pad(np.asarray(image.resize((right - left, bottom - top), _filter(interpolation), box)))
-
-
-def is_sliver(placement: Placement) -> bool:
-    """Whether the picture is so thin that scaling all of it before the crop would fill memory."""
-    return placement.scaled[0] * placement.scaled[1] > _MAX_SCALED_PIXELS or max(placement.scaled) > 16384
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

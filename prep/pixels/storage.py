@@ -46,9 +46,10 @@ def _normalize(pixels: NDArray[np.uint8], recipe: Recipe) -> NDArray[np.float16]
 
 
 def _device_jpegs(pixels: Any, recipe: Recipe) -> list[bytes]:
-    from torchvision.io import encode_jpeg
+    from torchcodec.encoders import JpegEncoder
 
-    images = encode_jpeg(list(pixels.permute(0, 3, 1, 2).contiguous()), recipe.jpeg_quality)
+    frames = pixels.permute(0, 3, 1, 2).contiguous()
+    images = [JpegEncoder(frame).to_tensor(quality=recipe.jpeg_quality) for frame in frames]
     return [image.cpu().numpy().tobytes() for image in images]
 
 

@@ -1,0 +1,108 @@
+"""Splitting long spans into clips, by a fixed window or at scene cuts."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from itertools import pairwise
+from math import ceil
+
+import av
+from av.video.reformatter import VideoReformatter
+
+from prep.errors import MediaError, Reason
+from prep.pixels.stills import is_still
+from prep.recipe import Recipe
+from prep.values import Span
+from prep.video.index import FrameIndex, UntrustedIndex
+from prep.video.source import Media, Source
+from prep.video.spans import clamp, index_for, stretches
+from prep.video.video import Video
+
+Piece = tuple[Fraction, Fraction]  # start and end, in ticks
+
+_SMALL = 96, 54
+
+
+def cut_spans(
+    media: Media, spans: Sequence[Span], recipe: Recipe, *, threads: int = 1
+) -> list[list[Span] | MediaError]:
+    """Per span, its clips in time order, or why it has none. A still is left whole."""
+    results: dict[int, list[Span] | MediaError] = {}
+    try:
+        source = Source(media)
+        if is_still(source.head):
+            return [[span] for span in spans]
+        with Video(source, threads=threads) as video:
+            for group in stretches(video, spans):
+                while group := [position for position in group if position not in results]:
+                    index = index_for(video, [spans[position] for position in group])
+                    for position in group:
+                        try:
+                            results[position] = _cut(video, index, spans[position], recipe)
+                        except MediaError as error:
+                            results[position] = error
+                        except UntrustedIndex:
+                            break  # the video has an exact index now
+    except MediaError as error:
+        return [results.get(position, error) for position in range(len(spans))]
+    return [results[position] for position in range(len(spans))]
+
+
+def _cut(video: Video, index: FrameIndex, span: Span, recipe: Recipe) -> list[Span]:
+    start, end = clamp(index, span)
+    shortest = index.to_ticks(recipe.min_clip or 0)
+    if recipe.window is not None:
+        window = index.to_ticks(recipe.window)
+        pieces = _windows((start, end), window, index.to_ticks(recipe.stride or recipe.window), shortest)
+    else:
+        cuts = _scene_cuts(video, index, index.on_screen(start, end), recipe.scene_threshold)
+        pieces = list(pairwise([start, *cuts, end]))
+    if recipe.max_clip is not None:
+        pieces = [part for piece in pieces for part in _equal_parts(piece, index.to_ticks(recipe.max_clip))]
+    clips = [Span(index.to_seconds(a), index.to_seconds(b)) for a, b in pieces if b - a >= shortest]
+    if not clips:
+        raise MediaError(
+            Reason.FILTER_DURATION, f"no part of it is as long as min_clip, {recipe.min_clip:g} s"
+        )
+    return clips
+
+
+def _windows(span: Piece, window: Fraction, stride: Fraction, shortest: Fraction) -> list[Piece]:
+    """Whole windows. What is left over is a clip if `min_clip` is set, or if no window fits."""
+    start, end = span
+    whole = max(0, (end - start - window) // stride + 1)
+    pieces = [(start + stride * number, start + stride * number + window) for number in range(whole)]
+    rest = start + stride * whole
+    if not pieces or (shortest and rest < end and pieces[-1][1] < end):
+        pieces.append((rest, end))
+    return pieces
+
+
+def _equal_parts(piece: Piece, longest: Fraction) -> list[Piece]:
+    start, end = piece
+    count = ceil((end - start) / longest)
+    return list(pairwise(start + (end - start) * number / count for number in range(count + 1)))
+
+
+def _scene_cuts(video: Video, index: FrameIndex, frames: range, threshold: float) -> list[Fraction]:
+    """When each new scene starts, by FFmpeg's scdet on small frames. Damaged frames are passed over."""
+    scaler, graph = VideoReformatter(), av.filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(width=_SMALL[0], height=_SMALL[1], format="rgb24", time_base=Fraction(1))
+    graph.link_nodes(source, graph.add("scdet", threshold="100"), graph.add("buffersink")).configure()
+
+    def shrink(picture: av.VideoFrame) -> av.VideoFrame:
+        try:
+            small = scaler.reformat(picture, *_SMALL, "rgb24", interpolation="AREA", threads=1)
+        except av.FFmpegError as error:
+            raise MediaError(
+                Reason.UNSUPPORTED, f"its pictures cannot be made RGB: {error.strerror}"
+            ) from None
+        return av.VideoFrame.from_ndarray(small.to_ndarray(), "rgb24")  # without the source's colour tags
+
+    cuts = []
+    for frame, small in video.frames(index, frames, shrink):
+        if not isinstance(small, MediaError):
+            graph.vpush(small)
+            if float(graph.vpull().metadata["lavfi.scd.score"]) >= threshold:
+                cuts.append(Fraction(int(index.ticks[frame])))
+    return cuts

@@ -1,0 +1,156 @@
+"""The clips of one piece of media, all from one pass over it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from prep.errors import MediaError
+from prep.pixels.geometry import place
+from prep.pixels.stills import is_still, read_still
+from prep.recipe import Recipe
+from prep.values import Clip, Span
+from prep.video import filters
+from prep.video.index import FrameIndex, UntrustedIndex
+from prep.video.look import look_of
+from prep.video.render import Rendered, Renderer
+from prep.video.samplers import sample
+from prep.video.source import Media, Source
+from prep.video.spans import clamp, index_for, stretches
+from prep.video.video import Video
+
+Results = Iterator[tuple[int, Clip | MediaError]]
+
+
+class _Choice(NamedTuple):
+    frames: list[int]  # fewer than the recipe's when the rest are to be interpolated
+    start: float
+    end: float
+    fps: float
+
+
+def extract_clips(
+    media: Media,
+    spans: Sequence[Span],
+    recipe: Recipe,
+    *,
+    decoder: str = "pyav",
+    device: str = "cpu",
+    threads: int = 1,
+) -> Results:
+    """Each span's position with its clip or its error, once, as soon as it is ready."""
+    pending = set(range(len(spans)))
+    try:
+        source = Source(media)
+        if is_still(source.head):
+            still = _still(source, recipe)
+            yield from ((position, still) for position in range(len(spans)))
+            return
+        with Video(source, decoder, device, threads) as video:
+            if filters.limits_size(recipe):
+                filters.check_size(recipe, look_of(video.first_picture, video.pixel_aspect).size)
+            for group in stretches(video, spans):
+                while group := [position for position in group if position in pending]:
+                    try:
+                        for position, result in _stretch(video, {n: spans[n] for n in group}, recipe, device):
+                            pending.remove(position)
+                            yield position, result
+                    except UntrustedIndex:
+                        continue  # the video has an exact index now
+    except MediaError as error:
+        yield from ((position, error) for position in sorted(pending))
+
+
+def _still(source: Source, recipe: Recipe) -> Clip:
+    with source.file() as file:
+        pixels, size = read_still(file, recipe)
+    filters.check_size(recipe, size)
+    count = recipe.frames or 1
+    frames = np.repeat(pixels[None], count, axis=0)
+    return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
+
+
+def _stretch(video: Video, spans: dict[int, Span], recipe: Recipe, device: str) -> Results:
+    index = index_for(video, list(spans.values()))
+    ready_after = defaultdict(list)
+    users: Counter[int] = Counter()
+    for position, span in spans.items():
+        try:
+            choice = _choose(video, index, span, recipe)
+        except MediaError as error:
+            yield position, error
+        else:
+            ready_after[choice.frames[-1]].append((position, choice))
+            users.update(choice.frames)
+
+    rendered: dict[int, Any] = {}
+    render = Renderer(video, recipe, partial(place, recipe=recipe))
+    for frame, rendered[frame] in video.frames(index, list(users), render):
+        for position, choice in ready_after.pop(frame, ()):
+            pictures = [rendered[number] for number in choice.frames]
+            spoiled = [picture for picture in pictures if isinstance(picture, MediaError)]
+            yield position, spoiled[0] if spoiled else _clip(index, choice, pictures, recipe, device)
+            users.subtract(choice.frames)
+            for number in set(choice.frames):
+                if not users[number]:
+                    del rendered[number]
+
+
+def _choose(video: Video, index: FrameIndex, span: Span, recipe: Recipe) -> _Choice:
+    start, end = clamp(index, span)
+    on_screen = index.on_screen(start, end)
+    fps = index.rate(on_screen, video.declared_rate)
+    filters.check(recipe, "duration", index.to_seconds(end - start))
+    filters.check(recipe, "fps", fps)
+    if recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
+        frames = list(on_screen)
+    else:
+        frames = sample(index, start, end, recipe, span.key)
+    return _Choice(frames, index.to_seconds(start), index.to_seconds(end), fps)
+
+
+def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: Recipe, device: str) -> Clip:
+    frames = [
+        (picture.pixels, index.first_frame + frame, index.to_seconds(index.ticks[frame]), False)
+        for frame, picture in zip(choice.frames, pictures, strict=True)
+    ]
+    if len(frames) < (recipe.frames or 8):
+        frames = list(_interpolated(frames, recipe.frames or 8))
+    pixels, numbers, times, synthetic = zip(*frames, strict=True)
+    on_host = [isinstance(picture.pixels, np.ndarray) for picture in pictures]
+    if all(on_host):
+        stacked = np.stack(pixels)
+    else:
+        import torch
+
+        stacked = torch.stack([torch.as_tensor(frame, device=device) for frame in pixels])
+    width, height = pictures[0].displayed
+    fallback = device != "cpu" and any(on_host)
+    return Clip(
+        stacked, numbers, times, synthetic, choice.start, choice.end, choice.fps, width, height, fallback
+    )
+
+
+def _interpolated(
+    real: list[tuple[Any, int, float, bool]], count: int
+) -> Iterator[tuple[Any, int, float, bool]]:
+    """Every real frame, spread evenly over `count` places, and new frames between them.
+
+    A new frame bears the number of the real one before it.
+    """
+    from prep.video.interpolate import between
+
+    places = [round(number * (count - 1) / (len(real) - 1)) for number in range(len(real))]
+    for (first, second), (here, there) in zip(pairwise(real), pairwise(places), strict=True):
+        yield first
+        if shares := [step / (there - here) for step in range(1, there - here)]:
+            a, b = (
+                frame if isinstance(frame, np.ndarray) else frame.cpu().numpy()
+                for frame in (first[0], second[0])
+            )
+            for share, pixels in zip(shares, between(a, b, shares), strict=True):
+                yield pixels, first[1], first[2] + share * (second[2] - first[2]), True
+    yield real[-1]

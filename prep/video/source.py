@@ -1,0 +1,131 @@
+"""Opening a path, bytes or a file object as one video stream, and nothing but that."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from typing import BinaryIO
+
+import av
+from av.container import InputContainer
+from av.stream import Discard, Disposition
+from av.video.stream import VideoStream
+
+from prep.errors import MediaError, Reason
+
+Media = str | os.PathLike[str] | bytes | BinaryIO
+
+MAX_FRAME_PIXELS = 2**26
+
+# Only formats that hold their own data: a playlist or a concat list would make FFmpeg open what it names.
+# The audio formats are here so that such a file can be called what it is.
+_FORMATS = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,mxf,nut,ivf,rm,dv,wtv,swf,yuv4mpegpipe,"
+    "h264,hevc,obu,m4v,mpegvideo,mp3,wav,flac,aac,ac3,eac3,aiff,amr,caf"
+)
+_MATROSKA = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
+
+
+class Source:
+    """Media that exists and is not empty. It can be opened any number of times, one reader at a time."""
+
+    def __init__(self, media: Media) -> None:
+        self.media: str | BinaryIO
+        if isinstance(media, str | os.PathLike):
+            self.media = os.path.abspath(media)  # a name such as "rtp:x" must not become a protocol
+        else:
+            self.media = BytesIO(media) if isinstance(media, bytes | bytearray | memoryview) else media
+        with self.file() as file:
+            self.head = file.read(128)
+            self.size = file.seek(0, os.SEEK_END)
+        if not self.head:
+            raise MediaError(Reason.EMPTY_FILE, "the file is empty")
+
+    @contextmanager
+    def file(self) -> Iterator[BinaryIO]:
+        if not isinstance(self.media, str):
+            self.media.seek(0)
+            yield self.media
+            return
+        try:
+            if not stat.S_ISREG(os.stat(self.media).st_mode):
+                raise MediaError(Reason.UNREADABLE, "it is not a regular file")
+            file = open(self.media, "rb")  # noqa: SIM115
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            raise MediaError(Reason.MISSING, "the file does not exist") from None
+        except OSError as error:
+            raise MediaError(Reason.UNREADABLE, f"the file cannot be read: {error.strerror}") from None
+        with file:
+            yield file
+
+    def rewound(self) -> str | BinaryIO:
+        if not isinstance(self.media, str):
+            self.media.seek(0)
+        return self.media
+
+    @property
+    def is_mp4(self) -> bool:
+        return self.head[4:8] == b"ftyp"
+
+    @property
+    def shorter_than_declared(self) -> bool:
+        """Whether a Matroska or AVI header promises more bytes. Their demuxers just stop, and say nothing."""
+        if self.head.startswith(b"RIFF"):
+            declared = int.from_bytes(self.head[4:8], "little")
+            return self.size < declared < 2**32 - 1
+        at = self.head.find(_SEGMENT) + 4
+        if not self.head.startswith(_MATROSKA) or not 4 < at < len(self.head):
+            return False
+        width = 9 - self.head[at].bit_length()
+        unknown = (1 << 7 * width) - 1  # all ones: a live recording
+        declared = int.from_bytes(self.head[at : at + width]) & unknown
+        return declared != unknown and self.size < at + width + declared
+
+    def open(self) -> InputContainer:
+        options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
+        codec_options = {"max_pixels": str(MAX_FRAME_PIXELS)}
+        if self.is_mp4 or self.head.startswith(_MATROSKA):
+            # These headers say all that is needed, so probing need not decode a frame.
+            options["probesize"] = "32"
+            codec_options["skip_frame"] = "all"
+        try:
+            return av.open(
+                self.rewound(),
+                "r",
+                container_options=options,
+                options=codec_options,
+                metadata_errors="replace",
+            )
+        except av.FFmpegError as error:
+            raise self._why_closed(error) from None
+
+    def _why_closed(self, error: av.FFmpegError) -> MediaError:
+        if self.is_mp4:
+            return MediaError(Reason.TRUNCATED, "the MP4's index is missing or damaged; is it cut short?")
+        if self.shorter_than_declared:
+            return MediaError(Reason.TRUNCATED, "the file is cut short")
+        if isinstance(error, OSError):
+            return MediaError(Reason.UNREADABLE, f"the file cannot be read: {error.strerror}")
+        return MediaError(Reason.NOT_MEDIA, "it is not a video or an image in a known format")
+
+
+def pick_stream(container: InputContainer) -> VideoStream:
+    """The stream that FFmpeg ranks first, cover art aside. The demuxer is told to skip all others."""
+    videos = [
+        stream for stream in container.streams.video if Disposition.attached_pic not in stream.disposition
+    ]
+    if not videos:
+        kind = "audio but no video" if container.streams.audio else "no video stream"
+        raise MediaError(Reason.NO_VIDEO, f"the file has {kind}")
+    best = container.streams.best("video")
+    chosen = next((stream for stream in videos if stream is best), videos[0])
+    if chosen.codec_context is None:
+        raise MediaError(Reason.UNSUPPORTED, "there is no decoder for the video's codec")
+    if chosen.width * chosen.height > MAX_FRAME_PIXELS:
+        raise MediaError(Reason.TOO_LARGE, f"its frames have more than {MAX_FRAME_PIXELS:,} pixels")
+    for stream in container.streams:
+        if stream is not chosen:
+            stream.discard = Discard.all
+    return chosen
