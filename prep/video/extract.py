@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from prep.pixels.stills import is_still, read_still
 from prep.recipe import Recipe
 from prep.values import Clip, Span
 from prep.video import filters
+from prep.video.fill import fill_in
 from prep.video.index import FrameIndex, UntrustedIndex
 from prep.video.look import look_of
 from prep.video.render import Rendered, Renderer
@@ -113,44 +113,29 @@ def _choose(video: Video, index: FrameIndex, span: Span, recipe: Recipe) -> _Cho
 
 
 def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: Recipe, device: str) -> Clip:
-    frames = [
-        (picture.pixels, index.first_frame + frame, index.to_seconds(index.ticks[frame]), False)
-        for frame, picture in zip(choice.frames, pictures, strict=True)
-    ]
-    if len(frames) < (recipe.frames or 8):
-        frames = list(_interpolated(frames, recipe.frames or 8))
-    pixels, numbers, times, synthetic = zip(*frames, strict=True)
-    on_host = [isinstance(picture.pixels, np.ndarray) for picture in pictures]
-    if all(on_host):
-        stacked = np.stack(pixels)
-    else:
-        import torch
-
-        stacked = torch.stack([torch.as_tensor(frame, device=device) for frame in pixels])
-    width, height = pictures[0].displayed
-    fallback = device != "cpu" and any(on_host)
+    pixels = [picture.pixels for picture in pictures]
+    on_host = [isinstance(frame, np.ndarray) for frame in pixels]
+    times = [index.to_seconds(index.ticks[frame]) for frame in choice.frames]
+    places = [(position, 0.0) for position in range(len(pixels))]
+    if len(pixels) < (recipe.frames or 8):
+        real = [frame if isinstance(frame, np.ndarray) else frame.cpu().numpy() for frame in pixels]
+        filled = list(fill_in(real, recipe.frames or 8))
+        pixels, places = [frame for frame, _, _ in filled], [(at, share) for _, at, share in filled]
     return Clip(
-        stacked, numbers, times, synthetic, choice.start, choice.end, choice.fps, width, height, fallback
+        pixels=np.stack(pixels) if all(on_host) else _stack_on(device, pixels),
+        frame_indices=tuple(index.first_frame + choice.frames[at] for at, _ in places),
+        timestamps=tuple(times[at] + (share and share * (times[at + 1] - times[at])) for at, share in places),
+        synthetic=tuple(share > 0 for _, share in places),
+        start=choice.start,
+        end=choice.end,
+        fps=choice.fps,
+        width=pictures[0].displayed[0],
+        height=pictures[0].displayed[1],
+        cpu_fallback=device != "cpu" and any(on_host),
     )
 
 
-def _interpolated(
-    real: list[tuple[Any, int, float, bool]], count: int
-) -> Iterator[tuple[Any, int, float, bool]]:
-    """Every real frame, spread evenly over `count` places, and new frames between them.
+def _stack_on(device: str, frames: list[Any]) -> Any:
+    import torch
 
-    A new frame bears the number of the real one before it.
-    """
-    from prep.video.interpolate import between
-
-    places = [round(number * (count - 1) / (len(real) - 1)) for number in range(len(real))]
-    for (first, second), (here, there) in zip(pairwise(real), pairwise(places), strict=True):
-        yield first
-        if shares := [step / (there - here) for step in range(1, there - here)]:
-            a, b = (
-                frame if isinstance(frame, np.ndarray) else frame.cpu().numpy()
-                for frame in (first[0], second[0])
-            )
-            for share, pixels in zip(shares, between(a, b, shares), strict=True):
-                yield pixels, first[1], first[2] + share * (second[2] - first[2]), True
-    yield real[-1]
+    return torch.stack([torch.as_tensor(frame, device=device) for frame in frames])
