@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import Callable, Sequence
+from operator import index
 from random import Random
 from typing import Any, NamedTuple, Protocol
 
@@ -21,7 +22,9 @@ class Vocabulary(Protocol):
     prefix: list[int]  # bos
     suffix: list[int]  # eos
     pad: int
-    unk: int | None
+
+    @property
+    def unk(self) -> int | None: ...
 
     def split(self, caption: str) -> list[bytes]:
         """Clean a caption and cut it into words that encode independently of each other."""
@@ -95,7 +98,7 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         """The text of one row, without special tokens."""
-        row = [int(token) for token in ids]
+        row = [index(token) for token in ids]
         for token in row:
             if not 0 <= token < self.vocabulary.size:
                 raise UsageError(f"id {token} is outside this vocabulary of {self.vocabulary.size} tokens")

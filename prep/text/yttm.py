@@ -31,7 +31,7 @@ class YttmVocabulary:
         unk, pad, bos, eos = specials.tolist()
         names = {unk: "<UNK>", pad: "<PAD>", bos: "<BOS>", eos: "<EOS>"}
         self._specials = {token: name for token, name in names.items() if token >= 0}
-        self.unk: int | None = unk
+        self.unk: int = unk
         self.pad: int = next(token for token in (pad, eos, unk) if token >= 0)
         self.prefix = [bos] if bos >= 0 else []
         self.suffix = [eos] if eos >= 0 else []
@@ -49,14 +49,10 @@ class YttmVocabulary:
         ids = self._merges.apply(symbols, skip)
         if ids[0] == 0:  # youtokentome takes a leading id 0 for an emptied slot
             del ids[0]
-        return [self.unk if token == _UNKNOWN else token for token in ids]  # type: ignore[misc]
+        return [self.unk if token == _UNKNOWN else token for token in ids]
 
     def decode(self, ids: list[int]) -> str:
-        return self.spell(token for token in ids if token not in self._specials)
-
-    def spell(self, ids: Iterable[int]) -> str:
-        """The text of exactly these ids, special ones included."""
-        return "".join(self.pieces.get(token, "") for token in ids).replace(WORD_START, " ").removeprefix(" ")
+        return join_pieces(self.pieces.get(token, "") for token in ids if token not in self._specials)
 
     @cached_property
     def pieces(self) -> dict[int, str]:
@@ -69,6 +65,10 @@ class YttmVocabulary:
 def split_words(text: str) -> list[bytes]:
     """youtokentome splits at ASCII white space and at its own mark, but not at a no-break space."""
     return text.replace(WORD_START, " ").encode("utf-8", "replace").split()
+
+
+def join_pieces(pieces: Iterable[str]) -> str:
+    return "".join(pieces).replace(WORD_START, " ").removeprefix(" ")
 
 
 def _sections(model: bytes) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

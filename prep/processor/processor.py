@@ -1,0 +1,129 @@
+"""Text, images and videos to a model's inputs, exactly as a build prepares them."""
+
+import json
+from collections.abc import Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+
+from prep.errors import UsageError, require_choice
+from prep.pixels.normalize import Normalize
+from prep.processor.batches import list_images, list_texts, list_videos
+from prep.processor.fitting import fit_images, fit_videos
+from prep.processor.inputs import Inputs
+from prep.recipe import Recipe
+from prep.shards.store import Store
+from prep.text.folder import Folder
+from prep.text.pretrained import JSON_FILE, load_pretrained, pretrained_files
+from prep.text.settings import CONFIG_FILE, MODEL_KEYS
+from prep.text.yttm import MODEL_FILE
+
+
+class Processor:
+    """Prepares inputs by a recipe, or by the name or path of one. docs/processor.md has the details."""
+
+    def __init__(self, recipe: Recipe | str | PathLike[str] = "default") -> None:
+        recipe, self._tokenizer = load_pretrained(recipe if isinstance(recipe, Recipe) else Recipe.load(recipe))
+        # Filters and cutting choose a dataset's samples. They must not refuse what a model is asked about.
+        self._recipe = Recipe(**recipe.model_dump(include={*MODEL_KEYS, "tokenizer"}))
+        self._normalize = Normalize(recipe.mean, recipe.std)
+
+    @classmethod
+    def from_pretrained(cls, folder_or_hub_id: str | PathLike[str], /, **settings: Any) -> Self:
+        """Read a built dataset, a tokenizer folder, a ruCLIP folder or a Hugging Face model.
+
+        `settings` are recipe keys that replace the saved ones, such as `frames=16`.
+        """
+        name = folder_or_hub_id if isinstance(folder_or_hub_id, str) else str(Path(folder_or_hub_id).absolute())
+        recipe = Recipe(**settings).replace(tokenizer=name)
+        if idle := sorted(settings.keys() - MODEL_KEYS):
+            raise UsageError(f"{', '.join(idle)} would have no effect on this processor")
+        return cls(recipe)
+
+    def save_pretrained(self, folder: str | PathLike[str]) -> None:
+        """Write what `from_pretrained` reads. A model's keys in the folder's `config.json` are kept."""
+        store, name = Store(folder), fspath(folder)
+        files = pretrained_files(self._recipe, self._tokenizer)
+        if store.exists("dataset.json"):
+            raise UsageError(f"{name} is a built dataset, whose settings must stay as they are")
+        for other in {MODEL_FILE, JSON_FILE} - files.keys():
+            if store.exists(other):
+                raise UsageError(f"{name} holds another kind of tokenizer, {other}")
+        config = (Folder(name, store.root).read_json(CONFIG_FILE) or {}) | json.loads(files[CONFIG_FILE])
+        files[CONFIG_FILE] = (json.dumps(config, indent=2) + "\n").encode()
+        for file, data in files.items():
+            store.write(file, data)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipe
+
+    @property
+    def vocab_size(self) -> int:
+        """The rows that a model's embedding table needs."""
+        return self._tokenizer.vocabulary.size
+
+    def __repr__(self) -> str:
+        changed = self._recipe.model_dump(exclude_defaults=True)
+        return f"Processor({', '.join(f'{key}={value!r}' for key, value in changed.items())})"
+
+    def __call__(
+        self,
+        text: str | Sequence[str] | None = None,
+        *,
+        images: Any = None,
+        videos: Any = None,
+        spans: Sequence[tuple[float | None, float | None]] | None = None,
+        bpe_dropout: float = 0.0,
+        seed: int | None = None,
+        return_tensors: Literal["pt"] = "pt",
+        padding: Literal[True, "max_length"] = "max_length",
+        truncation: Literal[True] = True,
+    ) -> Inputs:
+        """Each of `text`, `images` and `videos` is one item or a batch; the result always has a batch axis.
+
+        `spans` gives each video file a start and an end in seconds. `seed` drives `bpe_dropout` and `random`
+        sampling. The last three arguments only let calls written for transformers run unchanged.
+        """
+        require_choice("return_tensors", return_tensors, ("pt",))
+        require_choice("padding", padding, (True, "max_length"))
+        require_choice("truncation", truncation, (True,))
+        if text is None and images is None and videos is None:
+            raise UsageError("give text, images or videos")
+        if images is not None and videos is not None:
+            raise UsageError("give images or videos, not both: each becomes pixel_values")
+        if spans is not None and videos is None:
+            raise UsageError("spans need videos")
+
+        inputs = Inputs() if text is None else self._encode(list_texts(text), bpe_dropout, seed)
+        if images is not None:
+            inputs["pixel_values"] = self._normalize(fit_images(list_images(images), self._recipe), "HWC")
+        if videos is not None:
+            pixels = fit_videos(list_videos(videos), spans, self._recipe, seed)
+            inputs["pixel_values"] = self._normalize(pixels, "THWC")
+        return inputs
+
+    def decode_text(self, ids: Any) -> str | list[str]:
+        """A string for one row of ids and a list for a batch, without special tokens."""
+        rows = ids.tolist() if isinstance(ids, torch.Tensor | np.ndarray) else ids
+        try:
+            if getattr(ids, "ndim", 0) == 2 or (len(rows) and np.ndim(rows[0])):
+                return [self._tokenizer.decode(row) for row in rows]
+            return self._tokenizer.decode(rows)
+        except TypeError:
+            raise UsageError("decode_text takes a row of whole numbers, or a batch of such rows") from None
+
+    def _encode(self, texts: list[str], dropout: float, seed: int | None) -> Inputs:
+        if not 0 <= dropout <= 1:
+            raise UsageError(f"bpe_dropout is {dropout}; it must be from 0 to 1")
+        if dropout and seed is None:
+            raise UsageError("bpe_dropout needs a seed; give another each epoch or step")
+        encoded = self._tokenizer.encode(texts, dropout=dropout, seed=seed or 0)
+        inputs = Inputs(input_ids=torch.from_numpy(encoded.ids.astype(np.int64)))
+        if JSON_FILE in self._tokenizer.vocabulary.files and self._recipe.text_style == "native":
+            mask = np.arange(self._recipe.context_length, dtype=np.int32) < encoded.lengths[:, None]
+            inputs["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
+        return inputs
