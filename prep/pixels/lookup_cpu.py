@@ -6,41 +6,132 @@ dies in a forked worker, and its other built-in layer aborts when two threads en
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
+from math import gcd
+from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 
+_LINE = 64  # bytes in a cache line
 _ELEMENTS_PER_THREAD = 2**20  # below this, starting a thread costs more than it saves
-
-
-@numba.njit(nogil=True)
-def _lookup_rows(table: np.ndarray, source: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
-    _, frames, height, width, channels = source.shape
-    for row in range(first, last):
-        frame, y = divmod(row, height)
-        clip, frame = divmod(frame, frames)
-        # A row at a time, so that each channel after the first finds its source in the L1 cache.
-        for channel in range(channels):
-            values = table[channel]
-            for x in range(width):
-                out[clip, frame, y, x, channel] = values[source[clip, frame, y, x, channel]]
-
-
-# With a read-only install and no home folder there is nowhere to cache, and each process compiles.
-with suppress(RuntimeError):
-    _lookup_rows.enable_caching()
 
 
 def lookup(table: np.ndarray, source: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
     """Set `out[..., c] = table[c, source[..., c]]` for [B, T, H, W, C] arrays of any strides."""
-    rows = source.shape[0] * source.shape[1] * source.shape[2]
+    clips, frames, height, width, channels = source.shape
+    if all(array.strides[2] == width * array.strides[3] for array in (source, out)):
+        # Longer rows cost less to start; these still fit the L1 cache, where each channel reads them again.
+        joined = gcd(height, 32)
+        height, width = height // joined, width * joined
+        source, out = (array.reshape(clips, frames, height, width, channels) for array in (source, out))
+    period = 1
+    if all(array.strides[3:] == (channels * array.itemsize, array.itemsize) for array in (source, out)):
+        # Channels stay interleaved, so a row is one run whose elements take the table's rows in turn.
+        source, out = (array.reshape(clips, frames, height, -1, 1) for array in (source, out))
+        period, table = channels, np.resize(table, (channels + _LINE // table.itemsize, 256))
+
+    kernel, rows = _kernel(table.dtype), clips * frames * height
     threads = min(threads, source.size // _ELEMENTS_PER_THREAD)
     if threads <= 1:
-        _lookup_rows(table, source, out, 0, rows)
+        kernel(table, period, source, out, 0, rows)
         return
     shares = [(rows * part // threads, rows * (part + 1) // threads) for part in range(threads)]
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(_lookup_rows, table, source, out, *share) for share in shares[1:]]
-        _lookup_rows(table, source, out, *shares[0])
+        others = [pool.submit(kernel, table, period, source, out, *share) for share in shares[1:]]
+        kernel(table, period, source, out, *shares[0])
         for other in others:
             other.result()
+
+
+@cache
+def _kernel(bits: np.dtype) -> Any:
+    """`_lookup_rows` compiled once for all strides; numba alone would compile for each kind of array."""
+    kernel, entry, count = numba.njit(_lookup_rows, nogil=True), numba.from_dtype(bits), numba.int64
+    # With a read-only install and no home folder there is nowhere to cache, and each process compiles.
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    table = numba.types.Array(entry, 2, "C", readonly=True)
+    source = numba.types.Array(numba.uint8, 5, "A", readonly=True)
+    kernel.compile((table, count, source, numba.types.Array(entry, 5, "A"), count, count))
+    kernel.disable_compile()
+    return kernel
+
+
+def _lookup_rows(
+    table: np.ndarray, period: int, source: np.ndarray, out: np.ndarray, first: int, last: int
+) -> None:
+    _, frames, height, _, channels = source.shape
+    for row in range(first, last):
+        frame, y = divmod(row, height)
+        clip, frame = divmod(frame, frames)
+        for c in range(channels):
+            _lookup_run(table[c:], period, source[clip, frame, y, :, c], out[clip, frame, y, :, c])
+    _publish()
+
+
+@numba.njit(inline="always")
+def _lookup_run(table: np.ndarray, period: int, source: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[x] = table[x % period, source[x]]`, by whole cache lines where `out` has them."""
+    size, address = table.itemsize, np.int64(out.ctypes.data)
+    lanes, start, stop = _LINE // size, 0, 0
+    if out.strides[0] == size and address % size == 0:
+        start = min(-address % _LINE // size, len(out))
+        stop = len(out) - (len(out) - start) % lanes
+
+    # Constant steps fold into the instructions, so the common ones get loops of their own.
+    if period > 1:
+        for x in range(start, stop, lanes):
+            _stream_line(table, x % period, 1, source, 1, out, x)
+    elif source.strides[0] == 3:
+        for x in range(start, stop, lanes):
+            _stream_line(table, 0, 0, source, 3, out, x)
+    else:
+        for x in range(start, stop, lanes):
+            _stream_line(table, 0, 0, source, source.strides[0], out, x)
+
+    for begin, end in ((0, start), (stop, len(out))):
+        for x in range(begin, end):
+            out[x] = table[x % period if period > 1 else 0, source[x]]
+
+
+@intrinsic
+def _stream_line(
+    _: Any, table: Any, row: Any, row_step: Any, source: Any, step: Any, out: Any, x: Any
+) -> Any:
+    """Fill the cache line at `out[x]` with a non-temporal store, for which numba has no word.
+
+    An ordinary store first reads the line that it overwrites, which doubles the traffic to memory.
+    """
+    line = ir.VectorType(ir.IntType(table.dtype.bitwidth), _LINE * 8 // table.dtype.bitwidth)
+    word = ir.IntType(64)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, source, out = (
+            context.make_array(signature.args[n])(context, builder, arguments[n]).data for n in (0, 3, 5)
+        )
+        _, row, row_step, _, step, _, x = arguments
+        table = builder.gep(table, [builder.mul(row, word(256))])
+        source = builder.gep(source, [builder.mul(x, step)])
+        result = line(None)
+        for lane in range(line.count):
+            byte = builder.load(builder.gep(source, [builder.mul(step, word(lane))]))
+            values = builder.gep(table, [builder.mul(row_step, word(256 * lane))])
+            value = builder.load(builder.gep(values, [builder.zext(byte, word)]))
+            result = builder.insert_element(result, value, word(lane))
+        store = builder.store(result, builder.bitcast(builder.gep(out, [x]), line.as_pointer()), align=_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+
+    return numba.void(table, numba.int64, numba.int64, source, numba.int64, out, numba.int64), emit
+
+
+@intrinsic
+def _publish(_: Any) -> Any:
+    """Make non-temporal stores visible to other threads."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return numba.void(), emit

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+_ALIGNMENT = 64  # as torch's own; the lookup is fastest on whole cache lines
 _REUSED_SIZES = range(2**20, 2**31)  # malloc reuses smaller blocks itself; larger ones are too dear to hold
 
 
@@ -27,8 +28,8 @@ class Recycler:
         size = prod(shape) * dtype.itemsize
         if size < _REUSED_SIZES.start:
             return torch.empty(shape, dtype=dtype, device="cpu")
-        block = self._take(size)
-        lease = block[:]
+        block = self._take(size + _ALIGNMENT)
+        lease = block[-block.ctypes.data % _ALIGNMENT :][:size]
         if size in _REUSED_SIZES:
             weakref.finalize(lease, self._free.append, block)
         return torch.from_numpy(lease).view(dtype).view(shape)

@@ -17,7 +17,7 @@ from prep.recipe import CLIP_MEAN, CLIP_STD
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 # The kernels copy table entries and do no arithmetic, so they see bits. NumPy has no bfloat16.
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 class Normalize(torch.nn.Module):
@@ -138,7 +138,7 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
             _lookup(table, part, out_part)
         return
 
-    bits, five_axes = _BITS[table.itemsize], (None,) * (5 - source.ndim)
+    bits, five_axes = BITS[table.itemsize], (None,) * (5 - source.ndim)
     table, source, out = table.view(bits), source[five_axes], out[five_axes].view(bits)
     if source.is_cuda:
         from prep.pixels import lookup_cuda

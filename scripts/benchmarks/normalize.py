@@ -1,6 +1,7 @@
 """`Normalize` against torchvision v2 on a CPU: 256 frames of 224 px to float32, allocation included."""
 
 from collections.abc import Callable
+from timeit import repeat
 
 import torch
 from torchvision.transforms import v2
@@ -13,18 +14,16 @@ FRAMES = 256
 
 
 def torchvision_normalize(inplace: bool) -> Callable[[torch.Tensor], torch.Tensor]:
-    return v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(CLIP_MEAN, CLIP_STD, inplace)])
+    """THWC uint8 to contiguous TCHW float32. Changing the layout first, on bytes, is its fastest order."""
+    steps = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.Normalize(CLIP_MEAN, CLIP_STD, inplace)])
+    return lambda frames: steps(frames.permute(0, 3, 1, 2).contiguous())
 
 
 def run(bench: Bench) -> None:
     frames = torch.randint(256, (FRAMES, 224, 224, 3), dtype=torch.uint8)
-    channels_first = frames.permute(0, 3, 1, 2).contiguous()  # the peer is spared the change of layout
     normalize, usual, inplace = prep.Normalize(), torchvision_normalize(False), torchvision_normalize(True)
-    torch.testing.assert_close(normalize(frames), inplace(channels_first))
-    peers = {
-        "torchvision v2": lambda: usual(channels_first),
-        "torchvision v2, in place": lambda: inplace(channels_first),
-    }
+    torch.testing.assert_close(result := normalize(frames), inplace(frames))
+    peers = {"torchvision v2": lambda: usual(frames), "torchvision v2, in place": lambda: inplace(frames)}
     cases = {
         "Normalize, in a loop": lambda: normalize(frames),
         # A new module has no freed result to reuse, like one whose results are all kept.
@@ -33,3 +32,5 @@ def run(bench: Bench) -> None:
     for (title, ours), target in zip(cases.items(), (15, 8), strict=True):
         contenders = {"prep": ours, **peers}
         bench.race(title, contenders, items=FRAMES, unit="frames", target=target, rounds=5 * bench.rounds)
+    floor = min(repeat(result.zero_, number=1, repeat=10))
+    bench.note("Only zeroing an existing result", f"{FRAMES / floor:,.0f} frames/s")

@@ -166,9 +166,8 @@ def test_workers_after_the_parent_has_used_threads(start):
 
 def test_the_kernel_is_cached_on_disk(tmp_path):
     program = (
-        "import numpy as np; from prep.pixels import lookup_cpu as k;"
-        "k.lookup(np.ones((1, 256), 'i4'), np.ones([1] * 5, 'u1'), np.ones([1] * 5, 'i4'));"
-        "print(len(k._lookup_rows.stats.cache_hits))"
+        "import numpy; from prep.pixels.lookup_cpu import _kernel;"
+        "print(len(_kernel(numpy.dtype('int32')).stats.cache_hits))"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     hits = [int(subprocess.check_output([sys.executable, "-c", program], env=environment)) for _ in range(2)]
