@@ -1,0 +1,108 @@
+"""A webdataset pipeline that reads shards from front to back, for storage that cannot seek."""
+
+import io
+import os
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import webdataset
+
+from prep.errors import UsageError
+from prep.loader.choices import Chooser
+from prep.loader.decode import Decoder
+from prep.loader.items import Items
+from prep.loader.order import require_integer, share, shuffled
+from prep.loader.ranks import find_rank
+from prep.loader.samples import Samples, Stored
+
+
+def stream(
+    dataset: str | os.PathLike[str],
+    /,
+    *,
+    seed: int = 0,
+    shuffle_buffer: int = 1000,
+    rank: int | None = None,
+    world_size: int | None = None,
+    evaluate: bool = False,
+    dtype: torch.dtype = torch.float32,
+    crop: int | None = None,
+    flip: bool = False,
+    frames: int | None = None,
+) -> "_Stream":
+    """An iterable dataset of `Dataset`'s items, with `set_epoch` and `len`, to give to a `DataLoader`.
+
+    Shards are shuffled, then the samples that each worker holds in a buffer of `shuffle_buffer`. Every rank
+    gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
+    """
+    samples = Samples(dataset)
+    items = Items(Decoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed)
+    rank, world_size = find_rank(rank, world_size)
+    if len(samples) < world_size and not evaluate:
+        raise UsageError(f"the dataset has {len(samples)} samples, fewer than the {world_size} ranks")
+    own = share(0, len(samples) - (0 if evaluate else len(samples) % world_size), rank, world_size)
+    buffer = require_integer("shuffle_buffer", shuffle_buffer, 1)
+    return _Stream(_Source(samples, items, own, None if evaluate else buffer))
+
+
+class _Source:
+    """Lays the epoch's shards end to end and reads one stretch of them.
+
+    webdataset would deal out whole shards, which leaves ranks unequal and some workers with nothing.
+    """
+
+    def __init__(self, samples: Samples, items: Items, own: range, buffer: int | None) -> None:
+        self.samples, self.items, self.own, self.buffer = samples, items, own, buffer
+
+    def __call__(self) -> Iterator[dict[str, Any]]:
+        worker, own = torch.utils.data.get_worker_info(), self.own
+        if worker is not None:
+            own = share(own.start, own.stop, worker.id, worker.num_workers)
+        seed, epoch, shards = self.items.seed, self.items.epoch, np.arange(len(self.samples.shards))
+        if self.buffer is None:
+            stored = self._read_stretch(shards, own)
+        else:
+            mix = webdataset.shuffle(
+                self.buffer, self.buffer, rng=random.Random(f"{seed} {epoch} {own.start}")
+            )
+            stored = mix(self._read_stretch(shuffled(shards, len(shards), seed, epoch), own))
+        return (self.items.make(number, sample) for number, sample in stored)
+
+    def _read_stretch(self, shards: np.ndarray, own: range) -> Iterator[tuple[int, Stored]]:
+        at = 0
+        for which in shards.tolist():
+            count = self.samples.shards[which].samples
+            if wanted := range(max(own.start - at, 0), min(own.stop - at, count)):
+                yield from self._read_shard(which, wanted)
+            at += count
+
+    def _read_shard(self, which: int, wanted: range) -> Iterator[tuple[int, Stored]]:
+        # Cutting by the index and not with tarfile is what lets every sample be checked.
+        reader, shard = self.samples.reader, self.samples.shards[which]
+        chunks, held = reader.chunks(shard.tar_file), io.BytesIO()
+        for place, entry in enumerate(reader.index(shard)[: wanted.stop]):
+            size = int(entry["size"])
+            data = held.read(size)
+            while len(data) < size and (chunk := next(chunks, b"")):
+                held = io.BytesIO(chunk)
+                data += held.read(size - len(data))
+            if place in wanted:
+                reader.check_sample(shard, entry, data)
+                yield self.samples.starts[which] + place, self.samples.unpack(which, entry, data)
+
+
+class _Stream(webdataset.DataPipeline):
+    def __init__(self, source: _Source) -> None:
+        super().__init__(source)
+        self._source = source
+
+    def __len__(self) -> int:
+        """This rank's samples in an epoch."""
+        return len(self._source.own)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Draw another order, other captions and other augmentations."""
+        self._source.items.set_epoch(epoch)

@@ -1,0 +1,75 @@
+"""Datasets whose frames and tokens say which sample, frame and caption they are."""
+
+import io
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from prep.recipe import CLIP_MEAN, CLIP_STD, Recipe
+from tests.media import paint
+from tests.shards.synthetic import write_dataset
+
+SIZE, FRAMES, CAPTIONS = 48, 4, 3
+
+
+def clip(sample, frames=FRAMES):
+    return np.stack([paint(sample * 16 + frame, SIZE, SIZE) for frame in range(frames)])
+
+
+def normalized(frames):
+    """THWC uint8 as torchvision normalizes it."""
+    steps = transforms.Compose([transforms.ToTensor(), transforms.Normalize(CLIP_MEAN, CLIP_STD)])
+    return torch.stack([steps(np.array(frame)) for frame in frames])
+
+
+def npy(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def jpeg(frame):
+    Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=90)
+    return file.getvalue()
+
+
+def members(sample, storage="uint8", frames=FRAMES):
+    pixels = clip(sample, frames)
+    if storage == "jpeg":
+        names = ["jpg"] if frames == 1 else [f"{frame:03d}.jpg" for frame in range(frames)]
+        stored = dict(zip(names, map(jpeg, pixels), strict=True))
+    else:
+        stored = {"frames.npy": npy(pixels if storage == "uint8" else normalized(pixels).half().numpy())}
+    return stored | {"tokens.npy": npy(np.array([[sample, n, 0] for n in range(CAPTIONS)], np.int32))}
+
+
+def pixel_values(sample, storage="uint8", frames=FRAMES):
+    """What a reader built on Pillow and torchvision makes of `members`."""
+    pixels = clip(sample, frames)
+    if storage == "jpeg":
+        return normalized([Image.open(io.BytesIO(jpeg(frame))) for frame in pixels])
+    return normalized(pixels) if storage == "uint8" else normalized(pixels).half().float()
+
+
+def write_numbered(out, count, storage="uint8", *, shard_size=5, frames=FRAMES, make=members):
+    recipe = Recipe(frames=frames, size=SIZE, storage=storage, context_length=3, shard_size=shard_size)
+    write_dataset(out, (make(sample, storage, frames) for sample in range(count)), recipe)
+    return out
+
+
+def numbers(batches):
+    """Each batch's sample numbers, from its tokens, which must agree with its keys."""
+    found = []
+    for batch in batches:
+        found.append(batch["input_ids"][:, 0].tolist())
+        assert found[-1] == [int(key.split("_")[0]) for key in batch["keys"]]
+    return found
+
+
+def flip_a_bit(out, shard, sample):
+    entry = np.load(out / f"indexes/{shard:06d}.npy")[sample]
+    tar = out / f"shards/{shard:06d}.tar"
+    data = bytearray(tar.read_bytes())
+    data[int(entry["offset"]) + 1200] ^= 1
+    tar.write_bytes(data)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+import prep
+from tests.loader.numbered import pixel_values
+
+AUGMENTED = {"seed": 2, "crop": 40, "flip": True, "frames": 3}
+
+
+@pytest.mark.parametrize("storage", ["jpeg", "uint8", "float16"])
+def test_items(stored, storage):
+    dataset = prep.Dataset(stored[storage])
+    assert [item["input_ids"][0] for item in dataset] == list(range(23))
+    assert dataset[-1]["keys"] == "000000022_0000"
+    assert torch.equal(dataset[np.int32(7)]["pixel_values"], pixel_values(7, storage))
+    with pytest.raises(IndexError, match="sample -24 is out of range"):
+        dataset[-24]
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_persistent_workers_follow_the_epoch_and_draw_as_the_loader_does(out, start):
+    dataset, loader = prep.Dataset(out, **AUGMENTED), prep.Loader(out, 23, **AUGMENTED)
+    workers = DataLoader(dataset, 23, num_workers=1, persistent_workers=True, multiprocessing_context=start)
+    for epoch in range(2):
+        dataset.set_epoch(epoch)
+        loader.set_epoch(epoch)
+        (batch,), (wanted,) = workers, loader
+        assert batch["keys"] == sorted(wanted["keys"])
+        for name in ("pixel_values", "input_ids"):
+            assert torch.equal(batch[name], wanted[name][np.argsort(wanted["keys"])])

@@ -1,0 +1,124 @@
+import json
+import shutil
+import subprocess
+import sys
+from itertools import islice
+
+import pytest
+import torch
+
+import prep
+from tests.loader.numbered import flip_a_bit, numbers, write_numbered
+
+AUGMENTED = {"seed": 3, "crop": 40, "flip": True, "frames": 3}
+
+
+def state_after(loader, steps):
+    list(islice(loader, steps))
+    return json.loads(json.dumps(loader.state_dict()))
+
+
+@pytest.mark.parametrize("evaluate", [False, True])
+@pytest.mark.parametrize(("world_size", "workers"), [(1, 0), (2, 3), (3, 1)])
+def test_resume_at_every_step_under_other_counts(out, world_size, workers, evaluate):
+    loader = prep.Loader(out, 6, num_workers=2, evaluate=evaluate, **AUGMENTED)
+    loader.set_epoch(4)
+    unbroken = list(loader)
+    for done in range(len(loader) + 1):
+        state = state_after(loader, done)
+        assert (state["epoch"], state["batches"]) == (4, done)
+        assert len(json.dumps(state)) < 200
+        ranks = []
+        for rank in range(world_size):
+            place = {"rank": rank, "world_size": world_size, "num_workers": workers}
+            resumed = prep.Loader(out, 6 // world_size, evaluate=evaluate, **place, **AUGMENTED | {"seed": 9})
+            resumed.load_state_dict(state)
+            resumed.set_epoch(4)
+            assert resumed.state_dict() == state
+            ranks.append(list(resumed))
+            assert resumed.state_dict()["batches"] == len(loader)
+        for wanted, *parts in zip(unbroken[done:], *ranks, strict=True):
+            for name in ("pixel_values", "input_ids"):
+                assert torch.equal(torch.cat([part[name] for part in parts]), wanted[name])
+
+
+def test_another_global_batch_goes_on_with_the_samples_that_are_left(out):
+    (order,) = numbers(prep.Loader(out, 23))
+    resumed = prep.Loader(out, 5)
+    resumed.load_state_dict(state_after(prep.Loader(out, 4), 2))
+    assert numbers(resumed) == [order[8:13], order[13:18], order[18:]]
+
+
+def test_consumed_samples_are_not_read_again(out, tmp_path):
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
+    loader = prep.Loader(tmp_path, 4, num_workers=2)
+    unbroken, state = numbers(loader), state_after(loader, 3)
+    for sample in (sample for batch in unbroken[:3] for sample in batch):
+        flip_a_bit(tmp_path, *divmod(sample, 5))
+    loader.load_state_dict(state)
+    assert numbers(loader) == unbroken[3:]
+
+
+def test_a_state_is_used_once_and_another_epoch_drops_it(out):
+    loader = prep.Loader(out, 4)
+    state = state_after(loader, 2)
+    loader.load_state_dict(state)
+    assert [len(list(loader)), len(list(loader))] == [3, 5]
+    loader.load_state_dict(state)
+    loader.set_epoch(1)
+    assert len(list(loader)) == 5
+
+
+def test_an_old_iterator_does_not_move_the_state(out):
+    loader = prep.Loader(out, 4)
+    old = iter(loader)
+    loader.set_epoch(1)
+    next(old)
+    assert (loader.state_dict()["epoch"], loader.state_dict()["batches"]) == (1, 0)
+
+
+def test_states_that_do_not_fit_are_refused(out, tmp_path):
+    loader = prep.Loader(out, 4)
+    for state, message in [
+        (prep.Loader(write_numbered(tmp_path, 22), 4).state_dict(), "saved on other shards"),
+        (prep.Loader(out, 4, evaluate=True).state_dict(), "evaluate=True"),
+        (loader.state_dict() | {"position": 24}, "position is 24"),
+        ({"epoch": 1}, "has no dataset"),
+    ]:
+        with pytest.raises(prep.UsageError, match=message):
+            loader.load_state_dict(state)
+
+
+RANK = """
+import json, sys, torch, prep
+from itertools import islice
+out, meeting, rank = sys.argv[1:]
+torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=int(rank), world_size=2)
+
+def gathered(batches):
+    for batch in batches:
+        parts = [torch.empty_like(batch["input_ids"]) for _ in range(2)]
+        torch.distributed.all_gather(parts, batch["input_ids"])  # would hang if a rank had fewer steps
+        yield torch.cat(parts)[:, 0].tolist()
+
+loader = prep.Loader(out, 2, num_workers=int(rank))
+steps = list(gathered(islice(loader, 2)))
+state = [loader.state_dict()]
+torch.distributed.broadcast_object_list(state)
+loader = prep.Loader(out, 2)
+loader.load_state_dict(state[0])
+print(json.dumps(steps + list(gathered(loader))))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_gloo_processes(out, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    command = [sys.executable, "-c", RANK, out, tmp_path / "meeting"]
+    ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"]
+    try:
+        printed = [rank.communicate(timeout=180)[0] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert [json.loads(text.splitlines()[-1]) for text in printed] == [numbers(prep.Loader(out, 4))] * 2
