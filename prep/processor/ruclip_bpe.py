@@ -29,7 +29,7 @@ class BPE:
         if not isinstance(sentences, str):
             return [self.encode(text, output_type, bos, eos, reverse, dropout_prob) for text in sentences]
         skip: Skip | None = (lambda: self._random.random() < dropout_prob) if dropout_prob else None
-        words = split_words(sentences)
+        words = split_words([sentences])[:-1]
         tokens: list[Any] = [token for word in words for token in self._vocabulary.encode_word(word, skip)]
         tokens = [self.subword_to_id("<BOS>")] * bos + tokens + [self.subword_to_id("<EOS>")] * eos
         if getattr(output_type, "name", "ID") == "SUBWORD":

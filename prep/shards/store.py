@@ -1,5 +1,6 @@
 """A folder of files, on a local disk or behind an fsspec URL."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -23,11 +24,11 @@ def as_os_error(url: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError:
-        raise FileNotFoundError(2, "No such file or directory", url) from None
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
     except (MemoryError, UsageError):
         raise
     except Exception as error:
-        raise OSError(5, str(error) or type(error).__name__, url) from error
+        raise OSError(errno.EIO, str(error) or type(error).__name__, url) from error
 
 
 def filesystem(url: str) -> Any:
@@ -35,7 +36,7 @@ def filesystem(url: str) -> Any:
     import fsspec
 
     try:
-        return fsspec.filesystem(url.split("://")[0], use_listings_cache=False)
+        return fsspec.url_to_fs(url, use_listings_cache=False)[0]
     except (ImportError, ValueError) as error:
         raise UsageError(f"cannot reach {url}: {error}") from None
 

@@ -2,12 +2,14 @@
 
 import html
 import json
+from collections.abc import Iterable
 from functools import cached_property
 
 import tokenizers
 
 from prep.errors import UsageError
 from prep.text.merging import Merges, Skip
+from prep.text.words import END, join_captions
 
 _CLIP_PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 _WORD_END = "</w>"
@@ -36,8 +38,8 @@ class JsonVocabulary:
         unk = backend.token_to_id(getattr(backend.model, "unk_token", None) or "<unk>")
         self.unk: int | None = None if unk in self.suffix else unk
 
-    def split(self, caption: str) -> list[bytes]:
-        return [caption.encode("utf-8", "replace")]
+    def split(self, captions: Iterable[str]) -> list[bytes]:
+        return [word for caption in captions for word in (caption.encode("utf-8", "replace"), END)]
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]:
         if skip:
@@ -51,8 +53,8 @@ class JsonVocabulary:
 class ClipVocabulary(JsonVocabulary):
     """CLIP's byte-level BPE, where no token crosses a space."""
 
-    def split(self, caption: str) -> list[bytes]:
-        return caption.encode("utf-8", "replace").split()
+    def split(self, captions: Iterable[str]) -> list[bytes]:
+        return join_captions(captions).split()
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]:
         if not skip:
@@ -96,13 +98,8 @@ class OpenClipVocabulary(ClipVocabulary):
         self._pattern = regex.compile("|".join([*self._specials, _CLIP_PIECES]), regex.IGNORECASE)
         self._byte_level = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 
-    def split(self, caption: str) -> list[bytes]:
-        # Repair takes most of open_clip's time, and cannot change printable ASCII that has no entity.
-        if not (caption.isascii() and caption.isprintable()) or "&" in caption:
-            import ftfy
-
-            caption = " ".join(html.unescape(html.unescape(ftfy.fix_text(caption))).split())
-        return caption.lower().encode().split()
+    def split(self, captions: Iterable[str]) -> list[bytes]:
+        return super().split(map(_repair, captions))
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]:
         ids: list[int] = []
@@ -124,6 +121,15 @@ def read_vocabulary(files: dict[str, bytes], pad_token: str | None, text_style: 
             raise ValueError("text_style 'open_clip' needs CLIP's vocabulary, and this is another kind")
         return OpenClipVocabulary(files, backend)
     return (ClipVocabulary if is_clip else JsonVocabulary)(files, backend, pad_token)
+
+
+def _repair(caption: str) -> str:
+    # Repair takes most of open_clip's time, and cannot change printable ASCII that has no entity.
+    if not (caption.isascii() and caption.isprintable()) or "&" in caption:
+        import ftfy
+
+        caption = " ".join(html.unescape(html.unescape(ftfy.fix_text(caption))).split())
+    return caption.lower()
 
 
 def _splits_like_clip(backend: tokenizers.Tokenizer) -> bool:

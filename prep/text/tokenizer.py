@@ -2,7 +2,7 @@
 
 import hashlib
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import index
 from random import Random
 from typing import Any, NamedTuple, Protocol
@@ -11,9 +11,12 @@ import numpy as np
 
 from prep.errors import UsageError
 from prep.text.merging import Skip
+from prep.text.words import END
 
 CACHED_WORDS = 2**17
 _LONGEST_CACHED = 64  # bytes; with CACHED_WORDS it bounds the cache's memory
+_CHUNK = 512  # captions whose words are held at once
+_END_ID = -1
 
 
 class Vocabulary(Protocol):
@@ -26,8 +29,8 @@ class Vocabulary(Protocol):
     @property
     def unk(self) -> int | None: ...
 
-    def split(self, caption: str) -> list[bytes]:
-        """Clean a caption and cut it into words that encode independently of each other."""
+    def split(self, captions: Iterable[str]) -> list[bytes]:
+        """Clean captions and cut them into words that encode independently, with `END` after each caption."""
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]: ...
 
@@ -42,13 +45,13 @@ class Encoded(NamedTuple):
 
 
 class _WordCache(dict[bytes, bytes]):
-    """Words to their ids as packed int32, so that a caption is one `bytes.join`."""
+    """Words to their ids as packed int32, so that a batch is one `bytes.join`."""
 
     def __init__(self, encode_word: Callable[[bytes], list[int]]) -> None:
         self._encode_word = encode_word
 
     def __missing__(self, word: bytes) -> bytes:
-        packed = _pack(self._encode_word(word))
+        packed = _pack([_END_ID] if word == END else self._encode_word(word))
         if len(word) <= _LONGEST_CACHED:
             # Common words are back within a few batches, and a hit needs no bookkeeping.
             if len(self) >= CACHED_WORDS:
@@ -74,27 +77,12 @@ class Tokenizer:
 
     def encode(self, captions: Sequence[str], *, dropout: float = 0.0, seed: int = 0) -> Encoded:
         """Add bos and eos, cut to length keeping eos, and pad."""
-        vocabulary, length = self.vocabulary, self.context_length
         if dropout:
-            bodies = [self._with_dropout(caption, dropout, seed) for caption in captions]
+            packed = [self._with_dropout(caption, dropout, seed) for caption in captions]
         else:
-            join, look_up = b"".join, self._cache.__getitem__
-            bodies = [join(map(look_up, words)) for words in map(vocabulary.split, captions)]
-
-        prefix, suffix = _pack(vocabulary.prefix), _pack(vocabulary.suffix)
-        room = 4 * length - len(prefix) - len(suffix)
-        padding = suffix + _pack([vocabulary.pad]) * length
-        # A fixed-width bytes array cuts each row's padding to length.
-        rows = np.array([prefix + body[:room] + padding for body in bodies], dtype=f"S{4 * length}")
-        ids = rows.view(np.int32).reshape(len(bodies), length)
-
-        sizes = np.fromiter(map(len, bodies), np.int32, len(bodies))
-        lengths = (np.minimum(sizes, room) + len(prefix + suffix)) // 4
-        unknown = np.zeros_like(lengths)
-        if vocabulary.unk is not None:
-            row, column = np.divmod(np.flatnonzero(ids == vocabulary.unk), length)
-            np.add.at(unknown, row[column < lengths[row]], 1)
-        return Encoded(ids, lengths, unknown, sizes > room)
+            chunks = (captions[first : first + _CHUNK] for first in range(0, len(captions), _CHUNK))
+            packed = [b"".join(map(self._cache.__getitem__, self.vocabulary.split(c))) for c in chunks]
+        return self._to_rows(np.frombuffer(b"".join(packed), np.int32))
 
     def decode(self, ids: Sequence[int] | np.ndarray) -> str:
         """The text of one row, without special tokens."""
@@ -107,8 +95,31 @@ class Tokenizer:
     def _with_dropout(self, caption: str, dropout: float, seed: int) -> bytes:
         # Seeding by the caption makes its ids independent of its batch and of the worker that encodes it.
         draw = Random(f"{seed} {caption}".encode("utf-8", "replace")).random
-        words = self.vocabulary.split(caption)
-        return b"".join(_pack(self.vocabulary.encode_word(word, lambda: draw() < dropout)) for word in words)
+        words = self.vocabulary.split([caption])[:-1]
+        encoded = (self.vocabulary.encode_word(word, lambda: draw() < dropout) for word in words)
+        return b"".join(map(_pack, [*encoded, [_END_ID]]))
+
+    def _to_rows(self, tokens: np.ndarray) -> Encoded:
+        """From the ids of all captions, with `_END_ID` after each."""
+        vocabulary, length = self.vocabulary, self.context_length
+        prefix, suffix = vocabulary.prefix, vocabulary.suffix
+        ends = (tokens == _END_ID).nonzero()[0]
+        starts = np.concatenate([[0], ends + 1])[:-1]
+        sizes, rows = ends - starts, np.arange(len(ends))
+        kept = np.minimum(sizes, length - len(prefix) - len(suffix))
+
+        # Indices of the kept tokens: where each is read, and where it is written.
+        before, counting = kept.cumsum() - kept, np.arange(kept.sum())
+        body = tokens[counting + (starts - before).repeat(kept)]
+        ids = np.full((len(ends), length), vocabulary.pad, np.int32)
+        ids.ravel()[counting + (rows * length + len(prefix) - before).repeat(kept)] = body
+        ids[:, : len(prefix)] = prefix
+        for column, token in enumerate(suffix, len(prefix)):
+            ids[rows, kept + column] = token
+
+        unknown = rows[:0] if vocabulary.unk is None else rows.repeat(kept)[body == vocabulary.unk]
+        lengths = kept + len(prefix) + len(suffix)
+        return Encoded(ids, lengths, np.bincount(unknown, minlength=len(ends)), sizes > kept)
 
 
 def _pack(ids: list[int]) -> bytes:

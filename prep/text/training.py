@@ -35,7 +35,7 @@ def train_tokenizer(captions: Iterable[str], folder: Path, *, vocab_size: int, c
     with TemporaryDirectory() as scratch:
         text, model = Path(scratch, "captions.txt"), Path(scratch, MODEL_FILE)
         with text.open("wb") as file:
-            lines = (b" ".join(split_words(caption.lower())) for caption in captions)
+            lines = (b" ".join(split_words([caption.lower()])[:-1]) for caption in captions)
             file.writelines(line + b"\n" for line in lines if line)
         if text.stat().st_size == 0:
             raise UsageError("there are no captions to train on")

@@ -6,10 +6,12 @@ The file is whole numbers: the counts of characters and of rules, a (code point,
 
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from prep.text.merging import Merges, Skip
+from prep.text.words import join_captions
 
 MODEL_FILE = "bpe.model"
 WORD_START = "▁"
@@ -37,19 +39,17 @@ class YttmVocabulary:
         self.suffix = [eos] if eos >= 0 else []
         self.size = int(max(characters[:, 1].max(), rules[:, 2].max(initial=0), specials.max())) + 1
 
-    def split(self, caption: str) -> list[bytes]:
-        return split_words(caption.lower())
+    def split(self, captions: Iterable[str]) -> list[bytes]:
+        return split_words(map(str.lower, captions))
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]:
-        symbols: list[int] = []
-        for character in WORD_START + word.decode():
-            symbol = self._characters.get(character, _UNKNOWN)
-            if symbol != _UNKNOWN or symbols[-1] != _UNKNOWN:
-                symbols.append(symbol)
+        symbols = list(map(self._characters.get, WORD_START + word.decode(), repeat(_UNKNOWN)))
+        if unknown := _UNKNOWN in symbols:
+            symbols = [symbol for last, symbol in pairwise([0, *symbols]) if not last == symbol == _UNKNOWN]
         ids = self._merges.apply(symbols, skip)
         if ids[0] == 0:  # youtokentome takes a leading id 0 for an emptied slot
             del ids[0]
-        return [self.unk if token == _UNKNOWN else token for token in ids]
+        return [self.unk if token == _UNKNOWN else token for token in ids] if unknown else ids
 
     def decode(self, ids: list[int]) -> str:
         return join_pieces(self.pieces.get(token, "") for token in ids if token not in self._specials)
@@ -62,9 +62,9 @@ class YttmVocabulary:
         return pieces
 
 
-def split_words(text: str) -> list[bytes]:
+def split_words(captions: Iterable[str]) -> list[bytes]:
     """youtokentome splits at ASCII white space and at its own mark, but not at a no-break space."""
-    return text.replace(WORD_START, " ").encode("utf-8", "replace").split()
+    return join_captions(captions).replace(WORD_START.encode(), b" ").split()
 
 
 def join_pieces(pieces: Iterable[str]) -> str:

@@ -10,7 +10,7 @@ from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
 from prep.video.decoders.pyav import configure
-from prep.video.index import FrameIndex, entries_of
+from prep.video.index import FOREVER, FrameIndex, entries_of
 from prep.video.scan import MAX_REORDER, is_mp4, usual_step
 from prep.video.source import Source, pick_stream
 
@@ -106,7 +106,7 @@ class InOrder:
             packet_of=frames,
             pts=frames,
             size=np.zeros_like(frames),
-            level=np.zeros_like(frames),
+            last_use=np.full_like(frames, FOREVER),
             entry_of=np.maximum(entry_of, 0),
             damaged=damaged,
             truncated=self._cut_short,

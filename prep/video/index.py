@@ -1,14 +1,18 @@
 """What is known of a video's frames before any is decoded."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from itertools import count
 from math import ceil, floor
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
+
+FOREVER = 2**62
 
 
 class UntrustedIndex(Exception):
@@ -29,7 +33,7 @@ class FrameIndex:
 
     pts: Ints  # per packet, the container's own timestamp
     size: Ints
-    level: Ints  # see bitstream.py
+    last_use: Ints  # the last packet that may refer to this one: itself if none does, or FOREVER
     entry_of: Ints  # the packet that decoding must start from to yield this one
     damaged: NDArray[np.bool_]  # as reported so far
 
@@ -50,17 +54,31 @@ class FrameIndex:
     def is_keyframe(self) -> NDArray[np.bool_]:
         return np.equal(self.entry_of[self.packet_of], self.packet_of)
 
+    def needed(self, first: int, wanted: Collection[int]) -> list[int]:
+        """The wanted packets and all from `first` on that they depend on, in decoding order."""
+        user = max(wanted)
+        found = [user]
+        for packet, last_use in zip(count(user - 1, -1), self.last_use[first:user][::-1].tolist()):
+            if user <= last_use or packet in wanted:
+                found.append(user := packet)
+        return found[::-1]
+
     @cached_property
-    def references_so_far(self) -> Ints:
-        """Per packet, how many packets up to it cannot be dropped from the base layer."""
-        return np.cumsum(self.level == 0)
+    def is_backbone(self) -> NDArray[np.bool_]:
+        """Per packet, whether decoding has to pass through it to reach the end of its GOP."""
+        return np.isin(np.arange(len(self.pts)), self.needed(0, [len(self.pts)]))
+
+    @cached_property
+    def backbone_so_far(self) -> Ints:
+        return np.cumsum(self.is_backbone)
 
     def packet_with(self, pts: int | None) -> int | None:
         return self._packets.get(pts)
 
     @cached_property
     def _packets(self) -> dict[int | None, int]:
-        return dict(zip(self.pts.tolist(), range(len(self.pts)), strict=True))
+        packets = np.argsort(self.frame_of >= 0)  # a hidden packet may share the time of a shown one
+        return dict(zip(self.pts[packets].tolist(), packets.tolist(), strict=True))
 
     def to_ticks(self, seconds: float) -> Fraction:
         """Exact: 0.1 means a tenth, and the float nearest to a tick means that tick."""

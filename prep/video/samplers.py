@@ -56,14 +56,14 @@ def _cheapest(index: FrameIndex, segments: list[np.ndarray], middles: list[Fract
         if not len(best):
             packets = index.packet_of[frames]
             entries = index.entry_of[packets]
-            paid = np.where(entries == entry, reached, index.references_so_far[entries] - 1)
-            cost = np.maximum(index.references_so_far[packets] - paid, 0) + (index.level[packets] > 0)
+            paid = np.where(entries == entry, reached, index.backbone_so_far[entries] - 1)
+            cost = np.maximum(index.backbone_so_far[packets] - paid, 0) + ~index.is_backbone[packets]
             best = frames[cost == cost.min()]
         chosen.append(_nearest(index, best, middle))
         packet = index.packet_of[chosen[-1]]
         if index.entry_of[packet] != entry:
             entry, reached = index.entry_of[packet], 0
-        reached = max(reached, index.references_so_far[packet])
+        reached = max(reached, index.backbone_so_far[packet])
     return chosen[::-1]
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from av.video.stream import VideoStream
 
 from prep.video.bitstream import Classifier, classifier
-from prep.video.index import FrameIndex, UntrustedIndex, entries_of
+from prep.video.index import FOREVER, FrameIndex, UntrustedIndex, entries_of
 
 # No codec moves a picture further than this between decoding and showing order.
 MAX_REORDER = 16
@@ -25,7 +25,7 @@ _COUNTED = ("avi", "asf", "h264", "hevc", "m4v", "mpegvideo")
 class Scan:
     pts: array = field(default_factory=lambda: array("q"))
     size: array = field(default_factory=lambda: array("q"))
-    level: bytearray = field(default_factory=bytearray)
+    last_use: array = field(default_factory=lambda: array("q"))
     flags: bytearray = field(default_factory=bytearray)
     opening: av.Packet | None = None
     last_duration: int = 0
@@ -77,9 +77,12 @@ def _scan(stream: VideoStream, packets: Iterator[av.Packet], origin: int | None,
                 if pts > latest:
                     latest, scan.last_duration = pts, packet.duration or 0
             scan.opening = scan.opening or packet
+            number = len(scan.pts)
+            for back in role.releases:
+                scan.last_use[number - back] = number - 1
+            scan.last_use.append(number if role.disposable else FOREVER)
             scan.pts.append(pts)
             scan.size.append(packet.size)
-            scan.level.append(role.level)
             scan.flags.append(flags)
             if beyond > 2 * MAX_REORDER + 2:
                 scan.complete = False
@@ -117,7 +120,7 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
         packet_of=packet_of,
         pts=pts,
         size=np.array(scan.size, np.int64),
-        level=np.array(scan.level, np.int64),
+        last_use=np.array(scan.last_use, np.int64),
         entry_of=entry_of,
         damaged=flags & _DAMAGED > 0,
         first_frame=0 if origin is None else skipped + orphans(scan),
@@ -140,14 +143,12 @@ def usual_step(stream: VideoStream, ticks: np.ndarray) -> int:
 
 
 def _check_timestamps(stream: VideoStream, pts: np.ndarray, flags: np.ndarray, order: np.ndarray) -> None:
-    if not len(order) or (np.diff(np.sort(pts)) == 0).any():
+    if not len(order) or (np.diff(np.sort(pts[flags & _HIDDEN == 0])) == 0).any():
         raise UntrustedIndex
     moved = np.abs(order - np.arange(len(order))).max()
     if moved > 4 * MAX_REORDER:  # the clock restarts
         raise UntrustedIndex
-    # HEVC's slice types take a full parse to read, so its header is asked whether it reorders.
-    context = stream.codec_context
-    reorders = (flags & _BIDIRECTIONAL).any() or (context.name == "hevc" and context.reorder_depth > 0)
+    reorders = (flags & _BIDIRECTIONAL).any()
     if reorders and (stream.container.format.name in _COUNTED or not (np.diff(pts) < 0).any()):
         raise UntrustedIndex
 

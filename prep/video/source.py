@@ -4,8 +4,8 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
-from typing import BinaryIO
+from io import BufferedReader, BytesIO, RawIOBase
+from typing import Any, BinaryIO
 
 import av
 from av.container import InputContainer
@@ -28,8 +28,34 @@ _MATROSKA = b"\x1a\x45\xdf\xa3"
 _SEGMENT = b"\x18\x53\x80\x67"
 
 
+class _View(RawIOBase):
+    """A shared file object with a position of its own."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._file.seek(self._at)
+        self._file.seek(offset, whence)
+        self._at = self._file.tell()
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        self._file.seek(self._at)
+        data = self._file.read(len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
 class Source:
-    """Media that exists and is not empty. It can be opened any number of times, one reader at a time."""
+    """Media that exists and is not empty. It can be opened any number of times."""
 
     def __init__(self, media: Media) -> None:
         self.media: str | BinaryIO
@@ -46,8 +72,7 @@ class Source:
     @contextmanager
     def file(self) -> Iterator[BinaryIO]:
         if not isinstance(self.media, str):
-            self.media.seek(0)
-            yield self.media
+            yield BufferedReader(_View(self.media))
             return
         try:
             if not stat.S_ISREG(os.stat(self.media).st_mode):
@@ -60,10 +85,9 @@ class Source:
         with file:
             yield file
 
-    def rewound(self) -> str | BinaryIO:
-        if not isinstance(self.media, str):
-            self.media.seek(0)
-        return self.media
+    def for_library(self) -> str | BinaryIO:
+        """The path, or a file object that no other reader moves."""
+        return self.media if isinstance(self.media, str) else BufferedReader(_View(self.media))
 
     @property
     def is_mp4(self) -> bool:
@@ -92,7 +116,7 @@ class Source:
             codec_options["skip_frame"] = "all"
         try:
             return av.open(
-                self.rewound(),
+                self.for_library(),
                 "r",
                 container_options=options,
                 options=codec_options,

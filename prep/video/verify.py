@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from prep.errors import MediaError, Reason
 from prep.video.index import FrameIndex, UntrustedIndex
-from prep.video.plan import Run, depends_on
+from prep.video.plan import Run
 
 T = TypeVar("T")
 
@@ -70,5 +70,5 @@ def verified(
         raise UntrustedIndex
     bad.update(set(fed) - seen)
     for frame in wanted:
-        spoiled = any(depends_on(index, index.packet_of[frame], other) for other in bad)
+        spoiled = bad.intersection(index.needed(entry, [int(index.packet_of[frame])]))
         yield frame, damage(index, frame) if spoiled else held[frame]  # type: ignore[misc]

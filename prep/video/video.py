@@ -175,6 +175,6 @@ class Video:
             return None
         module = import_module(f"prep.video.decoders.{self._decoder}")
         try:
-            return module.open_decoder(self._source, self._pyav, like, self._device)
+            return module.Decoder(self._source, self._pyav, like, self._device)
         except Declined:
             return None

@@ -31,9 +31,19 @@ class Planes(NamedTuple):
     like: "VideoFrame"  # PyAV's first picture of the file, for its colour tags and orientation
 
 
+def planes_like(like: "VideoFrame", y: Any, u: Any, v: Any, *, top_aligned: bool = False) -> Planes:
+    """A picture of another size or layout than the file's first is left to PyAV."""
+    shapes = [(plane.height, plane.width) for plane in like.planes]
+    if not like.format.name.startswith("yuv") or [y.shape, u.shape, v.shape] != shapes:
+        raise Declined
+    return Planes(y, u, v, 8 * y.itemsize if top_aligned else like.format.components[0].bits, like)
+
+
 class Decoder(Protocol):
+    """Each file but PyAV's has `load()`, and a `Decoder(source, pyav, like, device)` that may decline."""
+
     def decode(self, index: "FrameIndex", run: "Run") -> "Iterator[Output]":
-        """At least the run's pictures, in showing order. Each is valid until the next is asked for."""
+        """At least the run's pictures, in showing order."""
 
     def close(self) -> None: ...
 

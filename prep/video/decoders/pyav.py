@@ -16,6 +16,10 @@ from prep.video.source import MAX_FRAME_PIXELS, Source, pick_stream
 from prep.video.verify import Output
 
 
+# Their first packet names the encoder, and FFmpeg decodes around known encoders' faults.
+NAMES_ITS_ENCODER = ("h264", "mpeg4")
+
+
 def configure(stream: VideoStream, threads: int) -> VideoCodecContext:
     context = stream.codec_context
     if not context.is_open:
@@ -81,8 +85,7 @@ class PyAVDecoder(Cursor):
         context = self.stream.codec_context
         if not context.is_open:
             configure(self.stream, self.threads)
-            if self.opening and self.opening.pts != first.pts and context.name in ("h264", "mpeg4"):
-                # The first packet names the encoder, and FFmpeg decodes around known encoders' faults.
+            if self.opening and self.opening.pts != first.pts and context.name in NAMES_ITS_ENCODER:
                 context.skip_frame = "ALL"
                 with suppress(av.FFmpegError):
                     context.decode(self.opening)

@@ -1,0 +1,154 @@
+"""Worker processes that can hang, crash or run out of memory at the cost of one file.
+
+`multiprocessing` and the pools on top of it do not fit: they fork a caller that may hold threads and CUDA, or
+import its `__main__` again, and they time whole tasks where a long video needs a limit on each result.
+"""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from prep.build.work import Job, Result, Task
+from prep.errors import MediaError, PrepError, Reason
+
+_WORKER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each freed frame back to the kernel, and fault it in again for the next file.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+_CLOSED = (EOFError, OSError, pickle.UnpicklingError)
+
+
+class Channel:
+    """Python values over a socket between two of our own processes."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._reader = connection.makefile("rb")
+
+    def send(self, value: object) -> None:
+        self.socket.sendall(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def receive(self) -> Any:
+        return pickle.load(self._reader)
+
+    def close(self) -> None:
+        self._reader.close()
+        self.socket.close()
+
+
+class ForkServer:
+    """The driver's end of `worker.py`. Its own session keeps Ctrl-C from reaching the workers."""
+
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "prep.build.worker", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,
+            )
+        self._channel = Channel(ours)
+        self._lock = threading.Lock()
+
+    def set_job(self, job: Job) -> None:
+        with self._asking("job", job):
+            self._channel.receive()
+
+    def start_worker(self) -> tuple[int, Channel]:
+        with self._asking("start", None):
+            pid, descriptors, _, _ = socket.recv_fds(self._channel.socket, 8, 1)
+            if not descriptors:
+                raise EOFError
+        return int.from_bytes(pid), Channel(socket.socket(fileno=descriptors[0]))
+
+    def stop_worker(self, pid: int) -> int:
+        """Kill it if it still runs, and give its exit code."""
+        with self._asking("stop", pid):
+            return self._channel.receive()
+
+    def close(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
+        with self._lock:
+            self._channel.close()
+
+    @contextmanager
+    def _asking(self, request: str, argument: object) -> Iterator[None]:
+        with self._lock:
+            try:
+                self._channel.send((request, argument))
+                yield
+            except _CLOSED:
+                raise PrepError("the process that starts workers has died; the same command resumes") from None
+
+
+class ProcessWorker:
+    """Runs tasks in a process that it starts when needed, and replaces when it fails."""
+
+    def __init__(self, server: ForkServer, timeout: float) -> None:
+        self._server = server
+        self._timeout = timeout
+        self._process: tuple[int, Channel] | None = None
+
+    def __call__(self, task: Task) -> Iterator[tuple[int, Result]]:
+        left = dict(enumerate(task.samples))
+        # A worker can die for another's fault, so only a second death in a fresh one is the file's.
+        for _ in range(2):
+            indices = list(left)
+            try:
+                for index, result in self._run(task._replace(samples=list(left.values()))):
+                    del left[indices[index]]
+                    yield indices[index], result
+                return
+            except MediaError as error:
+                failure = error
+            if failure.reason is Reason.TIMEOUT or not left:
+                break
+        yield from ((index, failure) for index in left)
+
+    def close(self) -> None:
+        """The process ends when it sees its socket close."""
+        if self._process:
+            with suppress(OSError):
+                self._process[1].socket.shutdown(socket.SHUT_RDWR)
+            self._process[1].close()
+
+    def _run(self, task: Task) -> Iterator[tuple[int, Result]]:
+        if self._process is None:
+            self._process = self._server.start_worker()
+            self._process[1].socket.settimeout(self._timeout)
+        pid, channel = self._process
+        try:
+            channel.send(task)
+            while isinstance(message := channel.receive(), tuple):
+                yield message
+            if message is None:
+                return
+        except TimeoutError:
+            message = MediaError(Reason.TIMEOUT, f"no result within the {self._timeout:g} s of --timeout")
+        except _CLOSED:
+            message = None
+        self._process = None
+        channel.close()
+        code = self._server.stop_worker(pid)
+        raise message or _death(code)
+
+
+def _death(code: int) -> MediaError:
+    if code == -signal.SIGKILL:
+        return MediaError(Reason.OUT_OF_MEMORY, "the system killed the decoder, as it does when memory runs out")
+    cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+    return MediaError(Reason.CRASHED, f"the decoder crashed: {cause}")
