@@ -1,26 +1,34 @@
-"""Engines supply workers; `run_tasks` keeps them busy."""
+"""Engines supply workers; a `Runner` keeps them busy."""
 
 import os
 import queue
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from typing import Protocol
 
 from prep.build.execution import Execution
 from prep.build.pool import ForkServer, ProcessWorker
+from prep.build.schedule import schedule
 from prep.build.work import Job, Planned, Result, Task, Worker
+from prep.errors import UsageError
+from prep.video.decoders import choose_decoder
 
 Outcome = tuple[Task, Planned, Result]
 
 
 class Engine(Protocol):
+    def choose_decoder(self, decoder: str | None, device: str) -> str: ...
+
     def workers(self, job: Job) -> AbstractContextManager[Sequence[Worker]]: ...
 
     def close(self) -> None: ...
 
 
 class LocalEngine:
+    choose_decoder = staticmethod(choose_decoder)
+
     def __init__(self, execution: Execution) -> None:
         self._execution = execution
         self._server = ForkServer()
@@ -36,7 +44,44 @@ class LocalEngine:
         self._server.close()
 
 
-def run_tasks(workers: Sequence[Worker], tasks: Iterator[Task]) -> Generator[Outcome, None, None]:
+def open_engine(execution: Execution) -> Engine:
+    if execution.engine == "local":
+        return LocalEngine(execution)
+    if find_spec("ray") is None:
+        raise UsageError("the Ray engine needs Ray: pip install 'clip-prep[ray]'")
+    from prep.build.ray import RayEngine
+
+    return RayEngine(execution)
+
+
+class Runner:
+    """An engine's workers for one job, with downloads into `scratch` ahead of them."""
+
+    def __init__(self, engine: Engine, job: Job, execution: Execution, scratch: str) -> None:
+        self._stack = ExitStack()
+        self._workers = self._stack.enter_context(engine.workers(job))
+        self.size = len(self._workers)
+        self._downloader = None
+        self._outcomes: Generator[Outcome, None, None] | None = None
+        if job.download:
+            from prep.build.download import Downloader
+
+            self._downloader = self._stack.enter_context(closing(Downloader(execution, scratch)))
+
+    def run(self, tasks: Iterator[Task]) -> Iterator[Outcome]:
+        tasks = schedule(tasks, self.size)
+        if self._downloader:
+            tasks = self._downloader.fetch(tasks, self.size)
+        self._outcomes = _run_tasks(self._workers, tasks)
+        return self._outcomes
+
+    def close(self) -> None:
+        with self._stack:
+            if self._outcomes:
+                self._outcomes.close()
+
+
+def _run_tasks(workers: Sequence[Worker], tasks: Iterator[Task]) -> Generator[Outcome, None, None]:
     """Every sample's outcome, as it comes. A thread waits on each worker, and gives it one task at a time."""
     outcomes: queue.SimpleQueue[Outcome | Exception | None] = queue.SimpleQueue()
     room = threading.Semaphore(2 * len(workers) + 16)  # a slow disk must hold the workers back

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from prep.errors import UsageError, require_choice
 
-_CUDA_WORKERS = 4  # enough to keep a GPU's decoders busy, and each one holds a CUDA context
+CUDA_WORKERS = 4  # enough to keep a GPU's decoders busy, and each one holds a CUDA context
 
 
 class Part(NamedTuple):
@@ -61,4 +61,4 @@ class Execution:
 
     def local_workers(self, device: str) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.workers or (cores if device == "cpu" else _CUDA_WORKERS)
+        return self.workers or (cores if device == "cpu" else CUDA_WORKERS)

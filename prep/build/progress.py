@@ -3,11 +3,13 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import TypeVar
 
+_Item = TypeVar("_Item")
 _LOG_EVERY = 30.0
 
 
@@ -23,13 +25,18 @@ class Stage:
     rejected: int = 0
     started: float = field(default_factory=time.monotonic)
 
+    def counting(self, items: Iterable[_Item]) -> Iterator[_Item]:
+        for item in items:
+            self.done += 1
+            yield item
+
     def status(self) -> str:
         rate = self.done / max(time.monotonic() - self.started, 1e-3)
         count = f"{self.before + self.done:,}" + (f"/{self.total:,}" if self.total else "")
         parts = [f"{count} {self.unit}", f"{rate:,.1f} {self.unit}/s"]
         if self.total and rate:
             parts.append(f"{timedelta(seconds=round((self.total - self.before - self.done) / rate))} left")
-        return ", ".join([*parts, f"{self.rejected:,} rejected"])
+        return ", ".join([*parts, f"{self.rejected:,} rejected"] if self.rejected or self.unit == "clips" else parts)
 
 
 class Progress:

@@ -48,7 +48,8 @@ def train(
                 yield row.caption
             elif isinstance(row, Rejection):
                 counts["rejected"] += 1
-                rejections[1:] = [row.message]
+                if not rejections:
+                    rejections.append(row.message)
 
     size = train_tokenizer(read(), folder, vocab_size=vocab_size, coverage=coverage)
     if rejections:

@@ -33,7 +33,8 @@ class Manifest:
         self.columns = reader.columns  # by role
         self.media_root = root.location
         self.stills = reader.stills  # the layout says that its media are images, whatever their names
-        self._name, self._reader, self._root, self._options = name, reader, root, options
+        self.name, self.options = name, options
+        self._reader, self._root = reader, root
         self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
         self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -50,8 +51,22 @@ class Manifest:
 
         Without `locate` no media is looked for, and a record's path is its source.
         """
-        wanted = None if self._options.split is None else _split_name(self._options.split)
-        limit, taken = self._options.limit, 0
+        return (row for row, _ in self._rows(locate))
+
+    def identified_rows(self) -> Iterator[tuple[Record | Rejection | Unselected, int]]:
+        """Each row with 64 bits that stay the same when it moves, or its media arrives. Unselected is 0."""
+        for row, entry in self._rows(locate=True):
+            if isinstance(row, Unselected):
+                yield row, 0
+            else:
+                caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
+                tar = entry.path if entry.member else None
+                identity = ascii((entry.source, tar, row.start, row.end, caption)).encode()
+                yield row, int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
+
+    def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
+        wanted = None if self.options.split is None else _split_name(self.options.split)
+        limit, taken = self.options.limit, 0
         splits: set[str] = set()
         for number, entry in enumerate(self._reader.entries()):
             # A row too broken to show its split is reported under any split.
@@ -60,16 +75,16 @@ class Manifest:
                 if len(splits) < 20 or split == wanted:
                     splits.add(split)
                 if split != wanted:
-                    yield Unselected(number)
+                    yield Unselected(number), entry
                     continue
             if taken == limit:
-                yield Unselected(number)
+                yield Unselected(number), entry
                 continue
             taken += 1
-            yield self._check(number, entry, locate)
+            yield self._check(number, entry, locate), entry
         if wanted is not None and wanted not in splits:
             found = ", ".join(repr(split[:40]) for split in sorted(splits))
-            raise UsageError(f"no row of {self._name} is in split {self._options.split!r}; it has {found}")
+            raise UsageError(f"no row of {self.name} is in split {self.options.split!r}; it has {found}")
 
     def _check(self, number: int, entry: Entry, locate: bool) -> Record | Rejection:
         start = end = None
@@ -111,7 +126,7 @@ class Manifest:
             try:
                 (source + caption + extra).encode()
             except UnicodeEncodeError:
-                encoding = self._options.encoding or "utf-8"
+                encoding = self.options.encoding or "utf-8"
                 message = f"the row is not {encoding} text; name the file's encoding with --encoding"
                 raise malformed(message) from None
 

@@ -15,6 +15,11 @@ def shard_name(number: int) -> str:
     return f"{number:06d}.tar"
 
 
+def shard_files(number: int) -> tuple[str, str, str]:
+    """A shard's tar, index and table."""
+    return f"shards/{shard_name(number)}", f"indexes/{number:06d}.npy", f"tables/{number:06d}.parquet"
+
+
 class _Model(BaseModel):
     # Unknown keys are ignored, so that later releases can add some within one format version.
     model_config = ConfigDict(frozen=True, defer_build=True)
@@ -34,15 +39,15 @@ class ShardInfo(_Model):
 
     @property
     def tar_file(self) -> str:
-        return f"shards/{self.name}"
+        return shard_files(int(self.stem))[0]
 
     @property
     def index_file(self) -> str:
-        return f"indexes/{self.stem}.npy"
+        return shard_files(int(self.stem))[1]
 
     @property
     def table_file(self) -> str:
-        return f"tables/{self.stem}.parquet"
+        return shard_files(int(self.stem))[2]
 
 
 class Counts(_Model):

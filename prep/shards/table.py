@@ -24,14 +24,14 @@ class SampleRow(NamedTuple):
     tokens: int  # in the first caption, with bos and eos
     brightness: float
     motion: float
-    phash: int  # unsigned, 64 bits
+    phash: str  # 256 bits, in hexadecimal
 
 
 def encode_table(rows: Iterable[SampleRow]) -> bytes:
     import duckdb
 
     kinds = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
-    columns = {name: kinds[kind] for name, kind in get_type_hints(SampleRow).items()} | {"phash": "UBIGINT"}
+    columns = {name: kinds[kind] for name, kind in get_type_hints(SampleRow).items()}
     with tempfile.TemporaryDirectory(prefix="prep-") as folder, _database(os.getpid()).cursor() as cursor:
         # DuckDB takes Python rows quickly only through pandas or pyarrow, which are slow to import.
         lines, table = Path(folder, "rows.jsonl"), Path(folder, "table.parquet")

@@ -28,7 +28,7 @@ def table_row(row, **changes):
         0.5,
         0.1,
     )
-    return SampleRow(*fields, phash=2**64 - 1 - row)._replace(**changes)
+    return SampleRow(*fields, phash=f"{row:064x}")._replace(**changes)
 
 
 def write_dataset(out, samples, recipe=None, *, files=None, rejections=(), rows=table_row):

@@ -48,17 +48,23 @@ class Decoder(Protocol):
     def close(self) -> None: ...
 
 
-def choose_decoder(decoder: str | None, device: str) -> str:
-    """The decoder's name, once it is known to load and to run on the device."""
+def decoder_for(decoder: str | None, device: str) -> str:
+    """The decoder's name, which by default follows from the device."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise UsageError(f"device is {device!r}; it must be cpu, cuda or cuda:N")
     decoder = decoder or ("pyav" if device == "cpu" else "torchcodec")
     require_choice("decoder", decoder, DECODERS)
+    if device != "cpu" and decoder == "pyav":
+        raise UsageError("the pyav decoder runs on the CPU; on CUDA use torchcodec or vali")
+    return decoder
+
+
+def choose_decoder(decoder: str | None, device: str) -> str:
+    """The decoder's name, once it is known to load and to run on this machine's device."""
+    decoder = decoder_for(decoder, device)
     if device != "cpu":
         import torch
 
-        if decoder == "pyav":
-            raise UsageError("the pyav decoder runs on the CPU; on CUDA use torchcodec or vali")
         if (torch.device(device).index or 0) >= torch.cuda.device_count():
             raise UsageError(f"device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
     if decoder != "pyav":

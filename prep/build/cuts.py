@@ -1,0 +1,87 @@
+"""Cutting spans into clips, which must be known before shards can be planned.
+
+Finding scenes decodes every video, so results are stored a few videos at a time, and a killed build keeps them.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from prep.build.engine import Runner
+from prep.build.plan import pack
+from prep.build.progress import Stage
+from prep.build.work import Failure, Task
+from prep.errors import MediaError, Reason
+from prep.recipe import Recipe
+from prep.shards.store import Store
+
+FOLDER = "plan/cuts"
+_TASKS_A_FILE = 64
+
+# By a span's first row: the start and end of each clip, or a reason and a message.
+_Cuts = dict[str, Any]
+
+
+def cut_tasks(
+    tasks: Iterator[Task],
+    recipe: Recipe,
+    runner: Runner,
+    store: Store,
+    stage: Stage,
+    *,
+    run: int,
+    reject: Callable[[Failure], None],
+) -> Iterator[Task]:
+    """The same tasks in the same order, with clips in place of spans."""
+    batches = iter(lambda: list(islice(tasks, _TASKS_A_FILE)), [])
+    while group := list(islice(batches, max(runner.size // 2, 1))):
+        names = [f"{FOLDER}/{_digest(batch, recipe, run)}" for batch in group]
+        cuts = [_stored(store, name) for name in names]
+        missing = [at for at, found in enumerate(cuts) if not found]
+        homes = {sample.rows[0]: at for at in missing for task in group[at] for sample in task.samples}
+        for _, sample, result in runner.run(_uncut([task for at in missing for task in group[at]])):
+            if isinstance(result, MediaError):
+                value: Any = {"reason": result.reason, "message": result.message}
+                stage.rejected += len(sample.rows)
+            else:
+                assert isinstance(result, list)
+                value = [(span.start, span.end) for span in result]
+            cuts[homes[sample.rows[0]]][str(sample.rows[0])] = value
+            stage.done += 1
+        for at in missing:
+            store.write(names[at], pack(cuts[at]))
+        for batch, found in zip(group, cuts, strict=True):
+            yield from (_apply(task, found, run, reject) for task in batch)
+
+
+def _uncut(tasks: list[Task]) -> Iterator[Task]:
+    for task in tasks:
+        if samples := [sample for sample in task.samples if sample.clip is None]:
+            yield task._replace(samples=samples)
+
+
+def _apply(task: Task, cuts: _Cuts, run: int, reject: Callable[[Failure], None]) -> Task:
+    samples = []
+    for sample in task.samples:
+        if sample.clip is not None:
+            samples.append(sample)
+        elif isinstance(found := cuts[str(sample.rows[0])], dict):
+            reject(Failure.of_task(task, sample, MediaError(Reason(found["reason"]), found["message"]), run))
+        else:
+            samples += [sample._replace(start=a, end=b, clip=clip) for clip, (a, b) in enumerate(found)]
+    return task._replace(samples=samples)
+
+
+def _digest(tasks: list[Task], recipe: Recipe, run: int) -> str:
+    content = json.dumps([run, recipe.model_dump(), [task.stored() for task in tasks]])
+    return hashlib.sha256(content.encode()).hexdigest()[:32]
+
+
+def _stored(store: Store, name: str) -> _Cuts:
+    with suppress(FileNotFoundError, zlib.error):
+        return json.loads(zlib.decompress(store.read(name)))
+    return {}

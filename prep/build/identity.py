@@ -1,0 +1,67 @@
+"""What a command must share with the one that began a build, and how to say what differs."""
+
+from dataclasses import asdict
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from prep.manifest.manifest import Manifest
+from prep.recipe import Recipe
+
+
+class Settings(BaseModel, frozen=True, defer_build=True):
+    """The same for every run of a dataset."""
+
+    recipe: Recipe
+    frames_chosen: bool = False  # `recipe.frames` came from the kind of media, not from the user
+    tokenizer: str  # a fingerprint: its folder may move
+    decoder: str
+    device: str
+
+    def changes(self, now: Self) -> list[str]:
+        old, new = (settings.recipe.model_dump(exclude={"tokenizer"}) for settings in (self, now))
+        if self.frames_chosen and new["frames"] is None:
+            new["frames"] = old["frames"]
+        changes = _changes(old, new, "the recipe's ")
+        if self.tokenizer != now.tokenizer:
+            names = self.recipe.tokenizer, now.recipe.tokenizer
+            how = "has other content" if names[0] == names[1] else f"is now {names[1]!r}"
+            changes.append(f"the tokenizer {names[0]!r} {how}")
+        kinds = ({"decoder": one.decoder, "device": one.device.partition(":")[0]} for one in (self, now))
+        return changes + _changes(next(kinds), next(kinds), "the ")
+
+
+class Source(BaseModel, frozen=True, defer_build=True):
+    """Where one run's rows came from."""
+
+    name: str
+    fingerprint: str
+    media_root: str
+    options: dict[str, Any]
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> Self:
+        options = {key: value for key, value in asdict(manifest.options).items() if value is not None}
+        options.pop("media_root", None)
+        name, root = (text.encode(errors="replace").decode() for text in (manifest.name, manifest.media_root))
+        return cls(name=name, fingerprint=manifest.fingerprint, media_root=root, options=options)
+
+    def changes(self, now: Self, *, any_root: bool = False) -> list[str]:
+        changes = []
+        if self.fingerprint != now.fingerprint:
+            how = "has other content" if self.name == now.name else f"is now {now.name}"
+            changes.append(f"the manifest {self.name} {how}")
+        if self.media_root != now.media_root and not any_root:
+            changes.append(f"the media root was {self.media_root}, and is now {now.media_root}")
+        return changes + _changes(self.options, now.options, "")
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any], owner: str) -> list[str]:
+    def show(value: Any) -> str:
+        return "unset" if value is None else repr(value)
+
+    return [
+        f"{owner}{key} was {show(old.get(key))}, and is now {show(new.get(key))}"
+        for key in old | new
+        if old.get(key) != new.get(key)
+    ]
