@@ -42,7 +42,7 @@ class Driver:
         """None when other parts have still to finish."""
         source = Source.of(self.manifest)
         adopt_folder(self.store)
-        with closing(Claims(self.store, self.progress.note)) as claims, claims.building(self.execution.part):
+        with closing(Claims(self.store, self.progress.note)) as claims, claims.building(self.execution.own_part):
             self._claims = claims
             with claims.alone():
                 plan = Plan(self.store)
@@ -53,7 +53,7 @@ class Driver:
                     planner.add_rows()
             resumed_retry = self._build(plan) and plan.runs[-1].retry
             if self.execution.retry_rejected and not resumed_retry:
-                if PASSING & read_state(plan, self.execution.part).rejections.reasons.keys():
+                if PASSING & read_state(plan, self.execution.own_part).rejections.reasons.keys():
                     planner.add_retry()
                     self._build(plan)
                 else:
@@ -81,7 +81,7 @@ class Driver:
 
     def _build(self, plan: Plan) -> bool:
         """Build this part's missing shards, and say whether there were any."""
-        recipe, state = plan.runs[0].settings.recipe, read_state(plan, self.execution.part)
+        recipe, state = plan.runs[0].settings.recipe, read_state(plan, self.execution.own_part)
         # A retry is there to lower the count, so the budget does not stand in its way.
         limit = None if self.execution.retry_rejected and not state.pending else self.execution.max_rejected
         budget = Budget(limit, state.captions, state.rejections, state.any_built)

@@ -29,9 +29,9 @@ class Engine(Protocol):
 class LocalEngine:
     choose_decoder = staticmethod(choose_decoder)
 
-    def __init__(self, execution: Execution) -> None:
+    def __init__(self, execution: Execution, server: ForkServer) -> None:
         self._execution = execution
-        self._server = ForkServer()
+        self._server = server
 
     @contextmanager
     def workers(self, job: Job) -> Iterator[Sequence[Worker]]:
@@ -41,12 +41,12 @@ class LocalEngine:
             yield [stack.enter_context(closing(ProcessWorker(self._server, job.timeout))) for _ in range(count)]
 
     def close(self) -> None:
-        self._server.close()
+        """The server belongs to whoever started it."""
 
 
-def open_engine(execution: Execution) -> Engine:
+def open_engine(execution: Execution, server: ForkServer) -> Engine:
     if execution.engine == "local":
-        return LocalEngine(execution)
+        return LocalEngine(execution, server)
     if find_spec("ray") is None:
         raise UsageError("the Ray engine needs Ray: pip install 'clip-prep[ray]'")
     from prep.build.ray import RayEngine

@@ -1,4 +1,4 @@
-"""How a build is run. Nothing here changes a byte of a shard."""
+"""How a build is run. Only the decoder and the device can change a byte of a shard."""
 
 import math
 import os
@@ -32,18 +32,20 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Execution:
-    workers: int | None
-    engine: str
-    address: str | None
-    part: Part
-    timeout: float
-    max_memory: float
-    max_rejected: float | None
-    download: bool
-    connections: int
-    max_download: float
-    append: bool
-    retry_rejected: bool
+    decoder: str | None = None
+    device: str = "cpu"
+    workers: int | None = None
+    engine: str = "local"
+    address: str | None = None
+    part: str = "0/1"
+    timeout: float = 300
+    max_memory: float = 8
+    max_rejected: float | None = None
+    download: bool = False
+    connections: int = 16
+    max_download: float = 4
+    append: bool = False
+    retry_rejected: bool = False
 
     def __post_init__(self) -> None:
         require_choice("engine", self.engine, ("local", "ray"))
@@ -56,8 +58,12 @@ class Execution:
             raise UsageError(f"max_rejected is {budget!r}; it must be a count, or a share below 1")
         if self.address and self.engine != "ray":
             raise UsageError("address names a Ray cluster: set engine to 'ray'")
-        if self.retry_rejected and self.part.of > 1:
+        if self.own_part.of > 1 and self.retry_rejected:
             raise UsageError("--retry-rejected does not go with --part: run it alone, once the parts are done")
+
+    @property
+    def own_part(self) -> Part:
+        return Part.parse(self.part)
 
     def local_workers(self, device: str) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -4,6 +4,8 @@
 import its `__main__` again, and they time whole tasks where a long video needs a limit on each result.
 """
 
+from __future__ import annotations
+
 import os
 import pickle
 import signal
@@ -13,10 +15,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from prep.build.work import Job, Result, Task
 from prep.errors import MediaError, PrepError, Reason
+
+if TYPE_CHECKING:
+    from prep.build.work import Job, Result, Task
 
 _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",

@@ -78,13 +78,7 @@ def _pack(sample: Planned, clip: Clip, job: Job) -> Built:
         motion=measures.motion,
         phash=measures.phash,
     )
-    counts = {
-        "captions": len(lengths),
-        "tokens": sum(lengths),
-        "unknown_tokens": sum(encoded.unknown.tolist()),
-        "cut_captions": sum(encoded.cut.tolist()),
-        "cpu_fallbacks": int(clip.cpu_fallback),
-    }
+    counts = encoded.counts() | {"cpu_fallbacks": int(clip.cpu_fallback)}
     return Built(pack_sample(key, members), row, counts)
 
 

@@ -32,15 +32,18 @@ class DatasetReader:
         return np.load(io.BytesIO(self.read_checked(shard.index_file, shard.index_sha256)))
 
     def table(self, shard: ShardInfo) -> list[SampleRow]:
-        return decode_table(self.read_checked(shard.table_file, shard.table_sha256))
+        return decode_table(self.read_checked(shard.table_file, shard.table_sha256), SampleRow)
 
     def read_sample(self, shard: ShardInfo, entry: np.void) -> bytes:
         """The packed sample of one record of the index; `split_sample` gives its members."""
         _, offset, size, _ = entry.item()
-        with self._reading(shard.tar_file):
-            sample = self.store.read_range(shard.tar_file, offset, size)
+        sample = self.read_range(shard.tar_file, offset, size)
         self.check_sample(shard, entry, sample)
         return sample
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        with self._reading(name):
+            return self.store.read_range(name, offset, size)
 
     def check_sample(self, shard: ShardInfo, entry: np.void, sample: bytes | memoryview) -> None:
         key, _, size, checksum = entry.item()

@@ -6,7 +6,9 @@ import tempfile
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, TypeVar, get_type_hints
+
+_Row = TypeVar("_Row", bound=NamedTuple)
 
 
 class SampleRow(NamedTuple):
@@ -27,11 +29,11 @@ class SampleRow(NamedTuple):
     phash: str  # 256 bits, in hexadecimal
 
 
-def encode_table(rows: Iterable[SampleRow]) -> bytes:
+def encode_table(rows: Iterable[_Row], row_type: type[_Row]) -> bytes:
     import duckdb
 
     kinds = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
-    columns = {name: kinds[kind] for name, kind in get_type_hints(SampleRow).items()}
+    columns = {name: kinds[kind] for name, kind in get_type_hints(row_type).items()}
     with tempfile.TemporaryDirectory(prefix="prep-") as folder, _database(os.getpid()).cursor() as cursor:
         # DuckDB takes Python rows quickly only through pandas or pyarrow, which are slow to import.
         lines, table = Path(folder, "rows.jsonl"), Path(folder, "table.parquet")
@@ -44,11 +46,11 @@ def encode_table(rows: Iterable[SampleRow]) -> bytes:
         return table.read_bytes()
 
 
-def decode_table(data: bytes) -> list[SampleRow]:
+def decode_table(data: bytes, row_type: type[_Row]) -> list[_Row]:
     with tempfile.NamedTemporaryFile(prefix="prep-") as file, _database(os.getpid()).cursor() as cursor:
         file.write(data)
         file.flush()
-        return [SampleRow(*row) for row in cursor.read_parquet(file.name).fetchall()]
+        return [row_type._make(row) for row in cursor.read_parquet(file.name).fetchall()]
 
 
 @cache

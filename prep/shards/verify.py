@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from zlib import crc32
@@ -14,7 +14,7 @@ from prep.recipe import Recipe
 from prep.shards.info import INFO_FILE, REJECTED_FILE, ShardInfo
 from prep.shards.reader import DatasetReader
 from prep.shards.store import Store
-from prep.shards.table import decode_table
+from prep.shards.table import SampleRow, decode_table
 from prep.shards.tar import split_sample
 
 DAMAGE_FOLDER = "plan/damaged"  # a file for each shard that the next build should check and make again
@@ -22,21 +22,21 @@ _CHUNK = 8 << 20
 _THREADS = 4
 
 
-def verify_dataset(reader: DatasetReader, checked: Callable[[], None] = lambda: None) -> list[str]:
-    """A message for each problem. `checked` is called after each shard."""
+def verify_dataset(
+    reader: DatasetReader, counting: Callable[[Iterable[ShardInfo]], Iterable[ShardInfo]] = iter
+) -> Iterator[str]:
+    """A message for each problem. `counting` sees the shards go by, for a progress bar."""
     store, info = reader.store, reader.info
-    problems = list(_check_lists(reader))
+    yield from _check_lists(reader)
     repairable = store.exists("plan")
     with ThreadPoolExecutor(_THREADS) as threads:
         results = threads.map(lambda shard: check_shard(store, shard, info.recipe), info.shards)
-        for shard, problem in zip(info.shards, results, strict=True):
-            checked()
+        for shard, problem in zip(counting(info.shards), results, strict=True):
+            if problem and repairable:
+                with suppress(OSError):  # storage that is read-only can still be verified
+                    store.write(f"{DAMAGE_FOLDER}/{shard.name}", problem.encode(errors="replace"))
             if problem:
-                problems.append(problem)
-                if repairable:
-                    with suppress(OSError):  # storage that is read-only can still be verified
-                        store.write(f"{DAMAGE_FOLDER}/{shard.name}", problem.encode(errors="replace"))
-    return problems
+                yield problem
 
 
 def check_shard(store: Store, shard: ShardInfo, recipe: Recipe | None = None) -> str | None:
@@ -45,7 +45,7 @@ def check_shard(store: Store, shard: ShardInfo, recipe: Recipe | None = None) ->
     try:
         index = np.load(io.BytesIO(_read(store, name, shard.index_sha256)))
         name = shard.table_file
-        keys = [row.key.encode() for row in decode_table(_read(store, name, shard.table_sha256))]
+        keys = [row.key.encode() for row in decode_table(_read(store, name, shard.table_sha256), SampleRow)]
         name = shard.tar_file
         if len(index) != shard.samples or keys != index["key"].tolist():
             raise DatasetError(f"its index and table do not hold the {shard.samples} samples of {INFO_FILE}")

@@ -39,7 +39,7 @@ class ShardWriter:
 
     def finish(self) -> ShardInfo:
         self._write(archive_end(self._size))
-        index, table = self._index(), encode_table(self._rows)
+        index, table = self._index(), encode_table(self._rows, SampleRow)
         info = ShardInfo(
             name=self._name,
             samples=len(self._rows),

@@ -43,6 +43,15 @@ class Encoded(NamedTuple):
     unknown: np.ndarray  # how many of those are the unknown token
     cut: np.ndarray  # true where the caption did not fit
 
+    def counts(self) -> dict[str, int]:
+        """These captions' share of a dataset's counts."""
+        return {
+            "captions": len(self.ids),
+            "tokens": sum(self.lengths.tolist()),
+            "unknown_tokens": sum(self.unknown.tolist()),
+            "cut_captions": sum(self.cut.tolist()),
+        }
+
 
 class _WordCache(dict[bytes, bytes]):
     """Words to their ids as packed int32, so that a batch is one `bytes.join`."""

@@ -1,0 +1,21 @@
+"""`prep inspect`."""
+
+from typing import Annotated
+
+import typer
+
+Out = Annotated[str, typer.Argument(help="A dataset's folder or URL.")]
+
+
+def inspect(
+    out: Out, as_json: Annotated[bool, typer.Option("--json", help="Print all of dataset.json.")] = False
+) -> None:
+    """Summarise a dataset."""
+    from prep.cli.summary import show_dataset
+    from prep.shards.reader import DatasetReader
+
+    info = DatasetReader(out).info
+    if as_json:
+        print(info.model_dump_json(indent=2))
+    else:
+        show_dataset(out, info)

@@ -1,0 +1,42 @@
+"""What `build` and `inspect` print about a dataset."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from prep.cli.output import say, say_fields
+from prep.report.facts import describe, human_bytes, token_fit
+from prep.shards.info import DatasetInfo
+
+if TYPE_CHECKING:
+    from prep.build.dry_run import Preview
+    from prep.manifest.manifest import Manifest
+
+
+def show_dataset(location: str, info: DatasetInfo) -> None:
+    say_fields([("Dataset", location), *describe(info)])
+    for warning in token_fit(info).warnings(info.recipe):
+        say(f"Warning: {warning}", error=True)
+
+
+def show_preview(manifest: "Manifest", seen: "Preview") -> None:
+    say_fields(_preview_fields(manifest, seen))
+
+
+def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
+    yield "Layout", manifest.layout
+    if manifest.columns:
+        yield "Columns", ", ".join(f"{role}: {column}" for role, column in manifest.columns.items())
+    yield "Media root", manifest.media_root
+    yield "Rows", f"{seen.rows:,}" + (f", {seen.unselected:,} not selected" if seen.unselected else "")
+    for record in seen.records:
+        end = "end" if record.end is None else f"{record.end:g} s"
+        span = "" if record.start is None and record.end is None else f" [{record.start or 0:g} s to {end}]"
+        yield f"  row {record.row}", f"{record.source}{span}: {record.caption[:100]}"
+    if seen.rejections.count:
+        yield "Rejected", seen.rejections.describe()
+    others = {"missing": seen.missing, "URLs for --download": seen.urls, "not checked": seen.unchecked}
+    yield "Files", ", ".join([f"{seen.found:,} exist", *(f"{n:,} {kind}" for kind, n in others.items() if n)])
+    if seen.bytes is None:
+        yield "Expected", "unknown, as no file could be tried"
+    else:
+        yield "Expected", f"about {seen.samples:,} samples and {human_bytes(seen.bytes)}, less any rejections"

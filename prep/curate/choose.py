@@ -1,0 +1,74 @@
+"""Which samples `prep select` keeps."""
+
+import posixpath
+import re
+from dataclasses import asdict, dataclass
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+
+from prep.curate.duplicates import find_copies
+from prep.curate.table import SampleTable
+from prep.errors import UsageError, require_choice
+
+_SPAN_IN_ID = re.compile(r"_\d{6}_\d{6}(\.\w+)?$")  # VATEX and Kinetics name a clip after its video
+
+
+@dataclass(frozen=True)
+class Selection:
+    where: str | None = None
+    dedup: bool = False
+    split: str | None = None
+    val_share: float | None = None
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.split is not None:
+            require_choice("split", self.split, ("train", "val"))
+        elif self.val_share is not None or self.seed is not None:
+            raise UsageError("--val-share and --seed need --split train or --split val")
+        if self.val_share is not None and not 0 < self.val_share < 1:
+            raise UsageError(f"--val-share is {self.val_share:g}; it must be between 0 and 1")
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
+
+
+def choose(table: SampleTable, selection: Selection) -> tuple[np.ndarray, dict[str, int]]:
+    """The rising numbers of the kept samples, and how many each step dropped.
+
+    Copies go before the split, so that none is on both sides of it.
+    """
+    numbers = table.numbers_where(selection.where)
+    dropped = {"--where": table.query("SELECT count(*) FROM samples").fetchone()[0] - len(numbers)}
+    if selection.dedup and len(numbers):
+        before, numbers = len(numbers), _without_copies(table, numbers)
+        dropped["--dedup"] = before - len(numbers)
+    if selection.split:
+        held_out = _held_out(table, selection.val_share or 0.1, selection.seed or 0)[numbers]
+        before, numbers = len(numbers), numbers[held_out == (selection.split == "val")]
+        dropped["--split"] = before - len(numbers)
+    return numbers, {step: count for step, count in dropped.items() if count}
+
+
+def _without_copies(table: SampleTable, numbers: np.ndarray) -> np.ndarray:
+    """Of each group of copies the one with the most pixels stays, and of those the first."""
+    columns = table.query("SELECT width * height AS area, brightness, duration FROM samples").fetchnumpy()
+    rows, digits = table.query("SELECT phash FROM samples"), bytearray()
+    while chunk := rows.fetchmany(1 << 16):
+        digits += bytes.fromhex("".join(phash for (phash,) in chunk))
+    best_first = numbers[np.argsort(-columns["area"][numbers], kind="stable")]
+    hashes = np.frombuffer(digits, np.uint8).reshape(-1, 32)[best_first]
+    originals = find_copies(hashes, columns["brightness"][best_first], columns["duration"][best_first])
+    return np.sort(best_first[np.unique(originals)])
+
+
+def _held_out(table: SampleTable, share: float, seed: int) -> np.ndarray:
+    """A video's side depends on its name alone, so it stays the same as a dataset grows."""
+    rows, digests = table.query("SELECT source FROM samples"), bytearray()
+    while chunk := rows.fetchmany(1 << 16):
+        for (source,) in chunk:
+            video = _SPAN_IN_ID.sub("", posixpath.normpath(source.replace("\\", "/")))
+            digests += blake2b(f"{seed} {video}".encode(), digest_size=4).digest()
+    return np.frombuffer(digests, "<u4") < share * 2**32

@@ -1,0 +1,36 @@
+"""A dataset in a few lines, for the terminal and the report alike."""
+
+from collections.abc import Iterator
+
+from prep.shards.info import REJECTED_FILE, DatasetInfo
+from prep.text.fit import TokenFit
+
+
+def human_bytes(size: float) -> str:
+    for unit in ("kB", "MB", "GB", "TB"):
+        size /= 1000
+        if size < 1000 or unit == "TB":
+            break
+    return f"{size:,.1f} {unit}"
+
+
+def token_fit(info: DatasetInfo) -> TokenFit:
+    counts = info.counts
+    return TokenFit(counts.captions, counts.tokens, counts.unknown_tokens, counts.cut_captions)
+
+
+def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
+    counts, recipe, fit = info.counts, info.recipe, token_fit(info)
+    shards = f"{len(info.shards):,} shard" + "s" * (len(info.shards) != 1)
+    size = human_bytes(sum(shard.bytes for shard in info.shards))
+    yield "Samples", f"{counts.samples:,} with {counts.captions:,} captions, in {shards} ({size})"
+    yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
+    commonest = sorted(counts.reasons.items(), key=lambda pair: -pair[1])
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)
+    yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
+    yield "Frames", f"{recipe.frames} at {recipe.size} px, {recipe.sampling}, {recipe.resize}, {recipe.storage}"
+    yield "Tokens", f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut"
+    fallbacks = f"; {counts.cpu_fallbacks:,} samples were left to PyAV on the CPU" * bool(counts.cpu_fallbacks)
+    yield "Decoder", f"{info.decoder} on {info.device}{fallbacks}"
+    if info.selection:
+        yield "Selected", ", ".join(f"{key}: {value}" for key, value in info.selection.items())

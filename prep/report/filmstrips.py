@@ -1,0 +1,51 @@
+"""A seeded few samples as a trainer will see them: frames and tokens read back from the shards."""
+
+import base64
+import io
+import random
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from prep.curate.samples import description, frames, read_places
+from prep.curate.table import SampleTable
+from prep.shards.reader import DatasetReader
+from prep.text.pretrained import load_pretrained
+
+_SIDE = 128
+_MOST_FRAMES = 8
+_MOST_CAPTIONS = 3
+
+
+class Filmstrip(NamedTuple):
+    key: str
+    description: dict[str, Any]
+    picture: str  # a data URL
+    texts: list[tuple[str, str]]  # a caption, and what its stored tokens decode to
+    score: float | None
+
+
+def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int) -> Iterator[Filmstrip]:
+    recipe, shards = reader.info.recipe, reader.info.shards
+    _, tokenizer = load_pretrained(recipe.replace(tokenizer=reader.store.root))
+    starts = list(accumulate((shard.samples for shard in shards), initial=0))
+    for number in sorted(random.Random(seed).sample(range(starts[-1]), min(count, starts[-1]))):
+        which = bisect_right(starts, number) - 1
+        ((_, sample),) = read_places(reader, shards[which], [number - starts[which]])
+        about = description(sample)
+        tokens = sample.array("tokens.npy", np.int32, (recipe.context_length,))[:_MOST_CAPTIONS]
+        texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
+        score = table.model and table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()[0]
+        yield Filmstrip(sample.key, about, _picture(frames(sample, recipe)), texts, score)
+
+
+def _picture(pixels: np.ndarray) -> str:
+    shown = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_FRAMES)).round().astype(int)
+    small = [Image.fromarray(pixels[at]).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for at in shown]
+    file = io.BytesIO()
+    Image.fromarray(np.hstack(small)).save(file, "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
