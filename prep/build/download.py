@@ -164,5 +164,7 @@ class Downloader:
 def _retry_after(value: str) -> float:
     """Seconds, from a count of them or from a date."""
     with suppress(ValueError):
-        return max(int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time(), 0)
+        return max(
+            int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time(), 0
+        )
     return 0

@@ -42,12 +42,21 @@ class Driver:
         """None when other parts have still to finish."""
         source = Source.of(self.manifest)
         adopt_folder(self.store)
-        with closing(Claims(self.store, self.progress.note)) as claims, claims.building(self.execution.own_part):
+        with (
+            closing(Claims(self.store, self.progress.note)) as claims,
+            claims.building(self.execution.own_part),
+        ):
             self._claims = claims
             with claims.alone():
                 plan = Plan(self.store)
                 planner = Planner(
-                    plan, self.manifest, source, self.settings, self.execution.download, self._runner, self.progress
+                    plan,
+                    self.manifest,
+                    source,
+                    self.settings,
+                    self.execution.download,
+                    self._runner,
+                    self.progress,
                 )
                 if self._has_new_rows(plan, source):
                     planner.add_rows()

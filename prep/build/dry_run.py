@@ -39,7 +39,9 @@ class Preview:
     bytes: int | None = None
 
 
-def preview(manifest: Manifest, recipe: Recipe, tokenizer: Tokenizer, engine: Engine, execution: Execution) -> Preview:
+def preview(
+    manifest: Manifest, recipe: Recipe, tokenizer: Tokenizer, engine: Engine, execution: Execution
+) -> Preview:
     seen, survey = Preview(), Survey(manifest, download=True)
 
     def rows() -> Iterator[Row]:
@@ -85,7 +87,9 @@ def _count(task: Task, seen: Preview) -> bool:
 def _estimate(seen: Preview, tasks: list[Task], runner: Runner) -> None:
     clips_a_span = 1.0
     if tasks and tasks[0].samples[0].clip is None:
-        cuts = [(task, span, clips) for task, span, clips in runner.run(iter(tasks)) if isinstance(clips, list)]
+        cuts = [
+            (task, span, clips) for task, span, clips in runner.run(iter(tasks)) if isinstance(clips, list)
+        ]
         clips_a_span = sum(len(clips) for *_, clips in cuts) / max(len(cuts), 1)
         tasks = [
             task._replace(samples=[span._replace(start=clips[0].start, end=clips[0].end, clip=0)])

@@ -38,7 +38,9 @@ class LocalEngine:
         self._server.set_job(job)
         with ExitStack() as stack:
             count = self._execution.local_workers(job.device)
-            yield [stack.enter_context(closing(ProcessWorker(self._server, job.timeout))) for _ in range(count)]
+            yield [
+                stack.enter_context(closing(ProcessWorker(self._server, job.timeout))) for _ in range(count)
+            ]
 
     def close(self) -> None:
         """The server belongs to whoever started it."""

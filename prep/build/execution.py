@@ -59,7 +59,9 @@ class Execution:
         if self.address and self.engine != "ray":
             raise UsageError("address names a Ray cluster: set engine to 'ray'")
         if self.own_part.of > 1 and self.retry_rejected:
-            raise UsageError("--retry-rejected does not go with --part: run it alone, once the parts are done")
+            raise UsageError(
+                "--retry-rejected does not go with --part: run it alone, once the parts are done"
+            )
 
     @property
     def own_part(self) -> Part:

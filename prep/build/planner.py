@@ -106,7 +106,9 @@ class Planner:
             )
         )
 
-    def _store_tasks(self, tasks: Iterable[Task], recipe: Recipe, number: int) -> tuple[list[Block], int, int]:
+    def _store_tasks(
+        self, tasks: Iterable[Task], recipe: Recipe, number: int
+    ) -> tuple[list[Block], int, int]:
         blocks = []
         offset = samples = captions = 0
         with self.plan.store.create(run_file(number, "tasks")) as file:

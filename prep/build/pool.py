@@ -96,7 +96,9 @@ class ForkServer:
                 self._channel.send((request, argument))
                 yield
             except _CLOSED:
-                raise PrepError("the process that starts workers has died; the same command resumes") from None
+                raise PrepError(
+                    "the process that starts workers has died; the same command resumes"
+                ) from None
 
 
 class ProcessWorker:
@@ -153,6 +155,8 @@ class ProcessWorker:
 
 def _death(code: int) -> MediaError:
     if code == -signal.SIGKILL:
-        return MediaError(Reason.OUT_OF_MEMORY, "the system killed the decoder, as it does when memory runs out")
+        return MediaError(
+            Reason.OUT_OF_MEMORY, "the system killed the decoder, as it does when memory runs out"
+        )
     cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
     return MediaError(Reason.CRASHED, f"the decoder crashed: {cause}")

@@ -36,7 +36,9 @@ class Stage:
         parts = [f"{count} {self.unit}", f"{rate:,.1f} {self.unit}/s"]
         if self.total and rate:
             parts.append(f"{timedelta(seconds=round((self.total - self.before - self.done) / rate))} left")
-        return ", ".join([*parts, f"{self.rejected:,} rejected"] if self.rejected or self.unit == "clips" else parts)
+        return ", ".join(
+            [*parts, f"{self.rejected:,} rejected"] if self.rejected or self.unit == "clips" else parts
+        )
 
 
 class Progress:
@@ -70,7 +72,9 @@ class Progress:
         from rich.console import Console
 
         columns = ("{task.description}", progress.BarColumn(bar_width=None), "{task.fields[status]}")
-        with progress.Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+        with progress.Progress(
+            *columns, console=Console(stderr=True), auto_refresh=False, transient=True
+        ) as bar:
             task = bar.add_task(stage.verb, total=stage.total, status="")
             while not finished.is_set():
                 bar.update(task, completed=stage.before + stage.done, status=stage.status(), refresh=True)

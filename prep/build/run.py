@@ -30,7 +30,12 @@ class BuildResult:
 
 
 def build_dataset(
-    source: Location, out: Location, recipe: "Recipe | Location" = "default", *, progress: bool = False, **flags: Any
+    source: Location,
+    out: Location,
+    recipe: "Recipe | Location" = "default",
+    *,
+    progress: bool = False,
+    **flags: Any,
 ) -> BuildResult:
     """Build the rows of `source` into the dataset `out`, or carry on with a build that was stopped.
 
@@ -83,7 +88,13 @@ class Request:
         decoder = self.engine.choose_decoder(self.execution.decoder, device)
         settings = Settings(recipe=self.recipe, tokenizer=fingerprint, decoder=decoder, device=device)
         driver = Driver(
-            Store(out), self.manifest, settings, self.tokenizer, self.execution, self.engine, Progress(progress)
+            Store(out),
+            self.manifest,
+            settings,
+            self.tokenizer,
+            self.execution,
+            self.engine,
+            Progress(progress),
         )
         try:
             return BuildResult(driver.run(), driver.built, time.monotonic() - self.started)

@@ -22,10 +22,14 @@ def build(
     context: typer.Context,
     source: Annotated[str, typer.Argument(help="A manifest (CSV, TSV, JSON, Parquet) or a folder of media.")],
     out: Annotated[str, typer.Argument(help="The dataset's folder or URL.")],
-    config: Annotated[str, Option(metavar="NAME|FILE", help="A recipe: xclip, openai-clip, ruclip or TOML.")] = "default",
+    config: Annotated[
+        str, Option(metavar="NAME|FILE", help="A recipe: xclip, openai-clip, ruclip or TOML.")
+    ] = "default",
     dry_run: Annotated[bool, _flag("Show what was recognised and the expected size; write nothing.")] = False,
     # The manifest
-    media_root: Annotated[_Text, _flag("Where relative names and ids are.", "DIR", "the manifest's folder")] = None,
+    media_root: Annotated[
+        _Text, _flag("Where relative names and ids are.", "DIR", "the manifest's folder")
+    ] = None,
     layout: Annotated[_Text, _flag("Force a layout, such as webvid or panda70m.", "NAME")] = None,
     media_column: Annotated[_Text, _flag("The column of file names, ids or URLs.", "NAME")] = None,
     caption_column: Annotated[_Text, _flag("The column of captions.", "NAME")] = None,
@@ -34,15 +38,21 @@ def build(
     encoding: Annotated[_Text, _flag("The manifest's text encoding.", "NAME", "utf-8")] = None,
     split: Annotated[_Text, _flag("Take only the rows of this split.", "NAME")] = None,
     limit: Annotated[_Int, _flag("Take only the first rows.", "N")] = None,
-    merge_cues: Annotated[_Number, _flag("Merge subtitle cues into clips up to this long.", "SECONDS")] = None,
+    merge_cues: Annotated[
+        _Number, _flag("Merge subtitle cues into clips up to this long.", "SECONDS")
+    ] = None,
     language: Annotated[_Text, _flag("Which subtitles to take, such as en.", "CODE")] = None,
     # The recipe
     frames: Annotated[_Int, _flag("Frames in a sample.", "N", "8; 1 for stills")] = None,
     size: Annotated[_Int, _flag("A frame's side in pixels.", "N", 224)] = None,
-    sampling: Annotated[_Text, _flag("uniform, fps, random, cheapest or keyframes.", "MODE", "uniform")] = None,
+    sampling: Annotated[
+        _Text, _flag("uniform, fps, random, cheapest or keyframes.", "MODE", "uniform")
+    ] = None,
     fps: Annotated[_Number, _flag("The rate for --sampling fps.", "RATE")] = None,
     seed: Annotated[_Int, _flag("The seed for --sampling random.", "N", 0)] = None,
-    short_clips: Annotated[_Text, _flag("repeat or interpolate, for too few frames.", "HOW", "repeat")] = None,
+    short_clips: Annotated[
+        _Text, _flag("repeat or interpolate, for too few frames.", "HOW", "repeat")
+    ] = None,
     resize: Annotated[_Text, _flag("crop, pad or stretch.", "HOW", "crop")] = None,
     interpolation: Annotated[_Text, _flag("bicubic or bilinear.", "FILTER", "bicubic")] = None,
     storage: Annotated[_Text, _flag("jpeg, uint8 or float16.", "KIND", "jpeg")] = None,

@@ -11,10 +11,14 @@ from prep.cli.output import say
 def select(
     out: Out,
     new: Annotated[str, Argument(help="A new folder or URL for the selected samples.")],
-    where: Annotated[str | None, Option(metavar="SQL", help='Such as "score > 0.2 and motion > 0.01".')] = None,
+    where: Annotated[
+        str | None, Option(metavar="SQL", help='Such as "score > 0.2 and motion > 0.01".')
+    ] = None,
     dedup: Annotated[bool, Option("--dedup", help="Keep one of each group of copies.")] = False,
     split: Annotated[str | None, Option(metavar="train|val", help="One side of a split by video.")] = None,
-    val_share: Annotated[float | None, Option(metavar="SHARE", help="Of videos in val.  [default: 0.1]")] = None,
+    val_share: Annotated[
+        float | None, Option(metavar="SHARE", help="Of videos in val.  [default: 0.1]")
+    ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Draws the split.  [default: 0]")] = None,
 ) -> None:
     """Copy some samples into a new dataset, without decoding."""

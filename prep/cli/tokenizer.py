@@ -14,15 +14,21 @@ _NOT_TEXT = re.compile(r"[\0\udc80-\udcff]")  # UTF-16 read as UTF-8, and bytes 
 
 
 def train(
-    captions: Annotated[str, typer.Argument(help="A .txt file with a caption a line, or any SOURCE of build.")],
+    captions: Annotated[
+        str, typer.Argument(help="A .txt file with a caption a line, or any SOURCE of build.")
+    ],
     folder: Annotated[Path, typer.Argument(help="A new folder for bpe.model and config.json.")],
     vocab_size: Annotated[int, typer.Option(min=5, max=1_000_000, help="Tokens in the vocabulary.")] = 32000,
-    coverage: Annotated[float, typer.Option(help="Share of characters kept; the rarest become unknown.")] = 1.0,
+    coverage: Annotated[
+        float, typer.Option(help="Share of characters kept; the rarest become unknown.")
+    ] = 1.0,
     layout: Annotated[str | None, typer.Option(help="The manifest's layout.")] = None,
     media_column: Annotated[str | None, typer.Option(help="The manifest's column of media.")] = None,
     caption_column: Annotated[str | None, typer.Option(help="The manifest's column of captions.")] = None,
     split: Annotated[str | None, typer.Option(help="Train on this split of the manifest alone.")] = None,
-    encoding: Annotated[str | None, typer.Option(help="The file's text encoding.", show_default="utf-8")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(help="The file's text encoding.", show_default="utf-8")
+    ] = None,
 ) -> None:
     """Train a YouTokenToMe tokenizer on captions."""
     from prep.manifest.open import open_manifest
@@ -31,7 +37,11 @@ def train(
     from prep.values import Record, Rejection
 
     options = ManifestOptions(
-        layout=layout, media_column=media_column, caption_column=caption_column, split=split, encoding=encoding
+        layout=layout,
+        media_column=media_column,
+        caption_column=caption_column,
+        split=split,
+        encoding=encoding,
     )
     counts: Counter[str] = Counter()
     rejections: list[str] = []

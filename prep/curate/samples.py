@@ -16,7 +16,9 @@ from prep.shards.tar import split_sample
 _ONE_READ = 8 << 20
 
 
-def read_places(reader: DatasetReader, shard: ShardInfo, places: Sequence[int]) -> Iterator[tuple[bytes, Stored]]:
+def read_places(
+    reader: DatasetReader, shard: ShardInfo, places: Sequence[int]
+) -> Iterator[tuple[bytes, Stored]]:
     """The samples at these rising places, packed and unpacked. Neighbours come in one read."""
     index, url = reader.index(shard)[list(places)], reader.store.url(shard.tar_file)
     starts, ends = index["offset"].tolist(), (index["offset"] + index["size"]).tolist()
@@ -39,7 +41,9 @@ def frames(sample: Stored, recipe: Recipe) -> np.ndarray:
     """uint8 RGB [T, H, W, 3], from any storage."""
     size = recipe.size
     if recipe.storage == "jpeg":
-        return np.stack([simplejpeg.decode_jpeg(data) for name, data in sample.members.items() if "jpg" in name])
+        return np.stack(
+            [simplejpeg.decode_jpeg(data) for name, data in sample.members.items() if "jpg" in name]
+        )
     if recipe.storage == "uint8":
         return sample.array("frames.npy", np.uint8, (size, size, 3))
     normalized = sample.array("frames.npy", np.float16, (3, size, size)).transpose(0, 2, 3, 1)

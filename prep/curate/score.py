@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 
 
 def score_dataset(
-    reader: DatasetReader, model: str, *, batch_size: int, device: str | None, replace: bool, progress: Progress
+    reader: DatasetReader,
+    model: str,
+    *,
+    batch_size: int,
+    device: str | None,
+    replace: bool,
+    progress: Progress,
 ) -> int:
     """Score the shards that this model has not, and give the number of samples in them."""
     models = {shard.name: by for shard, by, _ in scored_shards(reader.store, reader.info.shards)}
@@ -30,7 +36,10 @@ def score_dataset(
 
     similarity = Similarity(model, device)
     count, total = sum(shard.samples for shard in shards), reader.info.counts.samples
-    with progress.stage("Scoring", "samples", total, total - count) as stage, ThreadPoolExecutor(1) as reading:
+    with (
+        progress.stage("Scoring", "samples", total, total - count) as stage,
+        ThreadPoolExecutor(1) as reading,
+    ):
         for shard in shards:
             batches = _batches(reader, shard, similarity, batch_size)
             scores: list[tuple[str, float]] = []

@@ -71,7 +71,9 @@ def select_dataset(
         "counts": Counts.model_validate({**counts, "rows": old.counts.rows, "unselected": unselected}),
         "selection": {"from": reader.store.root} | selection.given(),
     }
-    info = publish_dataset(new, old.model_copy(update=changes), reader.pretrained_files(), reader.rejections())
+    info = publish_dataset(
+        new, old.model_copy(update=changes), reader.pretrained_files(), reader.rejections()
+    )
     new.remove(_UNFINISHED)
     return info, dropped
 
@@ -79,7 +81,9 @@ def select_dataset(
 def _copies(reader: DatasetReader, numbers: np.ndarray, *, scored: bool) -> Iterator[_Copy]:
     shards = reader.info.shards
     starts = list(accumulate((shard.samples for shard in shards), initial=0))
-    for shard, start, kept in zip(shards, starts, np.split(numbers, numbers.searchsorted(starts[1:])), strict=False):
+    for shard, start, kept in zip(
+        shards, starts, np.split(numbers, numbers.searchsorted(starts[1:])), strict=False
+    ):
         if places := (kept - start).tolist():
             rows = reader.table(shard)
             scores = decode_table(reader.store.read(score_file(shard)), ScoreRow) if scored else None

@@ -27,12 +27,15 @@ class SampleTable:
         self.model = models[0] if len(models) == len(shards) and len(set(models)) == 1 else None
         self._partly_scored = bool(models)
         for shard in shards:
-            (folder / f"{shard.stem}.table").write_bytes(reader.read_checked(shard.table_file, shard.table_sha256))
+            (folder / f"{shard.stem}.table").write_bytes(
+                reader.read_checked(shard.table_file, shard.table_sha256)
+            )
         files = {kind: [str(folder / f"{s.stem}.{kind}") for s in shards] for kind in ("table", "scores")}
         select = "CREATE TABLE samples AS SELECT row_number() OVER () - 1 AS number, t.*"
         if self.model:
             self._database.execute(
-                f"{select}, s.score FROM read_parquet($table) t POSITIONAL JOIN read_parquet($scores) s", files
+                f"{select}, s.score FROM read_parquet($table) t POSITIONAL JOIN read_parquet($scores) s",
+                files,
             )
         else:
             self._database.execute(f"{select} FROM read_parquet(?) t", [files["table"]])
@@ -59,7 +62,9 @@ class SampleTable:
         except duckdb.Error as error:
             cause = str(error).splitlines()[0]
             if '"score"' in cause.lower() and not self.model:
-                state = "not every shard has scores from one model" if self._partly_scored else "it has no scores"
+                state = (
+                    "not every shard has scores from one model" if self._partly_scored else "it has no scores"
+                )
                 raise UsageError(f"--where uses score, but {state}: run `prep score` first") from None
             columns = ", ".join([*SampleRow._fields, *["score"] * bool(self.model)])
             raise UsageError(

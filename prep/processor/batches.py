@@ -59,7 +59,9 @@ def list_videos(videos: Any) -> list[Any]:
         elif isinstance(item, Frames):
             listed += _clips(item)
         elif _is_array(item) and item.ndim != 4:
-            raise UsageError(f"a video's shape is {list(item.shape)}; it must be [T, H, W, C] or [T, C, H, W]")
+            raise UsageError(
+                f"a video's shape is {list(item.shape)}; it must be [T, H, W, C] or [T, C, H, W]"
+            )
         else:
             listed.append(Decoded(_items("a video", item)))
     return listed

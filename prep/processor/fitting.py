@@ -31,7 +31,9 @@ def fit_images(images: list[Any], recipe: Recipe) -> np.ndarray:
     return pixels
 
 
-def fit_videos(videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, seed: int | None) -> np.ndarray:
+def fit_videos(
+    videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, seed: int | None
+) -> np.ndarray:
     """[B, T, S, S, 3]"""
     if spans is not None and len(spans) != len(videos):
         raise UsageError(f"spans needs one (start, end) pair for each video: {len(videos)}, not {len(spans)}")
@@ -42,7 +44,9 @@ def fit_videos(videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, s
         key = "" if seed is None else f"{seed}-{position}"
         with _naming(video, f"videos[{position}]"):
             if is_encoded(video):
-                pixels[position] = _decode(video, _span(None if spans is None else spans[position], key), recipe)
+                pixels[position] = _decode(
+                    video, _span(None if spans is None else spans[position], key), recipe
+                )
             elif spans is not None and spans[position] is not None:
                 raise UsageError("a span needs a file; slice frames that are in memory")
             else:
@@ -52,7 +56,9 @@ def fit_videos(videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, s
 
 def _span(times: Any, key: str) -> Span:
     try:
-        start, end = (None if time is None else float(time) for time in ((None, None) if times is None else times))
+        start, end = (
+            None if time is None else float(time) for time in ((None, None) if times is None else times)
+        )
     except (TypeError, ValueError):
         raise UsageError(f"its span is {times!r}; it must be a (start, end) pair of seconds") from None
     first = start or 0.0

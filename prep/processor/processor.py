@@ -26,7 +26,9 @@ class Processor:
     """Prepares inputs by a recipe, or by the name or path of one. docs/processor.md has the details."""
 
     def __init__(self, recipe: Recipe | str | PathLike[str] = "default") -> None:
-        recipe, self._tokenizer = load_pretrained(recipe if isinstance(recipe, Recipe) else Recipe.load(recipe))
+        recipe, self._tokenizer = load_pretrained(
+            recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+        )
         # Filters and cutting choose a dataset's samples. They must not refuse what a model is asked about.
         self._recipe = Recipe(**recipe.model_dump(include={*MODEL_KEYS, "tokenizer"}))
         self._normalize = Normalize(recipe.mean, recipe.std)
@@ -37,7 +39,9 @@ class Processor:
 
         `settings` are recipe keys that replace the saved ones, such as `frames=16`.
         """
-        name = folder_or_hub_id if isinstance(folder_or_hub_id, str) else str(Path(folder_or_hub_id).absolute())
+        name = (
+            folder_or_hub_id if isinstance(folder_or_hub_id, str) else str(Path(folder_or_hub_id).absolute())
+        )
         recipe = Recipe(**settings).replace(tokenizer=name)
         if idle := sorted(settings.keys() - MODEL_KEYS):
             raise UsageError(f"{', '.join(idle)} would have no effect on this processor")

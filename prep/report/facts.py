@@ -28,9 +28,17 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     commonest = sorted(counts.reasons.items(), key=lambda pair: -pair[1])
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
-    yield "Frames", f"{recipe.frames} at {recipe.size} px, {recipe.sampling}, {recipe.resize}, {recipe.storage}"
-    yield "Tokens", f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut"
-    fallbacks = f"; {counts.cpu_fallbacks:,} samples were left to PyAV on the CPU" * bool(counts.cpu_fallbacks)
+    yield (
+        "Frames",
+        f"{recipe.frames} at {recipe.size} px, {recipe.sampling}, {recipe.resize}, {recipe.storage}",
+    )
+    yield (
+        "Tokens",
+        f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut",
+    )
+    fallbacks = f"; {counts.cpu_fallbacks:,} samples were left to PyAV on the CPU" * bool(
+        counts.cpu_fallbacks
+    )
     yield "Decoder", f"{info.decoder} on {info.device}{fallbacks}"
     if info.selection:
         yield "Selected", ", ".join(f"{key}: {value}" for key, value in info.selection.items())

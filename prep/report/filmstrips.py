@@ -39,7 +39,9 @@ def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int)
         about = description(sample)
         tokens = sample.array("tokens.npy", np.int32, (recipe.context_length,))[:_MOST_CAPTIONS]
         texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
-        score = table.model and table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()[0]
+        score = (
+            table.model and table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()[0]
+        )
         yield Filmstrip(sample.key, about, _picture(frames(sample, recipe)), texts, score)
 
 

@@ -42,7 +42,9 @@ def histograms(table: SampleTable) -> Iterator[Histogram]:
         bins = f"SELECT least(floor({measure} / ? + 1e-9), ?)::BIGINT, count(*) {known} GROUP BY 1"
         counts = dict(table.query(bins, width, last).fetchall())
         edges = [number * width for number in range(first, last + 2)]
-        yield Histogram(title, edges, [counts.get(n, 0) for n in range(first, last + 1)], median, highest >= edges[-1])
+        yield Histogram(
+            title, edges, [counts.get(n, 0) for n in range(first, last + 1)], median, highest >= edges[-1]
+        )
 
 
 def _round_up(width: float) -> float:

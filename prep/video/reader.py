@@ -65,7 +65,7 @@ class VideoReader:
         chosen = choose_decoder(decoder, self._device)
         with self._naming():
             self._video = Video(Source(path), chosen, self._device, threads)
-            self._index: FrameIndex = self._video.index()
+            self._index: FrameIndex = self._scan()
 
     def __enter__(self) -> Self:
         return self
@@ -130,6 +130,9 @@ class VideoReader:
         asked = [float(time) for time in seconds]
         return self._read(lambda: [self._frame_at(time) for time in asked])
 
+    def _scan(self) -> FrameIndex:
+        return self._open().index()
+
     def _checked(self, index: int) -> int:
         if not -len(self) <= index < len(self):
             raise IndexError(f"frame {index} is outside {self._name}, which has {len(self)} frames")
@@ -146,7 +149,7 @@ class VideoReader:
                 try:
                     frames = self._decode(choose())
                 except UntrustedIndex:
-                    self._index = self._open().index()
+                    self._index = self._scan()
                 else:
                     return frames if self._format == "THWC" else frames.permute(0, 3, 1, 2)
 

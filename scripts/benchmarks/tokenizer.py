@@ -25,7 +25,9 @@ Encode = Callable[[list[str]], torch.Tensor]
 def ruclip_class() -> Any:
     """Loaded by its file, because importing the package needs an old huggingface_hub."""
     package: Any = importlib.util.find_spec("ruclip")
-    spec: Any = importlib.util.spec_from_file_location("ruclip", Path(package.origin).with_name("processor.py"))
+    spec: Any = importlib.util.spec_from_file_location(
+        "ruclip", Path(package.origin).with_name("processor.py")
+    )
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     return module.RuCLIPProcessor
 

@@ -59,7 +59,9 @@ def train_model(folder, vocab_size=160, **special_ids):
     """A small model straight from youtokentome."""
     folder.mkdir(exist_ok=True)
     (folder / "text").write_text("\n".join(PLAIN * 3).lower())
-    youtokentome.BPE.train(str(folder / "text"), str(folder / "bpe.model"), vocab_size, n_threads=1, **special_ids)
+    youtokentome.BPE.train(
+        str(folder / "text"), str(folder / "bpe.model"), vocab_size, n_threads=1, **special_ids
+    )
     (folder / "text").unlink()
     return folder / "bpe.model"
 

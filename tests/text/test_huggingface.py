@@ -33,7 +33,9 @@ def captions(request):
 def assert_like_transformers(ours, folder, captions):
     from transformers import AutoTokenizer
 
-    expected = AutoTokenizer.from_pretrained(folder)(captions, padding="max_length", truncation=True, max_length=77)
+    expected = AutoTokenizer.from_pretrained(folder)(
+        captions, padding="max_length", truncation=True, max_length=77
+    )
     encoded = ours.encode(captions)
     for caption, row, ids in zip(captions, encoded.ids.tolist(), expected["input_ids"], strict=True):
         assert row == ids, caption
@@ -53,7 +55,9 @@ def test_ids_under_the_openai_recipe_are_open_clips(openai, captions):
 
 
 def test_a_folder_that_pads_with_an_exclamation_mark(tmp_path):
-    shutil.copytree(xclip_folder(), tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors", "special*"))
+    shutil.copytree(
+        xclip_folder(), tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors", "special*")
+    )
     config = tmp_path / "m/tokenizer_config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"pad_token": "!"}))
     assert_like_transformers(tokenizer(tmp_path / "m"), tmp_path / "m", PLAIN + ODD)
@@ -87,7 +91,9 @@ def test_it_pickles(request, name):
 def other_family(tmp_path):
     """Spaces are part of its tokens, and it has an eos but no bos."""
     backend = tokenizers.SentencePieceBPETokenizer()
-    backend.train_from_iterator(PLAIN, vocab_size=150, special_tokens=["<unk>", "</s>", "<pad>"], show_progress=False)
+    backend.train_from_iterator(
+        PLAIN, vocab_size=150, special_tokens=["<unk>", "</s>", "<pad>"], show_progress=False
+    )
     backend.post_processor = tokenizers.processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", 1)])
     backend.save(str(tmp_path / "tokenizer.json"))
     config = {"pad_token": "<pad>", "tokenizer_class": "PreTrainedTokenizerFast"}

@@ -117,8 +117,14 @@ def hugging_face_settings(folder, preprocessor, config=None):
     ("preprocessor", "expected"),
     [
         ({"size": 336, "crop_size": 336, "resample": 3}, {"size": 336, "crop": "transformers"}),
-        ({"size": {"shortest_edge": 96}, "crop_size": {"height": 96, "width": 96}}, {"size": 96, "resize": "crop"}),
-        ({"size": {"height": 96, "width": 96}, "resample": 2}, {"resize": "stretch", "interpolation": "bilinear"}),
+        (
+            {"size": {"shortest_edge": 96}, "crop_size": {"height": 96, "width": 96}},
+            {"size": 96, "resize": "crop"},
+        ),
+        (
+            {"size": {"height": 96, "width": 96}, "resample": 2},
+            {"resize": "stretch", "interpolation": "bilinear"},
+        ),
         ({"do_normalize": False, "image_mean": [0.5] * 3}, {"mean": (0, 0, 0), "std": (1, 1, 1)}),
     ],
 )

@@ -23,7 +23,9 @@ def fit_of(encoded):
 
 def test_rows_are_framed_cut_and_padded():
     one, two, three, four = youtokentome.BPE(str(ENGLISH)).encode("one two three four")
-    encoded = tokenizer("english", context_length=5).encode(["ONE", "one two three", "one two three four", ""])
+    encoded = tokenizer("english", context_length=5).encode(
+        ["ONE", "one two three", "one two three four", ""]
+    )
     assert encoded.ids.dtype == np.int32
     full = [2, one, two, three, 3]
     assert encoded.ids.tolist() == [[2, one, 3, 0, 0], full, full, [2, 3, 0, 0, 0]]

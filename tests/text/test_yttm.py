@@ -18,7 +18,12 @@ def assert_same_ids(model, captions):
 
 @pytest.mark.parametrize(
     "special_ids",
-    [{}, {"pad_id": 7, "unk_id": 100, "bos_id": 1, "eos_id": 159}, {"pad_id": -1}, {"pad_id": 1, "unk_id": 0}],
+    [
+        {},
+        {"pad_id": 7, "unk_id": 100, "bos_id": 1, "eos_id": 159},
+        {"pad_id": -1},
+        {"pad_id": 1, "unk_id": 0},
+    ],
 )
 def test_ids_are_youtokentomes(tmp_path, special_ids):
     assert_same_ids(train_model(tmp_path, **special_ids), PLAIN + ODD + scrambled(1000))

@@ -15,7 +15,6 @@ from prep.video.plan import Run
 from prep.video.source import MAX_FRAME_PIXELS, Source, pick_stream
 from prep.video.verify import Output
 
-
 # Their first packet names the encoder, and FFmpeg decodes around known encoders' faults.
 NAMES_ITS_ENCODER = ("h264", "mpeg4")
 
