@@ -56,7 +56,7 @@ class Assembler:
 
     def _finish(self, shard: "_OpenShard") -> None:
         try:
-            info = shard.writer and shard.writer.finish()
+            info = shard.writer.finish() if shard.writer else None
         finally:
             shard.close()
         if info is None:

@@ -1,6 +1,6 @@
 """Cutting spans into clips, which must be known before shards can be planned.
 
-Finding scenes decodes every video, so results are stored a few videos at a time, and a killed build keeps them.
+Finding scenes decodes every video, so results are stored a few videos at a time, to outlast a killed build.
 """
 
 import hashlib

@@ -12,7 +12,7 @@ _MAX_OPEN_SHARDS = 32
 
 
 def place(tasks: Iterable[Task], recipe: Recipe, first_shard: int) -> Iterator[tuple[list[Task], int]]:
-    """Blocks of tasks that fill whole shards, each with its count of samples. Only the last may fall short."""
+    """Blocks of tasks that fill whole shards, each with its count of samples. The last may fall short."""
     position = first_shard * recipe.shard_size
     for block, count in _blocks(tasks, recipe):
         places = list(range(position, position + count))

@@ -1,4 +1,4 @@
-"""The Ray engine. Each Ray task hands its file to a local worker process, so limits and messages are the same."""
+"""The Ray engine. A Ray task hands its file to a local worker process, for the same limits and messages."""
 
 import logging
 import os

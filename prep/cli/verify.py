@@ -8,6 +8,7 @@ from prep.errors import DatasetError
 def verify(out: Out) -> None:
     """Check every checksum, index, member and count."""
     from prep.build.progress import Progress
+    from prep.report.facts import counted
     from prep.shards.reader import DatasetReader
     from prep.shards.verify import verify_dataset
 
@@ -20,4 +21,6 @@ def verify(out: Out) -> None:
     if problems:
         remedy = "`prep select`, into a new folder" if reader.info.selection else "`prep build`"
         raise DatasetError(f"{out} is damaged; to mend it, run again its {remedy}")
-    say(f"{out} is intact: {reader.info.counts.samples:,} samples in {len(shards):,} shards")
+    say(
+        f"{out} is intact: {counted(reader.info.counts.samples, 'sample')} in {counted(len(shards), 'shard')}"
+    )

@@ -16,7 +16,7 @@ _MAX_BRIGHTNESS_GAP = 0.04
 def find_copies(hashes: np.ndarray, brightness: np.ndarray, duration: np.ndarray) -> np.ndarray:
     """For each sample, the first one that it is a copy of, or itself. `hashes` is uint8 [N, 32].
 
-    Flat pictures hash alike, and so do two stretches of a still scene, so brightness and duration must agree too.
+    Flat pictures hash alike, as do two stretches of a still scene, so brightness and duration must agree too.
     """
     count = len(hashes)
     order = np.lexsort((brightness, duration))

@@ -42,5 +42,5 @@ class Threads:
         """`function` of each number below `count`. A thread takes a run of them, since a task has a cost."""
         length = min(8, -(-count // max(1, self._count))) or 1
         runs = [range(first, min(first + length, count)) for first in range(0, count, length)]
-        results = [self.start(list, map(function, run)) for run in runs]
+        results: list[Callable[[], list[Any]]] = [self.start(list, map(function, run)) for run in runs]
         return [value for result in results for value in result()]

@@ -9,7 +9,7 @@ from prep.loader.order import require_integer
 
 
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
-    """The caller's values, else torch.distributed's, else torchrun's (before its group starts), else 0 of 1."""
+    """The caller's values, else torch.distributed's, else torchrun's variables, else 0 of 1."""
     if (rank is None) != (world_size is None):
         raise UsageError("pass both rank and world_size, or neither")
     if rank is None or world_size is None:

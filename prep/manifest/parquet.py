@@ -4,6 +4,7 @@ import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import duckdb
 
@@ -13,7 +14,7 @@ from prep.manifest.files import filesystem, is_url
 from prep.manifest.jsonlines import Rows, parse_object
 from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
 
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "memory_limit": "512MB",
@@ -49,5 +50,5 @@ def _rows(location: str, name: str, columns: list[str]) -> Rows:
         quoted = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns)
         rows = table.select(f"to_json(struct_pack({quoted}))::VARCHAR AS text")
         rows = rows.select(f"CASE WHEN length(text) <= {MAX_ROW_CHARACTERS} THEN text END")
-        for number, (text,) in enumerate(iter(rows.fetchone, None), 1):
+        for number, (text,) in enumerate(iter(lambda: rows.fetchone(), None), 1):
             yield f"{name}, row {number}", row_too_large() if text is None else parse_object(text)

@@ -78,7 +78,7 @@ def _lookup_run(table: np.ndarray, period: int, source: np.ndarray, out: np.ndar
     size, address = table.itemsize, np.int64(out.ctypes.data)
     lanes, start, stop = _LINE // size, 0, 0
     if out.strides[0] == size and address % size == 0:
-        start = min(-address % _LINE // size, len(out))
+        start = min(int(-address % _LINE // size), len(out))
         stop = len(out) - (len(out) - start) % lanes
 
     # Constant steps fold into the instructions, so the common ones get loops of their own.

@@ -57,7 +57,7 @@ class Normalize(torch.nn.Module):
         shape with a pixel's channels adjacent in memory. `out` receives the result, whatever its strides.
         """
         if not isinstance(frames, torch.Tensor):
-            frames = torch.from_numpy(np.require(frames, requirements="CW"))
+            frames = torch.from_numpy(np.require(frames, requirements=("C", "W")))
         if frames.dtype != torch.uint8:
             raise UsageError(f"frames are {frames.dtype}; they must be torch.uint8")
         require_choice("memory_format", memory_format, (torch.contiguous_format, torch.channels_last))

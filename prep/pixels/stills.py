@@ -1,7 +1,7 @@
 """Still images, through Pillow."""
 
 import warnings
-from typing import BinaryIO
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +27,7 @@ def is_still(head: bytes) -> bool:
     )
 
 
-def read_still(file: BinaryIO, recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
+def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
     """The fitted picture, and the displayed size of the original."""
     try:
         with warnings.catch_warnings(action="ignore"):  # Pillow's own size limit is below ours

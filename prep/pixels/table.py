@@ -12,4 +12,5 @@ def lookup_table(mean: Sequence[float], std: Sequence[float]) -> NDArray[np.floa
     Each step rounds to float32, in torchvision's order, so the table equals `ToTensor` then `Normalize`.
     """
     unit = np.arange(256, dtype=np.float32) / np.float32(255)
-    return (unit - np.array(mean, np.float32)[:, None]) / np.array(std, np.float32)[:, None]
+    means, stds = np.array([mean], np.float32).T, np.array([std], np.float32).T
+    return np.divide(unit - means, stds, dtype=np.float32)

@@ -36,7 +36,7 @@ def tonemap(planes: Any, transfer: int, *, wide_gamut: bool) -> Any:
     if isinstance(planes, np.ndarray):
         xp: Any = np
     else:
-        import torch as xp  # type: ignore[no-redef]
+        import torch as xp
     light = xp.asarray(_light(transfer), device=planes.device)[planes]
     if wide_gamut:
         # Spelled out: a matrix product would start BLAS threads, and round differently on each machine.

@@ -6,6 +6,10 @@ from prep.shards.info import REJECTED_FILE, DatasetInfo
 from prep.text.fit import TokenFit
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def human_bytes(size: float) -> str:
     for unit in ("kB", "MB", "GB", "TB"):
         size /= 1000
@@ -21,9 +25,9 @@ def token_fit(info: DatasetInfo) -> TokenFit:
 
 def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     counts, recipe, fit = info.counts, info.recipe, token_fit(info)
-    shards = f"{len(info.shards):,} shard" + "s" * (len(info.shards) != 1)
+    shards, captions = counted(len(info.shards), "shard"), counted(counts.captions, "caption")
     size = human_bytes(sum(shard.bytes for shard in info.shards))
-    yield "Samples", f"{counts.samples:,} with {counts.captions:,} captions, in {shards} ({size})"
+    yield "Samples", f"{counts.samples:,} with {captions}, in {shards} ({size})"
     yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
     commonest = sorted(counts.reasons.items(), key=lambda pair: -pair[1])
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)

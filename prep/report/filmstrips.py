@@ -39,9 +39,9 @@ def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int)
         about = description(sample)
         tokens = sample.array("tokens.npy", np.int32, (recipe.context_length,))[:_MOST_CAPTIONS]
         texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
-        score = (
-            table.model and table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()[0]
-        )
+        score = None
+        if table.model:
+            (score,) = table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()
         yield Filmstrip(sample.key, about, _picture(frames(sample, recipe)), texts, score)
 
 
@@ -49,5 +49,5 @@ def _picture(pixels: np.ndarray) -> str:
     shown = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_FRAMES)).round().astype(int)
     small = [Image.fromarray(pixels[at]).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for at in shown]
     file = io.BytesIO()
-    Image.fromarray(np.hstack(small)).save(file, "JPEG", quality=80)
+    Image.fromarray(np.hstack(list(map(np.asarray, small)))).save(file, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

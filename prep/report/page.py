@@ -36,7 +36,7 @@ def render_page(reader: DatasetReader, *, samples: int, seed: int) -> str:
 
 
 def _examples(reader: DatasetReader) -> dict[str, list[Rejection]]:
-    examples = defaultdict(list)
+    examples: dict[str, list[Rejection]] = defaultdict(list)
     wanted = sum(min(count, _EXAMPLES) for count in reader.info.counts.reasons.values())
     for rejection in reader.rejections():
         if len(examples[rejection.reason]) < _EXAMPLES:

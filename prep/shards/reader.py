@@ -46,10 +46,11 @@ class DatasetReader:
             return self.store.read_range(name, offset, size)
 
     def check_sample(self, shard: ShardInfo, entry: np.void, sample: bytes | memoryview) -> None:
-        key, _, size, checksum = entry.item()
+        _, _, size, checksum = entry.item()
         if len(sample) != size or crc32(sample) != checksum:
+            key = entry["key"].decode()
             cause = "is cut short" if len(sample) < size else "does not match its checksum"
-            raise DatasetError(f"{self.store.url(shard.tar_file)} is damaged: sample {key.decode()} {cause}")
+            raise DatasetError(f"{self.store.url(shard.tar_file)} is damaged: sample {key} {cause}")
 
     def read_checked(self, name: str, sha256: str) -> bytes:
         with self._reading(name):

@@ -21,7 +21,7 @@ def sample_key(row: int, clip: int = 0) -> str:
 
 def pack_sample(key: str, members: Mapping[str, bytes]) -> bytes:
     """The tar members `KEY.suffix` of one sample, in the mapping's order."""
-    parts = []
+    parts: list[bytes] = []
     for suffix, data in members.items():
         name = f"{key}.{suffix}".encode("ascii").ljust(100, b"\0")
         head = b"%s%s%011o\0%s" % (name, _MODE_AND_OWNER, len(data), _TIME)

@@ -89,7 +89,7 @@ class VideoClips(video_utils.VideoClips):
         return {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._adopt(self._timelines)
         self.compute_clips(self.num_frames, self.step, self.frame_rate)
 

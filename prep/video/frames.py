@@ -155,7 +155,7 @@ class Frames:
 
 def _as_tensor(data: torch.Tensor | np.ndarray) -> torch.Tensor:
     if isinstance(data, np.ndarray) and data.dtype.kind in "uif":
-        data = torch.from_numpy(np.require(data, requirements="CW"))
+        data = torch.from_numpy(np.require(data, requirements=("C", "W")))
     if not isinstance(data, torch.Tensor) or not (data.dtype == torch.uint8 or data.is_floating_point()):
         kind = getattr(data, "dtype", type(data).__name__)
         raise UsageError(f"the data is {kind}; it must be a tensor or an array of uint8 or floats")

@@ -92,7 +92,7 @@ def _blur(planes: np.ndarray, radius: int) -> np.ndarray:
 
 
 def _resize(planes: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return np.stack([Image.fromarray(p).resize(shape[::-1], Image.Resampling.BILINEAR) for p in planes])
+    return np.array([Image.fromarray(p).resize(shape[::-1], Image.Resampling.BILINEAR) for p in planes])
 
 
 def _rescale(motion: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -22,7 +22,7 @@ class Look(NamedTuple):
     def turn(self, plane: Any) -> Any:
         """An array or tensor whose first axes are rows and columns, upright."""
         plane = plane.swapaxes(0, 1) if self.transpose else plane
-        axes = [axis for axis, flip in enumerate((self.flip_rows, self.flip_columns)) if flip]
+        axes = tuple(axis for axis, flip in enumerate((self.flip_rows, self.flip_columns)) if flip)
         if not axes:
             return plane
         return np.flip(plane, axes) if isinstance(plane, np.ndarray) else plane.flip(axes)

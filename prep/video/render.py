@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av import VideoFrame
-from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from prep.errors import MediaError, Reason
@@ -81,7 +80,7 @@ class Renderer:
         return self._scaler.reformat(frame, *size, pixel_format, interpolation=method, threads=1)
 
 
-def _view(plane: VideoPlane, dtype: Any) -> np.ndarray:
+def _view(plane: Any, dtype: Any) -> np.ndarray:
     return np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
 
 
@@ -94,7 +93,7 @@ def _refill(picture: Planes) -> VideoFrame:
 
 
 def _deinterlace(frame: VideoFrame) -> VideoFrame:
-    """Given one frame, bwdif interpolates its first field, so the result depends on no other frame."""
+    """The first field, filled in along edges. yadif and bwdif need the frames on both sides, or they weave."""
     graph = av.filter.Graph()
     graph.threads = 1
     source = graph.add(
@@ -105,7 +104,7 @@ def _deinterlace(frame: VideoFrame) -> VideoFrame:
         colorspace=str(frame.colorspace),
         range=str(frame.color_range),
     )
-    graph.link_nodes(source, graph.add("bwdif", "mode=send_frame"), graph.add("buffersink")).configure()
+    graph.link_nodes(source, graph.add("estdif", "mode=frame"), graph.add("buffersink")).configure()
     graph.vpush(frame)
     graph.vpush(None)
     return graph.vpull()

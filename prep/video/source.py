@@ -5,7 +5,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader, BytesIO, RawIOBase
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import av
 from av.container import InputContainer
@@ -14,7 +14,7 @@ from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
 
-Media = str | os.PathLike[str] | bytes | BinaryIO
+Media = str | os.PathLike[str] | bytes | IO[bytes]
 
 MAX_FRAME_PIXELS = 2**26
 
@@ -31,7 +31,7 @@ _SEGMENT = b"\x18\x53\x80\x67"
 class _View(RawIOBase):
     """A shared file object with a position of its own."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file, self._at = file, 0
 
     def readable(self) -> bool:
@@ -58,7 +58,7 @@ class Source:
     """Media that exists and is not empty. It can be opened any number of times."""
 
     def __init__(self, media: Media) -> None:
-        self.media: str | BinaryIO
+        self.media: str | IO[bytes]
         if isinstance(media, str | os.PathLike):
             self.media = os.path.abspath(media)  # a name such as "rtp:x" must not become a protocol
         else:
@@ -70,7 +70,7 @@ class Source:
             raise MediaError(Reason.EMPTY_FILE, "the file is empty")
 
     @contextmanager
-    def file(self) -> Iterator[BinaryIO]:
+    def file(self) -> Iterator[IO[bytes]]:
         if not isinstance(self.media, str):
             yield BufferedReader(_View(self.media))
             return
@@ -85,7 +85,7 @@ class Source:
         with file:
             yield file
 
-    def for_library(self) -> str | BinaryIO:
+    def for_library(self) -> str | IO[bytes]:
         """The path, or a file object that no other reader moves."""
         return self.media if isinstance(self.media, str) else BufferedReader(_View(self.media))
 

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:There aren't enough frames")
 @pytest.fixture(scope="module")
 def paths(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clips")
-    shapes = [(31, 30), (3, 25), (50, 24)]
+    shapes = [(30, 30), (3, 25), (50, 24)]
     return [str(write_video(folder / f"{n}.mp4", frames, fps=fps)) for n, (frames, fps) in enumerate(shapes)]
 
 

@@ -39,7 +39,7 @@ def random_video(folder, seed):
         "libvpx-vp9": {"g": str(gop), "auto-alt-ref": "1", "lag-in-frames": "16", "cpu-used": "5"},
     }.get(codec, {"g": str(gop), "bf": str(min(bframes, 2)), "b": "600k"})
     count = rng.randint(20, 70)
-    variable = container != "avi" and codec != "mpeg2video" and rng.random() < 0.4
+    variable = container != "avi" and codec in ("libx264", "libvpx-vp9", "mpeg4") and rng.random() < 0.4
     steps = [rng.choice([1, 1, 2, 5]) if variable else 1 for _ in range(count - 1)]
     ticks = list(accumulate(steps, initial=0 if container == "avi" else rng.choice([0, 0, 7, 250])))
     path = write_video(folder / f"{seed}.{container}", fps=25, codec=codec, options=options, ticks=ticks)

@@ -65,7 +65,7 @@ def test_format_and_size(video):
 
 
 def test_mistakes_are_named(video, tmp_path):
-    with pytest.raises(UsageError, match="'fast'.*auto, seek, stream"):
+    with pytest.raises(UsageError, match=r"'fast'.*auto, seek, stream"):
         VideoReader(video, mode="fast")
     with pytest.raises(MediaError, match=r"gone\.mp4.*does not exist"):
         VideoReader(tmp_path / "gone.mp4")
@@ -83,7 +83,9 @@ def test_damage_spoils_the_frames_that_depend_on_it_and_no_others(tmp_path, code
     with av.open(path) as container:
         at, size = [(packet.pos, packet.size) for packet in container.demux()][12]
     data = bytearray(path.read_bytes())
-    data[at + size // 2 : at + size] = b"\xff" * (size - size // 2)
+    # HEVC's decoder notices little but a damaged slice header.
+    first = data.rindex(b"\x2a\x01", at, at + 16) + 2 if codec == "libx265" else at + size // 2
+    data[first : at + size] = b"\xff" * (at + size - first)
     reader = VideoReader(bytes(data), threads=threads)
     assert numbers(reader[[5, 30]]) == [5, 30]
     with pytest.raises(MediaError, match="frame 17") as caught:

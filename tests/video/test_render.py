@@ -46,10 +46,14 @@ def test_real_clips_are_within_38_db_of_ffmpeg_and_pillow(corpus):
 
 def test_real_formats_have_ffmpegs_colours_and_orientation(corpus):
     paths = [path for path in corpus_videos(corpus) if path.parent.name == "formats"]
-    plain = {"tonemap": False, "deinterlace": False, "frames": 2}
-    scores = {path.name: worst_psnr(path, clip_of(path, **plain)) for path in paths}
-    # Test cards have hard colour edges, where scalers differ most. A wrong matrix or range gives under 28.
-    assert {name: score for name, score in scores.items() if score < 30} == {}
+    scores = {}
+    for path in paths:
+        clip = clip_of(path, tonemap=False, deinterlace=False, frames=1)
+        expected = clip_crop(ffmpeg_frames(path, clip.frame_indices)[0].resize((clip.width, clip.height)))
+        # The median, as FFmpeg before 7.1 ignores where chroma is sited, and test cards have hard edges.
+        scores[path.name] = np.median(np.abs(clip.pixels[0].astype(int) - expected).max(axis=-1))
+        assert psnr(clip.pixels[0], expected) > 26, path.name
+    assert {name: score for name, score in scores.items() if score > 5} == {}
 
 
 @pytest.mark.parametrize(
@@ -114,7 +118,7 @@ def test_pad_and_stretch(tmp_path, interpolation):
 @pytest.mark.parametrize("name", ["clips/phone_building_1080p.mp4", "formats/nasa_13013_hdr.mp4"])
 def test_hdr_is_tone_mapped_as_by_zscale(corpus, name):
     mapped, plain = (clip_of(corpus / name, frames=2, tonemap=tonemap) for tonemap in (True, False))
-    assert worst_psnr(corpus / name, mapped, TONEMAP) > 30 > worst_psnr(corpus / name, plain, TONEMAP)
+    assert worst_psnr(corpus / name, mapped, TONEMAP) > 35 > worst_psnr(corpus / name, plain, TONEMAP)
 
 
 def test_interlaced_video_loses_its_combing(tmp_path):

@@ -23,7 +23,7 @@ _FORMATS = ("yuv420p", "yuvj420p", "yuv422p", "yuv444p", "yuv420p10le", "yuv420p
 def load() -> ModuleType:
     try:
         import python_vali
-    except ImportError:
+    except (ImportError, RuntimeError):
         raise UsageError("the vali decoder needs: pip install python_vali (Linux on x86-64)") from None
     python_vali.SetFFMpegLogLevel(python_vali.FfmpegLogLevel.PANIC)
     return python_vali
@@ -40,7 +40,7 @@ class Decoder:
         self._open()
         # VALI writes every picture into this one buffer.
         if self._gpu < 0:
-            self._buffer = np.empty(self._decoder.HostFrameSize, np.uint8)
+            self._buffer: Any = np.empty(self._decoder.HostFrameSize, np.uint8)
         else:
             self._buffer = self._library.Surface.Make(self._decoder.Format, *self._size, self._gpu)
 
@@ -75,7 +75,7 @@ class Decoder:
             raise Declined from error
 
     def _reach(self, index: FrameIndex, entry: int) -> None:
-        """Stop at the keyframe. Seeks land early or late in some containers, and only an early one will do."""
+        """Stop at the keyframe. In some containers seeks land early, which will do, or late."""
         goal = int(index.pts[entry])
         if self._pts is not None and self._pts >= goal:
             self._open()
