@@ -93,7 +93,7 @@ def _refill(picture: Planes) -> VideoFrame:
 
 
 def _deinterlace(frame: VideoFrame) -> VideoFrame:
-    """The first field, filled in along edges. yadif and bwdif need the frames on both sides, or they weave."""
+    """The first field, filled in along edges. yadif and bwdif weave when given one frame alone."""
     graph = av.filter.Graph()
     graph.threads = 1
     source = graph.add(

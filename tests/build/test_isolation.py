@@ -1,0 +1,133 @@
+import os
+import random
+import shutil
+
+import pytest
+from PIL import Image
+
+from prep import PrepError, build_dataset
+from tests.built import SMALL, SMALL_FLAGS, accounted_rows, numbers, reasons, samples, write_manifest
+from tests.commands import prep
+from tests.media import paint, write_video
+from tests.references import ffmpeg
+from tests.servers import http_server
+
+# Python imports this in each new process. It gives the workers a decoder that fails on files of some names.
+FAULTY_DECODER = """
+import ctypes, os, signal, sys, time
+if "prep.build.worker" in sys.orig_argv:
+    from prep.build import task
+    faults = {
+        "hang": lambda: time.sleep(1000),
+        "crash": lambda: ctypes.string_at(0),
+        "greed": lambda: bytearray(3 << 30),
+        "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    }
+    def extract(media, *arguments, real=task.extract_clips, **options):
+        faults.get(os.path.basename(media)[:-4], int)()
+        return real(media, *arguments, **options)
+    task.extract_clips = extract
+"""
+
+
+def test_a_failing_decoder_costs_one_file_until_a_retry(videos, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(FAULTY_DECODER)
+    names = ["a", "hang", "b", "crash", "c", "greed", "d", "killed", "e"]
+    for number, name in enumerate(names):
+        shutil.copy(videos / f"{number}.mp4", tmp_path / f"{name}.mp4")
+    source, out = (
+        write_manifest(tmp_path / "m.csv", [(f"{name}.mp4", name) for name in names]),
+        tmp_path / "out",
+    )
+    limits = "--timeout", 3, "--max-memory", 2
+    prep("build", source, out, *SMALL_FLAGS, *limits, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert reasons(out) == {1: "timeout", 3: "crashed", 5: "out_of_memory", 7: "out_of_memory"}
+    assert [numbers(sample)[0] for sample in samples(out)] == [6, 206, 406, 606, 806]
+    assert build_dataset(source, out, retry_rejected=True, **SMALL).built == 4
+    assert reasons(out) == {}
+
+
+def test_media_cannot_name_other_files_or_urls(videos, tmp_path):
+    requests = []
+    ffmpeg("-i", shutil.copy(videos / "1.mp4", tmp_path / "real.mp4"), "-c", "copy", tmp_path / "real.ts")
+    with http_server(lambda handler: (requests.append(handler.path), handler.answer(404))) as url:
+        playlist = "#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\n{}\n#EXT-X-ENDLIST\n"
+        lists = {
+            "concat.mp4": "ffconcat version 1.0\nfile real.mp4\n",
+            "local.m3u8": playlist.format("real.ts"),
+            "remote.m3u8": playlist.format(f"{url}/a.ts"),
+        }
+        for name, text in lists.items():
+            (tmp_path / name).write_text(text)
+        rows = [(name, "a") for name in [*lists, "concat:real.ts|real.ts", "real.mp4"]]
+        build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", **SMALL)
+    assert [sample["source"] for sample in samples(tmp_path / "out")] == ["real.mp4"]
+    assert requests == []
+
+
+def test_a_huge_picture_is_refused_within_little_memory(videos, tmp_path):
+    Image.new("1", (16000, 16000)).save(tmp_path / "huge.png")
+    ffmpeg("-f", "lavfi", "-i", "color=s=9000x9000:d=0.04", "-c:v", "mjpeg", tmp_path / "huge.avi")
+    rows = [("huge.png", "a"), ("huge.avi", "a"), (videos / "1.mp4", "a")]
+    build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", max_memory=0.5, **SMALL)
+    assert reasons(tmp_path / "out") == {0: "too_large", 1: "too_large"}
+
+
+def mutated(data, rng):
+    data, at = bytearray(data), rng.randrange(len(data))
+    match rng.randrange(5):
+        case 0:
+            del data[at:]
+        case 1:
+            del data[at : at + rng.randint(1, 300)]
+        case 2:
+            data[at : at + 200] = bytes(200)
+        case 3:
+            data[at:at] = rng.choice([b'"', b"\n", b",", b"[", b"{", b"\0", b"\xff", b"-1e999", b"\\"])
+        case 4:
+            for _ in range(rng.randint(1, 8)):
+                data[rng.randrange(len(data))] = rng.randrange(256)
+    return bytes(data)
+
+
+def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
+    codecs = {"mp4": "libx264", "mkv": "libx264", "ts": "mpeg2video", "webm": "libvpx-vp9", "avi": "mpeg4"}
+    originals = [write_video(tmp_path / f"a.{kind}", 24, codec=codec) for kind, codec in codecs.items()]
+    originals.append(
+        write_video(tmp_path / "a.mov", 24, codec="libx265", options={"x265-params": "log-level=none"})
+    )
+    for kind in ("jpg", "png", "webp", "avif", "gif"):
+        Image.fromarray(paint(1)).save(tmp_path / f"a.{kind}")
+        originals.append(tmp_path / f"a.{kind}")
+    rows = []
+    for seed, original in enumerate(originals * 60):
+        rows.append((f"{seed}{original.suffix}", "a"))
+        (tmp_path / rows[-1][0]).write_bytes(mutated(original.read_bytes(), random.Random(seed)))
+    printed = prep("build", write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", *SMALL_FLAGS)
+    assert printed.startswith("Built")
+    assert accounted_rows(out) == list(range(len(rows)))
+    assert not {"timeout", "crashed", "out_of_memory"} & set(reasons(out).values())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "json", "parquet"])
+def test_a_mutated_manifest_is_read_or_refused(tmp_path, suffix):
+    import duckdb
+
+    from prep.manifest.open import open_manifest
+    from prep.manifest.options import ManifestOptions
+
+    path = tmp_path / f"m.{suffix}"
+    form = {"tsv": "(FORMAT csv, DELIMITER '\t')", "json": "(ARRAY true)"}.get(suffix, "")
+    table = "SELECT range || '.mp4' AS video, 'a, b ' || range AS caption, range AS start FROM range(40)"
+    duckdb.sql(f"COPY ({table}) TO '{path}' {form}")
+    original, read = path.read_bytes(), 0
+    for seed in range(150):
+        path.write_bytes(mutated(original, random.Random(seed)))
+        try:
+            rows = list(open_manifest(path, ManifestOptions()).rows())
+        except PrepError as error:
+            assert path.name in str(error)
+        else:
+            assert [row.row for row in rows] == list(range(len(rows)))
+            read += 1
+    assert read > 0
