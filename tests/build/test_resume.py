@@ -56,10 +56,13 @@ def test_five_kills_change_no_byte(manifest, unbroken, tmp_path, seed):
 
 def test_ctrl_c_exits_130_and_only_unfinished_shards_are_built_again(videos, tmp_path):
     rows = [(videos / f"{n % 12}.mp4", "a", n / 1000, 2) for n in range(600)]
-    arguments = "build", write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", "--shard-size", 20
+    out = tmp_path / "out"
+    arguments = "build", write_manifest(tmp_path / "m.csv", rows), out, "--shard-size", 20
     with running(command(*arguments), env=os.environ | {"MARK": str(out)}, stderr=subprocess.PIPE) as build:
         wait_for((out / "receipts/000000.json").exists)
-        assert "another build is running" in prep(*arguments, status=2, preexec_fn=lambda: build.send_signal(signal.SIGSTOP))
+        assert "another build is running" in prep(
+            *arguments, status=2, preexec_fn=lambda: build.send_signal(signal.SIGSTOP)
+        )
         os.killpg(build.pid, signal.SIGINT)
         build.send_signal(signal.SIGCONT)
         assert (build.wait(10), build.stderr.read().count(b"\n")) == (130, 1)
@@ -136,7 +139,12 @@ def test_retry_and_append_add_shards_and_keep_the_rejections_true(videos, tmp_pa
     assert build_dataset(source, out, append=True, **SMALL).built == 1
     more = write_manifest(tmp_path / "more.csv", [(videos / "3.mp4", "g")])
     assert [build_dataset(more, out, append=True, **SMALL).built for _ in range(2)] == [1, 0]
-    assert {sample["rows"][0]: sample["captions"][0] for sample in samples(out)} == {0: "a", 1: "b", 4: "e", 6: "g"}
+    assert {sample["rows"][0]: sample["captions"][0] for sample in samples(out)} == {
+        0: "a",
+        1: "b",
+        4: "e",
+        6: "g",
+    }
     assert reasons(out) == {2: "not_media", 3: "missing", 5: "not_media"}
     assert (out / "shards/000000.tar").stat().st_mtime_ns == first
 
@@ -154,6 +162,9 @@ def test_the_last_part_to_finish_publishes(manifest, unbroken, tmp_path):
 
 
 def test_parts_that_start_together_build_one_dataset(manifest, unbroken, tmp_path):
-    parts = [subprocess.Popen(command("build", manifest, tmp_path, *FLAGS, "--part", f"{n}/4")) for n in range(1, 5)]
+    parts = [
+        subprocess.Popen(command("build", manifest, tmp_path, *FLAGS, "--part", f"{n}/4"))
+        for n in range(1, 5)
+    ]
     assert [part.wait(120) for part in parts] == [0] * 4
     assert snapshot(tmp_path) == snapshot(unbroken)

@@ -1,0 +1,77 @@
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from tests.built import SMALL_FLAGS, write_manifest
+from tests.commands import command, prep
+from tests.media import write_video
+
+
+@pytest.fixture
+def source(tmp_path):
+    write_video(tmp_path / "a.mp4")
+    return write_manifest(tmp_path / "m.csv", [("a.mp4", "Кошка спит на окне"), ("absent.mp4", "none")])
+
+
+def test_the_summary_warns_of_a_tokenizer_that_does_not_fit_and_the_remedy_works(source, tmp_path):
+    printed = prep("build", source, tmp_path / "out", *SMALL_FLAGS)
+    assert all(part in printed for part in ("1 missing", "Warning", "prep tokenizer train"))
+    assert json.loads(prep("inspect", tmp_path / "out", "--json"))["counts"]["samples"] == 1
+    assert "1 missing" in prep("inspect", tmp_path / "out")
+    prep("tokenizer", "train", source, tmp_path / "mine")
+    assert "Warning" not in prep("build", source, tmp_path / "again", "--tokenizer", tmp_path / "mine")
+
+
+def test_a_dry_run_writes_nothing(source, tmp_path):
+    printed = prep("build", source, tmp_path / "out", "--dry-run")
+    assert all(
+        part in printed for part in ("table", "media: video", "Кошка", "1 exist", "1 missing", "about")
+    )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        ("--framez 3", "--frames"),
+        ("--frames 0", "frames is 0"),
+        ("--frames many", "--frames"),
+        ("--sampling best", "uniform"),
+        ("--sampling fps", "set fps"),
+        ("--caption-column words", "'words'"),
+        ("--config nothing", "xclip"),
+        ("--config typo.toml", "did you mean 'frames'"),
+        ("--decoder opencv", "pyav"),
+        ("--device tpu", "tpu"),
+        ("--tokenizer ./nowhere", "nowhere"),
+        ("--part 5/3", "I/N"),
+    ],
+)
+def test_wrong_usage_stops_with_one_line_before_any_work(source, tmp_path, flags, named):
+    (tmp_path / "typo.toml").write_text("frame = 3")
+    printed = prep("build", source, "out", *flags.split(), status=2, cwd=tmp_path)
+    assert (printed.count("\n"), named in printed) == (1, True), printed
+    assert not (tmp_path / "out").exists()
+
+
+def test_neither_help_nor_a_build_imports_torch(source, tmp_path):
+    for arguments in (["--help"], ["build", source, tmp_path / "out"]):
+        printed = prep(*arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+        modules = {line.rpartition("|")[2].strip() for line in printed.splitlines()}
+        assert ("typer" in modules, "torch" in modules) == (True, False)
+
+
+def test_a_terminal_shows_the_rate_the_time_left_and_the_rejections(source, tmp_path):
+    write_manifest(source, [("a.mp4", "a", n / 1000, 2) for n in range(600)])
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        command("build", source, tmp_path / "out"),
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
+        check=True,
+    )
+    shown = os.read(ours, 1 << 16).decode(errors="replace")
+    assert all(part in shown for part in ("clips/s", "left", "rejected"))

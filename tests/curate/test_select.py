@@ -1,0 +1,100 @@
+import duckdb
+import numpy as np
+import pytest
+
+from prep import Loader, build_dataset
+from prep.curate.duplicates import find_copies
+from tests.built import SMALL, frames, samples, write_manifest
+from tests.commands import prep
+from tests.media import write_video
+from tests.references import ffmpeg
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    """Two spans of each of ten moving videos, then a still grey one."""
+    folder = tmp_path_factory.mktemp("curate")
+    rows = [
+        (write_video(folder / f"{n}.mp4", first=100 * n), f"video {n}", at, at + 1)
+        for n in range(10)
+        for at in (0, 1)
+    ]
+    ffmpeg("-f", "lavfi", "-i", "color=0x404040:s=64x64:d=3", "-pix_fmt", "yuv420p", folder / "grey.mp4")
+    build_dataset(
+        write_manifest(folder / "m.csv", [*rows, ("grey.mp4", "grey")]),
+        folder / "out",
+        shard_size=6,
+        storage="uint8",
+        **SMALL,
+    )
+    return folder / "out"
+
+
+def test_the_table_measures_the_stored_frames(out):
+    rows = duckdb.sql(f"SELECT key, duration, brightness, motion FROM '{out}/tables/*.parquet'").fetchall()
+    for (key, duration, brightness, motion), sample in zip(rows, samples(out), strict=True):
+        luma = frames(sample) @ [0.299, 0.587, 0.114] / 255
+        assert (key, duration) == (sample["key"], sample["end"] - sample["start"])
+        assert (brightness, motion) == pytest.approx(
+            (luma.mean(), np.abs(np.diff(luma, axis=0)).mean()), abs=0.02
+        )
+
+
+def test_where_copies_the_bytes_and_keeps_the_keys(out, tmp_path):
+    assert "Kept 10 of 21" in prep("select", out, tmp_path, "--where", "motion > 0.01 and start < 0.5")
+    assert samples(tmp_path) == samples(out)[:20:2]
+    assert "intact" in prep("verify", tmp_path)
+    assert sum(len(batch["keys"]) for batch in Loader(tmp_path, batch_size=4, evaluate=True)) == 10
+
+
+def test_a_split_keeps_each_video_on_one_side(out, tmp_path):
+    sides = []
+    for side in ("train", "val"):
+        prep("select", out, tmp_path / side, "--split", side, "--val-share", 0.5)
+        sides.append([sample["source"] for sample in samples(tmp_path / side)])
+    assert not set(sides[0]) & set(sides[1])
+    assert len(sides[0]) + len(sides[1]) == 21
+
+
+@pytest.mark.parametrize(
+    ("where", "status", "named"),
+    [
+        ("score > 0", 2, "prep score"),
+        ("moton > 0", 2, "motion"),
+        ("motion", 2, "true or false"),
+        ("motion > 9", 1, "--where"),
+    ],
+)
+def test_a_wrong_condition_is_explained_and_writes_nothing(out, tmp_path, where, status, named):
+    assert named in prep("select", out, tmp_path / "new", "--where", where, status=status)
+    assert not (tmp_path / "new").exists()
+
+
+def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
+    originals, rows = sorted(corpus.glob("clips/*")), []
+    for clip in originals:
+        copy = tmp_path / f"{clip.stem}.mp4"
+        ffmpeg(
+            "-i",
+            clip,
+            "-an",
+            "-vf",
+            "scale=trunc(iw/5)*2:trunc(ih/5)*2",
+            "-preset",
+            "ultrafast",
+            "-crf",
+            28,
+            copy,
+        )
+        rows += [(copy, "a copy"), (clip, "the original")]
+    build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out")
+    prep("select", tmp_path / "out", tmp_path / "new", "--dedup")
+    assert [sample["source"] for sample in samples(tmp_path / "new")] == list(map(str, originals))
+
+
+def test_planted_copies_are_found_among_many_hashes():
+    rng = np.random.default_rng(0)
+    bits = rng.random((20_000, 256)) < 0.5
+    bits[-500:] = bits[:500] ^ (rng.random((500, 256)) < 0.04)
+    found = find_copies(np.packbits(bits, axis=1), np.zeros(len(bits)), np.ones(len(bits)))
+    assert found.tolist() == [*range(19_500), *range(500)]

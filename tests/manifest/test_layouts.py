@@ -1,0 +1,145 @@
+import ast
+import csv
+import json
+import os
+
+import pytest
+
+from tests.manifest.reading import manifest, put, read
+
+PANDA = """videoID,url,timestamp,caption
+-a.b,https://www.youtube.com/watch?v=x,"[['0:00:01.000', '0:01:20.880'], ['1:00:00.5', '1:00:02']]","['one', ""it's two""]"
+"""
+INTERNVID = {
+    "YoutubeID": "007",
+    "Start_timestamp": "00:00:01.5",
+    "End_timestamp": "00:00:03.0",
+    "Caption": "one",
+}
+STEP = {"segment": [1, 2], "id": 0, "sentence": "one"}
+MSRVTT = {
+    "videos": [{"video_id": "video7", "start time": 401.5, "end time": 419.6, "split": "test", "id": 7}],
+    "sentences": [{"video_id": "video7", "caption": text, "sen_id": 1} for text in ("one", "two")],
+}
+COCO = {
+    "images": [{"id": 9, "file_name": "9.jpg"}],
+    "annotations": [{"image_id": 9, "id": 1, "caption": "one"}],
+}
+WHOLE = [("one", None, None)]
+
+# The file's name and content, the media that it means, and the caption and span of each row.
+LAYOUTS = {
+    "webvid": (
+        "a.csv",
+        "videoid,name,page_dir,contentUrl\n007,one,p,http://127.0.0.1:1/a\n",
+        "p/007.mp4",
+        WHOLE,
+    ),
+    "openvid": ("a.csv", "video,caption,aesthetic score,motion score\na.mp4,one,1,2\n", "a.mp4", WHOLE),
+    "coco": ("a.json", COCO, "9.jpg", WHOLE),
+    "panda70m": ("a.csv", PANDA, "-a.b.webm", [("one", 1, 80.88), ("it's two", 3600.5, 3602)]),
+    "internvid": ("a.jsonl", INTERNVID, "deep/er/007.MKV", [("one", 1.5, 3)]),
+    "activitynet": (
+        "a.json",
+        {"v_a": {"timestamps": [[1, 2]], "sentences": ["one"]}},
+        "a.mp4",
+        [("one", 1, 2)],
+    ),
+    "youcook2": (
+        "a.json",
+        {"database": {"a": {"recipe_type": "1", "annotations": [STEP]}}},
+        "1/a.mkv",
+        [("one", 1, 2)],
+    ),
+    "howto100m": ("a.json", {"a": {"start": [1], "end": [2], "text": ["one"]}}, "a.webm", [("one", 1, 2)]),
+    "vatex": ("a.json", [{"videoID": "a_000005_000015", "enCap": ["one"]}], "a.mp4", [("one", 5, 15)]),
+    "msrvtt": ("a.json", MSRVTT, "video7.mp4", [("one", None, None), ("two", None, None)]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout_is_recognised_and_its_ids_find_their_files(tmp_path, layout):
+    name, content, media, expected = LAYOUTS[layout]
+    path = put(
+        tmp_path, {name: content if isinstance(content, str) else json.dumps(content), f"root/{media}": ""}
+    )
+    for forced in (None, layout):
+        found = manifest(path, media_root=str(tmp_path / "root"), layout=forced)
+        assert found.layout == layout
+        assert [(row.caption, row.start, row.end) for row in found.rows()] == expected
+        assert {row.path for row in found.rows()} == {str(tmp_path / "root" / media)}
+
+
+def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, monkeypatch):
+    lines = (f"{n},text,http://127.0.0.1:1/{n}.mp4\n" for n in range(100))
+    path = put(
+        tmp_path,
+        {"a.csv": "videoid,name,contentUrl\n" + "".join(lines)} | {f"{n}.avi": "" for n in range(99)},
+    )
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
+    paths = [row.path for row in manifest(path).rows()]
+    assert paths == [f"{tmp_path}/{n}.avi" for n in range(99)] + ["http://127.0.0.1:1/99.mp4"]
+    assert len(listed) == 1
+
+
+def test_lists_of_unequal_length_or_with_code_are_rejected(tmp_path):
+    for old, new in [("'one', ", ""), ("'one'", "print(1)")]:
+        assert set(read(put(tmp_path, {"a.csv": PANDA.replace(old, new)}), locate=False)) == {"malformed_row"}
+
+
+def seconds(clock):
+    return round(sum(float(part) * 60**power for power, part in enumerate(clock.split(":")[::-1])), 3)
+
+
+def panda_rows(rows):
+    for row in rows:
+        for span, text in zip(
+            ast.literal_eval(row["timestamp"]), ast.literal_eval(row["caption"]), strict=True
+        ):
+            yield row["videoID"], text, *map(seconds, span)
+
+
+def activitynet_rows(data):
+    for key, video in data.items():
+        yield from (
+            (key, text, *span) for text, span in zip(video["sentences"], video["timestamps"], strict=True)
+        )
+
+
+def youcook_rows(data):
+    return (
+        (key, step["sentence"], *step["segment"])
+        for key, v in data["database"].items()
+        for step in v["annotations"]
+    )
+
+
+def coco_rows(data):
+    names = {image["id"]: image["file_name"] for image in data["images"]}
+    return ((names[row["image_id"]], row["caption"]) for row in data["annotations"])
+
+
+PUBLISHED = {
+    "webvid.csv": lambda rows: ((row["videoid"], row["name"]) for row in rows),
+    "cc3m_validation_200.tsv": lambda lines: (line.split("\t")[::-1] for line in lines),
+    "panda70m_validation_200.csv": panda_rows,
+    "activitynet_captions_val1_200.json": activitynet_rows,
+    "youcook2_trainval_200.json": youcook_rows,
+    "vatex_5.json": lambda videos: ((video["videoID"], text) for video in videos for text in video["enCap"]),
+    "msrvtt_1ka_test.csv": lambda rows: ((row["video_id"], row["sentence"]) for row in rows),
+    "msrvtt_test_videodatainfo_200.json": lambda data: (
+        (row["video_id"], row["caption"]) for row in data["sentences"]
+    ),
+    "coco_captions_val2017_mini.json": coco_rows,
+}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_published_files_give_what_the_standard_library_reads_in_them(corpus, name):
+    path = corpus / "annotations" / name
+    with path.open(newline="") as file:
+        parse = {".csv": csv.DictReader, ".json": json.load, ".tsv": lambda file: file.read().splitlines()}
+        expected = [(*row, None, None)[:4] for row in PUBLISHED[name](parse[path.suffix](file))]
+    assert name.startswith(manifest(path).layout)
+    assert read(path, locate=False) == expected
