@@ -51,6 +51,9 @@ def open_engine(execution: Execution, server: ForkServer) -> Engine:
         return LocalEngine(execution, server)
     if find_spec("ray") is None:
         raise UsageError("the Ray engine needs Ray: pip install 'clip-prep[ray]'")
+    if not (execution.address or os.environ.get("RAY_ADDRESS")):
+        # On any system, this keeps a cluster of our own on loopback. Ray reads it when it is imported.
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     from prep.build.ray import RayEngine
 
     return RayEngine(execution)

@@ -66,12 +66,7 @@ class RayEngine:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         address = self._execution.address or os.environ.get("RAY_ADDRESS")
         cores = self._execution.local_workers("cpu")
-        local = {
-            "address": "local",
-            "include_dashboard": False,
-            "_node_ip_address": "127.0.0.1",
-            "num_cpus": cores,
-        }
+        local = {"address": "local", "include_dashboard": False, "num_cpus": cores}
         try:
             ray.init(
                 **{"address": address} if address else local, logging_level=logging.ERROR, log_to_driver=False

@@ -48,7 +48,7 @@ def _rows(location: str, name: str, columns: list[str]) -> Rows:
     """Rows arrive as JSON, which gives dates, decimals and nested types the form that `extra` needs."""
     with _relation(location) as table:
         quoted = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns)
-        rows: Any = table.select(f"to_json(struct_pack({quoted}))::VARCHAR AS text")
+        rows = table.select(f"to_json(struct_pack({quoted}))::VARCHAR AS text")
         rows = rows.select(f"CASE WHEN length(text) <= {MAX_ROW_CHARACTERS} THEN text END")
-        for number, (text,) in enumerate(iter(rows.fetchone, None), 1):
+        for number, (text,) in enumerate(rows.iter_rows(batch_size=64), 1):
             yield f"{name}, row {number}", row_too_large() if text is None else parse_object(text)

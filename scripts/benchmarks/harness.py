@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from prep.values import VIDEO_SUFFIXES
+
 
 class Run(NamedTuple):
     """What a contender returns when it times itself."""
@@ -22,6 +24,7 @@ class Race:
     unit: str
     target: float | None
     runs: dict[str, list[Run]]  # ours first
+    aside: dict[str, str] = field(default_factory=dict)  # why a contender does not count as a peer
 
     def rate(self, name: str) -> float:
         return self.items / statistics.median(run.seconds for run in self.runs[name])
@@ -35,7 +38,7 @@ class Race:
     def ratio(self) -> float:
         """Our rate over the fastest peer's."""
         ours, *peers = self.runs
-        return self.rate(ours) / max(map(self.rate, peers))
+        return self.rate(ours) / max(self.rate(peer) for peer in peers if peer not in self.aside)
 
     def table(self) -> str:
         target = f" (target {self.target:g}x)" if self.target else ""
@@ -44,7 +47,8 @@ class Race:
         for name, runs in self.runs.items():
             peak = max((run.peak_mb or 0 for run in runs), default=0)
             memory = f"{peak:.0f}" if peak else ""
-            lines.append(f"| {name} | {self.rate(name):,.2f} | {self.spread(name):.0%} | {memory} |")
+            label = f"{name} ({self.aside[name]})" if name in self.aside else name
+            lines.append(f"| {label} | {self.rate(name):,.2f} | {self.spread(name):.0%} | {memory} |")
         return "\n".join(lines)
 
 
@@ -56,6 +60,10 @@ class Bench:
     seconds: float  # how long one run of a build should last
     races: list[Race] = field(default_factory=list)
 
+    @property
+    def videos(self) -> list[Path]:
+        return sorted(file for file in self.clips.iterdir() if file.suffix.lower() in VIDEO_SUFFIXES)
+
     def race(
         self,
         title: str,
@@ -65,8 +73,14 @@ class Bench:
         unit: str,
         target: float | None = None,
         rounds: int | None = None,
+        aside: dict[str, str] | None = None,
     ) -> Race:
         """Time each contender doing the same `items` of work. Ours comes first. Warm up before calling."""
+        return self.report(Race(title, items, unit, target, self.measure(contenders, rounds), aside or {}))
+
+    def measure(
+        self, contenders: dict[str, Callable[[], object]], rounds: int | None = None
+    ) -> dict[str, list[Run]]:
         runs: dict[str, list[Run]] = {name: [] for name in contenders}
         for _ in range(rounds or self.rounds):
             for name, contender in contenders.items():
@@ -74,7 +88,10 @@ class Bench:
                 result = contender()
                 runs[name].append(result if isinstance(result, Run) else Run(time.perf_counter() - started))
                 del result
-        self.races.append(race := Race(title, items, unit, target, runs))
+        return runs
+
+    def report(self, race: Race) -> Race:
+        self.races.append(race)
         print(race.table(), flush=True)
         return race
 

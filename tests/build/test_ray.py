@@ -13,6 +13,7 @@ from tests.servers import free_ports, running, wait_for
 
 ENVIRONMENT = os.environ | {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or Ray swaps 127.0.0.1 for the machine's own address
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_initial_delay_ms": "1000",
 }
@@ -25,7 +26,7 @@ def node(folder, *flags):
     start += ["--disable-usage-stats", "--object-store-memory=100000000", *flags]
     with (
         log.open("w") as file,
-        running(start, env=ENVIRONMENT | {"PYTHONUNBUFFERED": "1"}, stdout=file) as process,
+        running(start, env=ENVIRONMENT | {"PYTHONUNBUFFERED": "1"}, stdout=file, stderr=file) as process,
     ):
         wait_for(lambda: "Ray runtime started" in log.read_text(), 120)
         yield process
