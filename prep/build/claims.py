@@ -29,6 +29,18 @@ def _scratch(token: str) -> Path:
     return Path(tempfile.gettempdir(), f"prep-{token}")
 
 
+def _alive_here(token: str) -> bool | None:
+    """None when the owner is not on this machine."""
+    try:
+        with (_scratch(token) / "alive").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except (FileNotFoundError, PermissionError):
+        return None
+    return False
+
+
 class Claims:
     def __init__(self, store: Store, notify: Callable[[str], None]) -> None:
         self._store = store
@@ -95,25 +107,19 @@ class Claims:
 
     def _any_alive(self, clashes: Callable[[str], bool]) -> bool:
         for name in self._store.sizes(FOLDER):
-            kind, _, token = name.partition(".")
-            if token != self._token and not name.endswith(PARTIAL) and clashes(kind):
-                if self._is_alive(name, token):
-                    return True
-                for other in self._store.sizes(FOLDER):
-                    if f".{token}" in other:
-                        self._store.remove(f"{FOLDER}/{other}")
-                shutil.rmtree(_scratch(token), ignore_errors=True)
+            kind, token, *_ = f"{name}.".split(".")
+            if token == self._token or not clashes(kind):
+                continue
+            alive = _alive_here(token)
+            if name.endswith(PARTIAL) and alive is not False:
+                continue  # not a claim yet: its owner will see ours
+            if alive or (alive is None and self._beats(f"{FOLDER}/{name}")):
+                return True
+            for other in self._store.sizes(FOLDER):
+                if f".{token}" in other:
+                    self._store.remove(f"{FOLDER}/{other}")
+            shutil.rmtree(_scratch(token), ignore_errors=True)
         return False
-
-    def _is_alive(self, name: str, token: str) -> bool:
-        try:
-            with (_scratch(token) / "alive").open() as lock:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return False
-        except BlockingIOError:
-            return True
-        except (FileNotFoundError, PermissionError):
-            return self._beats(f"{FOLDER}/{name}")
 
     def _beats(self, name: str) -> bool:
         """Watching for a change needs no agreement between clocks."""

@@ -108,6 +108,7 @@ class ProcessWorker:
         self._server = server
         self._timeout = timeout
         self._process: tuple[int, Channel] | None = None
+        self._closed = False
 
     def __call__(self, task: Task) -> Iterator[tuple[int, Result]]:
         left = dict(enumerate(task.samples))
@@ -121,16 +122,17 @@ class ProcessWorker:
                 return
             except MediaError as error:
                 failure = error
-            if failure.reason is Reason.TIMEOUT or not left:
+            if failure.reason is Reason.TIMEOUT or self._closed or not left:
                 break
         yield from ((index, failure) for index in left)
 
     def close(self) -> None:
         """The process ends when it sees its socket close."""
-        if self._process:
+        self._closed = True
+        if process := self._process:  # the thread that waits on it may clear the attribute at any moment
             with suppress(OSError):
-                self._process[1].socket.shutdown(socket.SHUT_RDWR)
-            self._process[1].close()
+                process[1].socket.shutdown(socket.SHUT_RDWR)
+            process[1].close()
 
     def _run(self, task: Task) -> Iterator[tuple[int, Result]]:
         if self._process is None:

@@ -29,6 +29,12 @@ def names_media(cell: str) -> bool:
 
 def find_header(file: str, head: list[tuple[int, str]], options: ManifestOptions) -> Header:
     """The first line that names a media and a caption column is the header, whichever separator shows it."""
+    first = head[0][1]
+    not_text = (
+        f"{file} is not {options.encoding or 'utf-8'} text; name its encoding with --encoding, such as utf-16"
+    )
+    if "\0" in first:
+        raise UsageError(not_text)
     numbered = all(options.columns.get(role, "").isdigit() for role in ("media", "caption"))
     unknown: Header | None = None
     for number, line in head:
@@ -44,10 +50,8 @@ def find_header(file: str, head: list[tuple[int, str]], options: ManifestOptions
             separator, cells = max(readings, key=lambda reading: len(reading[1]))
             if unknown is None or len(cells) > len(unknown.columns):
                 unknown = Header(number, separator, _named(cells))
-    first = head[0][1]
-    if "\0" in first or any("\udc80" <= character <= "\udcff" for character in first):
-        encoding = options.encoding or "utf-8"
-        raise UsageError(f"{file} is not {encoding} text; name its encoding with --encoding, such as utf-16")
+    if any("\udc80" <= character <= "\udcff" for character in first):
+        raise UsageError(not_text)
     if unknown is None:
         raise UsageError(f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}")
     if numbered:

@@ -77,17 +77,25 @@ def read_file(location: str) -> bytes | None:
 
 
 def _download(hub_id: str) -> str:
-    from huggingface_hub import snapshot_download
+    """Files are asked for by name, because mirrors of the hub may not list a repository."""
+    from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.utils import tqdm
 
     class Silent(tqdm):
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs | {"disable": True})
 
-    try:
-        return snapshot_download(hub_id, allow_patterns=_HUB_FILES, tqdm_class=Silent)
-    except Exception as error:  # the hub's HTTP client changes between its releases
-        cause = str(error).strip().partition("\n")[0]
-        raise UsageError(
-            f"tokenizer {hub_id!r} is not a folder, and the hub did not give it: {cause}"
-        ) from error
+    folder, cause = None, ""
+    for name in _HUB_FILES:
+        try:
+            folder = Path(hf_hub_download(hub_id, name, tqdm_class=Silent)).parent
+        except Exception as error:  # noqa: BLE001  the hub's HTTP client changes between its releases
+            cause = str(error).strip().partition("\n")[0]
+            # No model has all the files. After any other failure, settings could be missing unnoticed.
+            answers = (getattr(one, "response", None) for one in (error, error.__cause__))
+            if not constants.HF_HUB_OFFLINE and all(getattr(one, "status_code", 0) != 404 for one in answers):
+                folder = None
+                break
+    if folder is None:
+        raise UsageError(f"tokenizer {hub_id!r} is not a folder, and the hub did not give it: {cause}")
+    return str(folder)

@@ -1,5 +1,7 @@
 """Other projects' readers, on our shards."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -65,7 +67,10 @@ def test_open_clips_training_loader(tmp_path):
         ["--train-data", f"{out}/shards/{{000000..000002}}.tar", "--batch-size", "4", "--workers", "1"]
     )
     args.world_size, processor = 1, Processor()
-    data = get_wds_dataset(args, np.array, is_train=True, tokenizer=lambda text: processor(text)["input_ids"])
+    traits = SimpleNamespace(naflex_text_in_token_budget=False, variable_text=False)  # a plain CLIP's
+    data = get_wds_dataset(
+        args, np.array, True, tokenizer=lambda text: processor(text)["input_ids"], model_traits=traits
+    )
     assert data.dataloader.num_samples == 12  # from sizes.json
     pairs = []
     for batch in data.dataloader:

@@ -60,9 +60,8 @@ def test_ctrl_c_exits_130_and_only_unfinished_shards_are_built_again(videos, tmp
     arguments = "build", write_manifest(tmp_path / "m.csv", rows), out, "--shard-size", 20
     with running(command(*arguments), env=os.environ | {"MARK": str(out)}, stderr=subprocess.PIPE) as build:
         wait_for((out / "receipts/000000.json").exists)
-        assert "another build is running" in prep(
-            *arguments, status=2, preexec_fn=lambda: build.send_signal(signal.SIGSTOP)
-        )
+        build.send_signal(signal.SIGSTOP)
+        assert "another build is running" in prep(*arguments, status=2)
         os.killpg(build.pid, signal.SIGINT)
         build.send_signal(signal.SIGCONT)
         assert (build.wait(10), build.stderr.read().count(b"\n")) == (130, 1)

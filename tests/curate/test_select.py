@@ -79,11 +79,9 @@ def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
             clip,
             "-an",
             "-vf",
-            "scale=trunc(iw/5)*2:trunc(ih/5)*2",
+            "scale=trunc(iw/4)*2:trunc(ih/4)*2",
             "-preset",
             "ultrafast",
-            "-crf",
-            28,
             copy,
         )
         rows += [(copy, "a copy"), (clip, "the original")]

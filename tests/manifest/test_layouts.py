@@ -142,4 +142,4 @@ def test_published_files_give_what_the_standard_library_reads_in_them(corpus, na
         parse = {".csv": csv.DictReader, ".json": json.load, ".tsv": lambda file: file.read().splitlines()}
         expected = [(*row, None, None)[:4] for row in PUBLISHED[name](parse[path.suffix](file))]
     assert name.startswith(manifest(path).layout)
-    assert read(path, locate=False) == expected
+    assert read(path, locate=False) == [(name, text.strip(), *span) for name, text, *span in expected]

@@ -63,7 +63,11 @@ def test_it_survives_saving_and_pickling_and_leaves_global_random_state_alone(vi
 
     processor, before = Processor.from_pretrained("english", size=32, sampling="random"), states()
     processor.save_pretrained(tmp_path)
-    call = {"text": "unbelievably interesting photographs", "videos": video, "bpe_dropout": 0.3}
+    call = {
+        "text": "unbelievably interesting photographs of a small dog that runs through the snow",
+        "videos": video,
+        "bpe_dropout": 0.3,
+    }
     first = processor(**call, seed=1)
     for copy in (Processor.from_pretrained(tmp_path), pickle.loads(pickle.dumps(processor))):
         assert all(torch.equal(value, first[name]) for name, value in copy(**call, seed=1).items())
@@ -75,5 +79,5 @@ def test_it_survives_saving_and_pickling_and_leaves_global_random_state_alone(vi
 
 
 def test_a_bad_file_is_named(video, tmp_path):
-    with pytest.raises(MediaError, match=r"absent\.mp4.*no such file"):
+    with pytest.raises(MediaError, match=r"absent\.mp4.*does not exist"):
         Processor()(videos=[video, tmp_path / "absent.mp4"])

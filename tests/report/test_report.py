@@ -70,7 +70,7 @@ def test_a_browser_shows_the_dataset_and_users_text_stays_text(report):
     assert "missing" in page.texts("td")
     assert page.texts("script") == page.texts("h6") == []
     bars = [int(attributes["data-count"]) for _, attributes, _ in page.elements if "data-count" in attributes]
-    assert sum(bars) == 2 * 4  # each sample, in duration, resolution, tokens and motion
+    assert sum(bars) == 2 * 5  # each sample, in duration, resolution, tokens, motion and brightness
     sources = [attributes["src"] for _, attributes, _ in page.elements if "src" in attributes]
     for first, source in zip((106, 206), sources, strict=True):
         strip = np.asarray(Image.open(BytesIO(base64.b64decode(source.partition(",")[2]))))

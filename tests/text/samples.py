@@ -76,9 +76,11 @@ def ruclip_folder(folder, **config):
 
 @cache
 def xclip_folder():
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
-    return Path(snapshot_download(XCLIP, allow_patterns=["*.json", "merges.txt"]))
+    names = ("config", "preprocessor_config", "tokenizer", "tokenizer_config")
+    [folder] = {Path(hf_hub_download(XCLIP, f"{name}.json")).parent for name in names}
+    return folder
 
 
 def tokenizer(name, **settings):
