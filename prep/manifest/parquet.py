@@ -40,7 +40,7 @@ def _relation(location: str) -> Iterator[duckdb.DuckDBPyRelation]:
                 connection.register_filesystem(filesystem(location)[0])
             pattern = location if is_url(location) else glob.escape(location)
             yield connection.read_parquet(pattern, hive_partitioning=False)
-    except (duckdb.Error, UnicodeError) as error:
+    except (duckdb.Error, UnicodeError, RuntimeError) as error:  # the last two: names that are not UTF-8
         raise UsageError(f"cannot read {location} as Parquet: {str(error).splitlines()[0]}") from None
 
 

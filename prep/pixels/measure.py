@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-_GRID = 56  # points a side; reading one pixel in 16 of a 224 px frame keeps this far below the decoding time
+_GRID = 56  # cells a side
+_CELL = 4  # points a side of a cell: one point alone would make the hash of fine detail a matter of chance
+_LUMA = np.tile(np.array([0.299, 0.587, 0.114], np.float32), _CELL) / _CELL**2
 _BANDS = 16  # frequencies a side that enter the hash
 _PARTS = 4  # stretches of the clip, each of which gives 64 bits
 
@@ -19,8 +21,10 @@ class Measures(NamedTuple):
 def measure(pixels: np.ndarray) -> Measures:
     """Measure uint8 RGB frames of shape [T, H, W, 3]."""
     count, height, width, _ = pixels.shape
-    points = pixels.take(_positions(height), axis=1).take(_positions(width), axis=2)
-    luma = points.astype(np.float32) @ np.array([0.299, 0.587, 0.114], np.float32)
+    if (height, width) != (_GRID * _CELL,) * 2:
+        pixels = pixels.take(_positions(height), axis=1).take(_positions(width), axis=2)
+    rows = pixels.reshape(count * _GRID, _CELL, -1).sum(axis=1, dtype=np.uint16)
+    luma = (rows.astype(np.float32).reshape(-1, len(_LUMA)) @ _LUMA).reshape(count, _GRID, _GRID)
     motion = np.abs(luma[1:] - luma[:-1]).mean() if count > 1 else 0.0
     return Measures(round(float(luma.mean()) / 255, 5), round(float(motion) / 255, 5), _hash(luma))
 
@@ -40,7 +44,7 @@ def _hash(luma: np.ndarray) -> str:
 
 @cache
 def _positions(side: int) -> np.ndarray:
-    return (2 * np.arange(_GRID) + 1) * side // (2 * _GRID)
+    return (2 * np.arange(_GRID * _CELL) + 1) * side // (2 * _GRID * _CELL)
 
 
 @cache

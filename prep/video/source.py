@@ -108,8 +108,14 @@ class Source:
         return declared != unknown and self.size < at + width + declared
 
     def open(self) -> InputContainer:
+        container = self._open({"max_pixels": str(MAX_FRAME_PIXELS)})
+        if all(stream.codec_context is None or stream.width for stream in container.streams.video):
+            return container
+        container.close()  # the limit hides a size that is over it, and `pick_stream` should name that
+        return self._open({"skip_frame": "all"})
+
+    def _open(self, codec_options: dict[str, str]) -> InputContainer:
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-        codec_options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         if self.is_mp4 or self.head.startswith(_MATROSKA):
             # These headers say all that is needed, so probing need not decode a frame.
             options["probesize"] = "32"

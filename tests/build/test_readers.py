@@ -1,5 +1,6 @@
 """Other projects' readers, on our shards."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -55,10 +56,13 @@ def test_hugging_face_datasets(unbroken, tmp_path, monkeypatch, streaming):
     assert np.shape(next(iter(items))["tokens.npy"]) == (1, 77)
 
 
-def test_open_clips_training_loader(tmp_path):
+def test_open_clips_training_loader(tmp_path, monkeypatch):
     from open_clip_train.data import get_wds_dataset
     from open_clip_train.params import parse_args
 
+    # open_clip asks for a webdataset from before 1.0, which put no marker between shards.
+    expander = partial(webdataset.tariterators.tar_file_expander, eof_value=None)
+    monkeypatch.setattr("open_clip_train.data.tar_file_expander", expander)
     for number in range(12):
         Image.fromarray(paint(number)).save(tmp_path / f"{number}.png")
         (tmp_path / f"{number}.txt").write_text(str(number))

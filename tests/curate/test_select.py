@@ -79,7 +79,7 @@ def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
             clip,
             "-an",
             "-vf",
-            "scale=trunc(iw/4)*2:trunc(ih/4)*2",
+            "scale=trunc(iw/5)*2:trunc(ih/5)*2",
             "-preset",
             "ultrafast",
             copy,
