@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
 from multiprocessing import get_context
+from multiprocessing.util import Finalize
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -141,6 +142,7 @@ _writer: list[webdataset.TarWriter] = []
 def _start(out: str) -> None:
     torch.set_num_threads(1)
     _writer.append(webdataset.TarWriter(f"{out}/{os.getpid()}.tar"))
+    Finalize(None, _writer[0].close, exitpriority=0)
 
 
 def _write(name: str, numbered: tuple[int, Job]) -> None:
@@ -155,7 +157,6 @@ def _write(name: str, numbered: tuple[int, Job]) -> None:
             Image.fromarray(frames[frame]).save(file := BytesIO(), "JPEG", quality=90)
             sample[f"{place:03d}.jpg"] = file.getvalue()
         _writer[0].write(sample)
-    _writer[0].tarstream.fileobj.flush()
 
 
 def main(name: str, jobs_file: str, out: str, workers: str) -> None:
@@ -168,6 +169,8 @@ def main(name: str, jobs_file: str, out: str, workers: str) -> None:
         started = time.perf_counter()
         pool.map(partial(_write, name), longest_first, chunksize=1)
         print(time.perf_counter() - started)
+        pool.close()
+        pool.join()
 
 
 if __name__ == "__main__":

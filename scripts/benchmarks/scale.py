@@ -1,0 +1,52 @@
+"""Planning and resuming millions of rows, opening a large dataset, and memory over a long build."""
+
+import os
+import shutil
+import time
+from itertools import chain
+from pathlib import Path
+
+import prep
+from benchmarks import commands
+from benchmarks.harness import Bench
+from prep.shards.info import INFO_FILE, shard_files, shard_name
+from prep.shards.reader import DatasetReader
+
+
+def run(bench: Bench) -> None:
+    clip = min(bench.videos, key=lambda video: video.stat().st_size)
+    for count in (1000, 10_000):
+        manifest = commands.copies(bench.scratch / "long.csv", [(clip, "a caption")], count)
+        shutil.rmtree(out := bench.scratch / "long", ignore_errors=True)
+        done = commands.prep("build", manifest, out, "--sampling", "keyframes")
+        bench.note(f"Building {count:,} clips", f"driver {done.own_mb:.0f} MB, worker {done.child_mb:.0f} MB")
+    open_large(bench, out)
+    for count in (1_000_000, 10_000_000):
+        plan(bench, clip, count)
+
+
+def plan(bench: Bench, clip: Path, count: int) -> None:
+    """Only the first file exists, so a budget of no rejections ends each command at its first result."""
+    rows = ((f"videos/{n // 1000:05d}/{n}.mp4", f"clip {n} shows a dog that runs in a park", 1, 5) for n in range(1, count))
+    manifest, out = commands.write_manifest(bench.scratch / "rows.csv", chain([(clip, "a")], rows)), bench.scratch / "planned"
+    for step in ("Planning", "Resuming"):
+        done = commands.prep("build", manifest, out, "--max-rejected", 0, status=1)
+        size = sum(file.stat().st_size for file in out.glob("plan/*.*"))
+        bench.note(f"{step} {count:,} rows", f"{done.seconds:.1f} s, driver {done.own_mb:.0f} MB, plan {size / 1e6:.0f} MB")
+    shutil.rmtree(out)
+
+
+def open_large(bench: Bench, out: Path) -> None:
+    """Ten million samples, as links to one real shard of a thousand."""
+    info = DatasetReader(out).info
+    for number in range(1, 10_000):
+        for first, link in zip(shard_files(0), shard_files(number), strict=True):
+            (out / link).unlink(missing_ok=True)
+            os.link(out / first, out / link)
+    shards = [info.shards[0].model_copy(update={"name": shard_name(number)}) for number in range(10_000)]
+    (out / INFO_FILE).write_text(info.model_copy(update={"shards": shards}).model_dump_json(indent=2))
+    loader_class, started = prep.Loader, time.perf_counter()
+    loader, opened = loader_class(out, batch_size=32), time.perf_counter()
+    next(iter(loader))
+    figure = f"{opened - started:.2f} s, and {time.perf_counter() - opened:.2f} s more to the first batch"
+    bench.note(f"Opening {32 * len(loader):,} samples (target 2 s)", figure)
