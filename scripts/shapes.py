@@ -25,8 +25,13 @@ def write_video(path: Path, kind: tuple[str, str, str], side: int, rng: random.R
         stream = container.add_stream("libx264", rate=FPS, options={"preset": "veryfast"})
         stream.width, stream.height, stream.thread_count = side * 4 // 3, side, 1
         for number in range(frames):
-            picture, way = Image.new("RGB", (stream.width, side), background), side * (number / frames - 0.5) / 2
-            ImageDraw.Draw(picture).regular_polygon((x + dx * way, y + dy * way, radius), SIDES[shape], fill=colour)
+            picture, way = (
+                Image.new("RGB", (stream.width, side), background),
+                side * (number / frames - 0.5) / 2,
+            )
+            ImageDraw.Draw(picture).regular_polygon(
+                (x + dx * way, y + dy * way, radius), SIDES[shape], fill=colour
+            )
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())
 

@@ -35,7 +35,9 @@ def finished(work: Callable[[], object], times: int = 1) -> Callable[[], None]:
 
 
 def run(bench: Bench) -> None:
-    bench.note("Device", torch.cuda.get_device_name() if DEVICE == "cuda" else "no GPU: these figures mean nothing")
+    bench.note(
+        "Device", torch.cuda.get_device_name() if DEVICE == "cuda" else "no GPU: these figures mean nothing"
+    )
     kernel(bench)
     loader(bench)
     builds(bench)
@@ -63,9 +65,14 @@ def loader(bench: Bench) -> None:
     epochs = {
         "prep": lambda: sum(1 for _ in on_host),
         "prep, decode_on_device": lambda: sum(1 for _ in on_device),
-        "webdataset + Pillow + torchvision": lambda: sum(len(x.to(DEVICE, non_blocking=True)) for x, _ in theirs),
+        "webdataset + Pillow + torchvision": lambda: sum(
+            len(x.to(DEVICE, non_blocking=True)) for x, _ in theirs
+        ),
     }
-    contenders, aside = {name: finished(epoch) for name, epoch in epochs.items()}, {"prep, decode_on_device": "ours"}
+    contenders, aside = (
+        {name: finished(epoch) for name, epoch in epochs.items()},
+        {"prep, decode_on_device": "ours"},
+    )
     bench.race("Loader to the device", contenders, items=SAMPLES, unit="clips", aside=aside)
 
 
@@ -82,7 +89,11 @@ def builds(bench: Bench) -> None:
         contenders: dict[str, Callable[[], Run | None]] = {
             "prep": partial(build, manifest, "--device", DEVICE, "--decoder", "torchcodec"),
             "prep on the CPU": partial(build, manifest),
-            "torchcodec, writing nothing": finished(lambda: list(threads.map(_torchcodec_jpegs, bench.videos * count))),
+            "torchcodec, writing nothing": finished(
+                lambda: list(threads.map(_torchcodec_jpegs, bench.videos * count))
+            ),
         }
         aside = {"prep on the CPU": "ours"}
-        bench.race("Build on the device", contenders, items=count * len(bench.videos), unit="clips", aside=aside)
+        bench.race(
+            "Build on the device", contenders, items=count * len(bench.videos), unit="clips", aside=aside
+        )

@@ -27,12 +27,21 @@ def run(bench: Bench) -> None:
 
 def plan(bench: Bench, clip: Path, count: int) -> None:
     """Only the first file exists, so a budget of no rejections ends each command at its first result."""
-    rows = ((f"videos/{n // 1000:05d}/{n}.mp4", f"clip {n} shows a dog that runs in a park", 1, 5) for n in range(1, count))
-    manifest, out = commands.write_manifest(bench.scratch / "rows.csv", chain([(clip, "a")], rows)), bench.scratch / "planned"
+    rows = (
+        (f"videos/{n // 1000:05d}/{n}.mp4", f"clip {n} shows a dog that runs in a park", 1, 5)
+        for n in range(1, count)
+    )
+    manifest, out = (
+        commands.write_manifest(bench.scratch / "rows.csv", chain([(clip, "a")], rows)),
+        bench.scratch / "planned",
+    )
     for step in ("Planning", "Resuming"):
         done = commands.prep("build", manifest, out, "--max-rejected", 0, status=1)
         size = sum(file.stat().st_size for file in out.glob("plan/*.*"))
-        bench.note(f"{step} {count:,} rows", f"{done.seconds:.1f} s, driver {done.own_mb:.0f} MB, plan {size / 1e6:.0f} MB")
+        bench.note(
+            f"{step} {count:,} rows",
+            f"{done.seconds:.1f} s, driver {done.own_mb:.0f} MB, plan {size / 1e6:.0f} MB",
+        )
     shutil.rmtree(out)
 
 
