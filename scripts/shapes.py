@@ -1,4 +1,4 @@
-"""Captioned videos of moving shapes, for the demo and the examples: `python scripts/shapes.py FOLDER COUNT`."""
+"""Captioned videos of moving shapes, with their clips.csv: `python scripts/shapes.py FOLDER COUNT`."""
 
 import csv
 import random

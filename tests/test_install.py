@@ -11,7 +11,10 @@ from tests.built import numbers, samples
 from tests.media import write_video
 
 ROOT = Path(__file__).parent.parent
-NO_NETWORK = "import sys; sys.addaudithook(lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and 1 / 0)"
+NO_NETWORK = (
+    "import sys; sys.addaudithook("
+    "lambda event, _: event in ('socket.connect', 'socket.getaddrinfo') and 1 / 0)"
+)
 
 
 @pytest.mark.parametrize("route", ["wheel", "git"])

@@ -9,7 +9,10 @@ from tests.built import SMALL, numbers, reasons, samples
 from tests.manifest.reading import put, read
 from tests.media import write_video
 
-SRT = "1\r\n00:00:01,000 --> 00:00:02,500\r\n<i>Tom &amp;</i>\r\n{\\an8}Jerry\r\n\r\n2\r\n00:00:03,000 --> 00:00:04,000\r\n42\r\n"
+SRT = (
+    "1\r\n00:00:01,000 --> 00:00:02,500\r\n<i>Tom &amp;</i>\r\n{\\an8}Jerry\r\n\r\n"
+    "2\r\n00:00:03,000 --> 00:00:04,000\r\n42\r\n"
+)
 ROLLING = """WEBVTT
 Kind: captions
 

@@ -8,7 +8,8 @@ import pytest
 from tests.manifest.reading import manifest, put, read
 
 PANDA = """videoID,url,timestamp,caption
--a.b,https://www.youtube.com/watch?v=x,"[['0:00:01.000', '0:01:20.880'], ['1:00:00.5', '1:00:02']]","['one', ""it's two""]"
+-a.b,https://www.youtube.com/watch?v=x,"[['0:00:01.000', '0:01:20.880'], ['1:00:00.5', '1:00:02']]",\
+"['one', ""it's two""]"
 """
 INTERNVID = {
     "YoutubeID": "007",

@@ -107,9 +107,8 @@ def test_split_and_limit_leave_rows_their_numbers(tmp_path):
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "json"])
 def test_a_manifest_is_not_held_in_memory(tmp_path, suffix):
     path, form = tmp_path / f"m.{suffix}", "(ARRAY true)" if suffix == "json" else ""
-    duckdb.sql(
-        f"COPY (SELECT 'a.mp4' AS video, repeat('word ', 1000) AS caption FROM range(10000)) TO '{path}' {form}"
-    )
+    rows = "SELECT 'a.mp4' AS video, repeat('word ', 1000) AS caption FROM range(10000)"
+    duckdb.sql(f"COPY ({rows}) TO '{path}' {form}")
     tracemalloc.start()
     count, (_, peak) = sum(1 for _ in manifest(path).rows()), tracemalloc.get_traced_memory()
     tracemalloc.stop()
