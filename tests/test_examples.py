@@ -12,9 +12,10 @@ def run(script, *arguments):
 
 def test_the_build_example_reads_back_what_it_built(tmp_path):
     run("shapes.py", tmp_path, "3")
-    caption = (tmp_path / "clips.csv").read_text().splitlines()[1].partition(",")[2]
+    captions = [row.partition(",")[2] for row in (tmp_path / "clips.csv").read_text().lower().splitlines()]
     printed = run("example_build.py", tmp_path / "clips.csv", tmp_path / "out")
-    assert f"[2, 8, 3, 224, 224] ['{caption.lower()}'" in printed
+    assert "[2, 8, 3, 224, 224]" in printed
+    assert sum(f"'{caption}'" in printed for caption in captions) == 2
 
 
 def test_a_model_trained_through_the_loader_finds_held_out_clips():

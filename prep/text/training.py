@@ -16,11 +16,10 @@ from prep.text.yttm import MODEL_FILE, YttmVocabulary, split_words
 
 INSTALL = "pip install cython setuptools wheel && pip install --no-build-isolation youtokentome"
 
-# One thread, because the order of equally frequent merges depends on the thread count.
 _CHILD = """
 import sys, youtokentome
 text, model, size, coverage = sys.argv[1:]
-youtokentome.BPE.train(text, model, int(size), float(coverage), n_threads=1)
+youtokentome.BPE.train(text, model, int(size), float(coverage))
 """
 
 

@@ -13,7 +13,8 @@ MODES = {"uniform": {}, "fps": {"fps": 4}, "random": {}, "cheapest": {}, "keyfra
 @torch.inference_mode()
 def run(bench: Bench) -> None:
     model, reference = transformers.XCLIPModel.from_pretrained(MODEL), None
-    print("\n| Sampling | Storage | Mean cosine to the first row | Text-to-video R@1 |\n|---|---|--:|--:|")
+    print("\n| Sampling | Storage | Mean cosine to the first row | Text-to-video R@1 | AUC |")
+    print("|---|---|--:|--:|--:|")
     for sampling, settings in MODES.items():
         for storage in ("uint8", "float16", "jpeg"):
             out = bench.scratch / f"{sampling}-{storage}"
@@ -25,4 +26,6 @@ def run(bench: Bench) -> None:
             reference = result.video_embeds if reference is None else reference
             cosine, count = torch.cosine_similarity(result.video_embeds, reference).mean(), len(reference)
             hits = (result.logits_per_text.argmax(dim=1) == torch.arange(count)).sum()
-            print(f"| {sampling} | {storage} | {cosine:.3f} | {hits}/{count} |", flush=True)
+            own = torch.eye(count, dtype=torch.bool)
+            auc = (result.logits_per_text[own][:, None] > result.logits_per_text[~own]).float().mean()
+            print(f"| {sampling} | {storage} | {cosine:.3f} | {hits}/{count} | {auc:.3f} |", flush=True)

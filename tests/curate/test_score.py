@@ -63,4 +63,4 @@ def test_xclip_scores_swapped_captions_below_true_ones(corpus, tmp_path):
     )
     prep("score", out, "--model", XCLIP)
     true, swapped = np.reshape(scores(out), (2, 23))
-    assert (true[:, None] > swapped).mean() > 0.95
+    assert (true > swapped).all()

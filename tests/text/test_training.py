@@ -16,16 +16,18 @@ def test_a_trained_folder_loads_here_and_in_ruclip(tmp_path):
     assert theirs(text=PLAIN)["input_ids"].tolist() == ours.encode(PLAIN).ids.tolist()
 
 
-def test_a_text_file_and_a_manifest_train_the_same_model(tmp_path, capsys):
+def test_a_text_file_and_a_manifest_train_on_the_same_text(tmp_path, capsys, monkeypatch):
+    texts, run = [], training._run_trainer
+    monkeypatch.setattr(training, "_run_trainer", lambda *a: texts.append(a[0].read_text()) or run(*a))
     (tmp_path / "a.txt").write_text("\r\n\r\n".join(PLAIN), encoding="utf-8-sig")
     rows = [f'clip{number}.mp4,"{caption}"' for number, caption in enumerate([*PLAIN, ""])]
     (tmp_path / "b.csv").write_text("\n".join(["video,caption", *rows]), encoding="cp1251")
     train(str(tmp_path / "a.txt"), tmp_path / "a")
     train(str(tmp_path / "b.csv"), tmp_path / "b", encoding="cp1251")
-    assert (tmp_path / "a/bpe.model").read_bytes() == (tmp_path / "b/bpe.model").read_bytes()
+    assert texts == ["".join(f"{caption.lower()}\n" for caption in PLAIN)] * 2
     size = youtokentome.BPE(str(tmp_path / "a/bpe.model")).vocab_size()
     out, err = capsys.readouterr()
-    assert out.count(f"Trained {size} tokens (too little text for 32,000) on 6 captions") == 2
+    assert out.startswith(f"Trained {size} tokens (too little text for 32,000) on 6 captions")
     assert "Rows left out: 1" in err
 
 

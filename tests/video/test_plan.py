@@ -33,6 +33,7 @@ def random_video(folder, seed):
     shape = f"keyint={gop}:min-keyint={gop}:bframes={bframes}:open-gop={is_open}:b-adapt=0:scenecut=0"
     shape += f":ref={rng.randint(1, 5)}"
     layers = rng.choice([0, 2, 3]) if bframes > 1 and gop > bframes + 1 else 0
+    layers = 3 if layers and bframes > 3 else layers  # else x265 writes times that no muxer takes
     options = {
         "libx264": {"x264-params": f"{shape}:b-pyramid={rng.choice(['none', 'strict', 'normal'])}"},
         "libx265": {"x265-params": f"{shape}:temporal-layers={layers}:log-level=none:pools=none"},
