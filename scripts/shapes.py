@@ -1,4 +1,4 @@
-"""Captioned videos of moving shapes, with their clips.csv: `python scripts/shapes.py FOLDER COUNT`."""
+"""Videos of moving shapes, and their clips.csv: `python scripts/shapes.py FOLDER COUNT [HEIGHT]`."""
 
 import csv
 import random
@@ -25,10 +25,8 @@ def write_video(path: Path, kind: tuple[str, str, str], side: int, rng: random.R
         stream = container.add_stream("libx264", rate=FPS, options={"preset": "veryfast"})
         stream.width, stream.height, stream.thread_count = side * 4 // 3, side, 1
         for number in range(frames):
-            picture, way = (
-                Image.new("RGB", (stream.width, side), background),
-                side * (number / frames - 0.5) / 2,
-            )
+            picture = Image.new("RGB", (stream.width, side), background)
+            way = side * (number / frames - 0.5) / 2
             ImageDraw.Draw(picture).regular_polygon(
                 (x + dx * way, y + dy * way, radius), SIDES[shape], fill=colour
             )
@@ -50,4 +48,5 @@ def make_clips(folder: Path, count: int, *, side: int = 240, seed: int = 0) -> P
 
 
 if __name__ == "__main__":
-    make_clips(Path(sys.argv[1]), int(sys.argv[2]))
+    folder, count, height, *_ = *sys.argv[1:], 240
+    make_clips(Path(folder), int(count), side=int(height))

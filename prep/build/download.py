@@ -18,6 +18,7 @@ from yarl import URL
 
 from prep import __version__
 from prep.build.execution import Execution
+from prep.build.schedule import cost
 from prep.build.work import Task, on_the_web
 from prep.errors import MediaError, Reason
 
@@ -62,8 +63,12 @@ class Downloader:
             if ahead >= limit:
                 ahead -= 1
                 yield self._next()
-        for _ in range(ahead):
-            yield self._next()
+        arrived: list[Task] = []
+        for _ in range(ahead):  # the last ones go largest first, so that all workers finish together
+            while not (arrived and self._done.empty()):
+                arrived.append(self._next())
+            arrived.sort(key=cost)
+            yield arrived.pop()
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()

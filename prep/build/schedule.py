@@ -17,15 +17,16 @@ def schedule(tasks: Iterable[Task], workers: int) -> Iterator[Task]:
         tail.append(task)
         if len(tail) > _TAIL_PER_WORKER * workers:
             yield tail.popleft()
-    weighed = sorted(((_cost(task), task) for task in tail), key=lambda pair: -pair[0])
-    total = sum(cost for cost, _ in weighed)
-    for cost, task in weighed:
-        yield task._replace(threads=min(max(round(workers * cost / total), 1), _MAX_THREADS))
+    weighed = sorted(((cost(task), task) for task in tail), key=lambda pair: -pair[0])
+    total = sum(weight for weight, _ in weighed)
+    for weight, task in weighed:
+        yield task._replace(threads=min(max(round(workers * weight / total), 1), _MAX_THREADS))
 
 
-def _cost(task: Task) -> int:
+def cost(task: Task) -> int:
     """Decoding time grows with the size of the media, which is all that is known without opening it."""
+    path = task.fetched if isinstance(task.fetched, str) else task.path
     try:
-        return 1 + (task.member[1] if task.member else os.path.getsize(task.path))
+        return 1 + (task.member[1] if task.member else os.path.getsize(path))
     except (OSError, ValueError):
         return 1

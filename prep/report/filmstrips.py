@@ -16,7 +16,7 @@ from prep.curate.table import SampleTable
 from prep.shards.reader import DatasetReader
 from prep.text.pretrained import load_pretrained
 
-_SIDE = 128
+_SIDE, _GAP = 125, 3  # their sum keeps each frame in JPEG blocks of its own
 _MOST_FRAMES = 8
 _MOST_CAPTIONS = 3
 
@@ -49,5 +49,8 @@ def _picture(pixels: np.ndarray) -> str:
     shown = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_FRAMES)).round().astype(int)
     small = [Image.fromarray(pixels[at]).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for at in shown]
     file = io.BytesIO()
-    Image.fromarray(np.hstack(list(map(np.asarray, small)))).save(file, "JPEG", quality=80)
+    spaced = [
+        np.pad(frame, ((0, 0), (0, _GAP), (0, 0)), constant_values=255) for frame in map(np.asarray, small)
+    ]
+    Image.fromarray(np.hstack(spaced)).save(file, "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -4,8 +4,6 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
-from itertools import chain, dropwhile
-from operator import attrgetter
 
 import av
 import numpy as np
@@ -39,23 +37,25 @@ def is_mp4(stream: VideoStream) -> bool:
 
 def scan_from_start(stream: VideoStream, until: float | None) -> Scan:
     """Read a freshly opened stream to its end, or past `until` seconds."""
-    return _scan(stream, _demux(stream), None, until)
+    return scan_packets(stream, demux(stream), None, until)
 
 
-def _demux(stream: VideoStream) -> Iterator[av.Packet]:
+def demux(stream: VideoStream) -> Iterator[av.Packet]:
     return (packet for packet in stream.container.demux(stream) if packet.size)  # type: ignore[attr-defined]
 
 
-def _classifier(stream: VideoStream) -> Classifier:
+def require_classifier(stream: VideoStream) -> Classifier:
     classify = classifier(stream.codec_context)
     if classify is None or not stream.time_base:
         raise UntrustedIndex
     return classify
 
 
-def _scan(stream: VideoStream, packets: Iterator[av.Packet], origin: int | None, until: float | None) -> Scan:
-    scan, classify = Scan(), _classifier(stream)
-    length = None if until is None else until / (stream.time_base or 1)
+def scan_packets(
+    stream: VideoStream, packets: Iterator[av.Packet], origin: int | None, until: float | None
+) -> Scan:
+    scan, classify = Scan(), require_classifier(stream)
+    length = None if until is None else until / float(stream.time_base or 1)
     started, beyond, latest = False, 0, -(2**63)
     try:
         for packet in packets:
@@ -151,30 +151,3 @@ def _check_timestamps(stream: VideoStream, pts: np.ndarray, flags: np.ndarray, o
     reorders = (flags & _BIDIRECTIONAL).any()
     if reorders and (stream.container.format.name in _COUNTED or not (np.diff(pts) < 0).any()):
         raise UntrustedIndex
-
-
-def scan_window(
-    stream: VideoStream, origin: int, start: float, until: float | None
-) -> tuple[Scan, int] | None:
-    """Scan an MP4 from a keyframe before `start`, and count the frames skipped from its sample table.
-
-    Returns None when the table cannot stand in for the packets, or when little would be skipped.
-    """
-    table = stream.index_entries
-    found = table.search_timestamp(origin + int(start / (stream.time_base or 1)), any_frame=True)
-    if found < 8 * MAX_REORDER:
-        return None
-    stream.container.seek(table[found - 2 * MAX_REORDER].timestamp, stream=stream)  # type: ignore[attr-defined]
-    classify = _classifier(stream)
-    packets = dropwhile(lambda packet: not classify(packet).entry, _demux(stream))
-    first = next(packets, None)
-    if first is None or first.dts is None:
-        return None
-    position = table.search_timestamp(first.dts, any_frame=True)
-    if not 0 < position < found or table[position].pos != first.pos:
-        return None
-    before = table[:position]
-    if stream.codec_context.name == "mpeg4" and min(map(attrgetter("size"), before)) <= 8:
-        return None  # uncoded frames
-    skipped = position - sum(map(attrgetter("is_discard"), before))
-    return _scan(stream, chain([first], packets), origin, until), skipped

@@ -15,15 +15,15 @@ from prep.video.decoders.pyav import PyAVDecoder
 from prep.video.in_order import InOrder
 from prep.video.index import FrameIndex, UntrustedIndex
 from prep.video.plan import Run, plan
-from prep.video.scan import Scan, build_index, is_mp4, orphans, scan_from_start, scan_window
+from prep.video.scan import Scan, build_index, is_mp4, orphans, scan_from_start
 from prep.video.source import Source
 from prep.video.verify import damage, verified
+from prep.video.window import has_sample_table, has_windows, scan_window
 
 T = TypeVar("T")
 
 # A span that starts earlier than this is scanned from the start of the file.
 WINDOW_SECONDS = 10
-_WINDOW_CODECS = ("av1", "h264", "hevc", "mpeg2video", "mpeg4", "vp9")
 
 
 class Video:
@@ -58,16 +58,14 @@ class Video:
 
     @property
     def has_sample_table(self) -> bool:
-        """Whether a stretch can be indexed without reading what comes before it."""
-        stream = self._pyav.stream
-        return is_mp4(stream) and (self.codec in _WINDOW_CODECS or stream.codec_context.codec.intra_only)
+        return has_sample_table(self._pyav.stream)
 
     def index(self, start: float = 0, until: float | None = None) -> FrameIndex:
         """An index that covers at least these seconds."""
         if self._in_order is None:
             try:
-                use_table = start > WINDOW_SECONDS and self.has_sample_table
-                index = (self._window(start, until) if use_table else None) or self._from_start(until)[1]
+                inside = start > WINDOW_SECONDS and has_windows(self._pyav.stream)
+                index = (self._window(start, until) if inside else None) or self._from_start(until)[1]
             except UntrustedIndex:
                 self._distrust()
         if self._in_order is not None:
@@ -103,7 +101,7 @@ class Video:
         head, opening = self._from_start(0)
         origin = int(opening.pts[opening.packet_of[0]])
         try:
-            window = scan_window(self._pyav.moved(), origin, start, until)
+            window = scan_window(self._source, self._pyav.moved(), origin, start, until)
         except av.FFmpegError:
             return None
         if window is None:

@@ -83,7 +83,7 @@ def _torchcodec_jpegs(path: object) -> list[torch.Tensor]:
 
 
 def builds(bench: Bench) -> None:
-    count = 40 if DEVICE == "cuda" else 1
+    count = 2000 // len(bench.videos) + 1 if DEVICE == "cuda" else 1  # starting torch takes seconds
     manifest = copies(bench.scratch / "clips.csv", [(clip, "a caption") for clip in bench.videos], count)
     with ThreadPoolExecutor(CUDA_WORKERS) as threads:
         contenders: dict[str, Callable[[], Run | None]] = {

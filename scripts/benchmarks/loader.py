@@ -1,10 +1,13 @@
 """An epoch of normalized float32 batches from JPEG shards, with two workers each."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import simplejpeg
 import torch
 import webdataset
 from PIL import Image
@@ -13,9 +16,11 @@ from torchvision.transforms import v2
 import prep
 from benchmarks.commands import build, write_manifest
 from benchmarks.harness import Bench
+from benchmarks.workload import members
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
 BATCH, WORKERS, SAMPLES = 32, 2, 2048
+FLOOR = "decoding the JPEGs from memory"
 _STEPS = v2.Compose(
     [v2.PILToTensor(), v2.ToDtype(torch.float32, scale=True), v2.Normalize(CLIP_MEAN, CLIP_STD, True)]
 )
@@ -40,6 +45,17 @@ def peer_loader(out: Path, workers: int, **options: Any) -> torch.utils.data.Dat
     )
 
 
+def _decode_alone(out: Path) -> Callable[[], object]:
+    jpegs = [data for name, data in members(out / "shards").items() if name.endswith(".jpg")]
+
+    def share(first: int) -> None:
+        buffer = np.empty((224, 224, 3), np.uint8)
+        for jpeg in jpegs[first::WORKERS]:
+            simplejpeg.decode_jpeg(jpeg, buffer=buffer)
+
+    return lambda: list(ThreadPoolExecutor(WORKERS).map(share, range(WORKERS)))
+
+
 def run(bench: Bench) -> None:
     out = make_dataset(bench)
     ours, theirs = prep.Loader(out, batch_size=BATCH, num_workers=WORKERS), peer_loader(out, WORKERS)
@@ -48,4 +64,5 @@ def run(bench: Bench) -> None:
         "webdataset + Pillow + torchvision": lambda: sum(len(pixels) for pixels, _ in theirs),
     }
     assert [epoch() for epoch in contenders.values()] == [SAMPLES] * 2
-    bench.race("Loader", contenders, items=SAMPLES, unit="clips", target=9)
+    contenders[FLOOR] = _decode_alone(out)
+    bench.race("Loader", contenders, items=SAMPLES, unit="clips", target=9, aside={FLOOR: "the floor"})

@@ -96,20 +96,8 @@ def ffmpeg(job: Job, keyframes: bool = False) -> Any:
     before += ["-skip_frame", "nokey"] if keyframes else ["-ss", first - 0.001] if skipped else []
     select = "1" if keyframes else "+".join(f"eq(n\\,{frame - skipped})" for frame in job.frames)
     graph = "select={},scale={}:{}:flags=bicubic".format(select, *job.scaled)
-    command = [
-        "ffmpeg",
-        "-nostdin",
-        "-v",
-        "error",
-        "-filter_threads",
-        1,
-        *before,
-        "-i",
-        job.path,
-        "-vf",
-        graph,
-    ]
-    command += ["-vsync", 0, *([] if keyframes else ["-frames:v", len(job.frames)])]
+    command = ["ffmpeg", "-nostdin", "-v", "error", "-filter_threads", 1, *before, "-i", job.path]
+    command += ["-vf", graph, "-vsync", 0, *([] if keyframes else ["-frames:v", len(job.frames)])]
     command += ["-threads", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
     data = subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout
     frames = np.frombuffer(data, np.uint8).reshape(-1, *job.scaled[::-1], 3)

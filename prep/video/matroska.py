@@ -1,0 +1,93 @@
+"""Counting a Matroska track's frames from block headers, ten times as fast as demuxing them.
+
+The format has no table of frames, and a span's frame numbers depend on how many come before it.
+"""
+
+from collections.abc import Callable
+from typing import IO
+
+_SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_TIME, _SIMPLE_BLOCK, _BLOCK_GROUP, _BLOCK = 0xE7, 0xA3, 0xA0, 0xA1
+# Durations, positions, references, additions, padding and checksums
+_BESIDE_BLOCKS = frozenset({0xA7, 0xAB, 0x9B, 0xFA, 0xFB, 0xA4, 0xEC, 0xBF})
+_BESIDE_BLOCKS_LONG = (b"\x58\x54", b"\x75\xa1", b"\x75\xa2")
+_LACED_OR_INVISIBLE = 0x0E
+_LARGEST_CLUSTER = 64 << 20
+
+
+def frames_before(file: IO[bytes], position: int, shown: Callable[[memoryview], bool] | None) -> int | None:
+    """The frames before the block whose data starts at `position`, on that block's track.
+
+    `shown` is for codecs with packets that give no picture. None means that something is unusual or damaged,
+    and that the demuxer must count.
+    """
+    try:
+        file.seek(position)
+        track, at, count, latest = file.read(1)[0], 0, 0, 0
+        while at < position:
+            file.seek(at)
+            head = file.read(12)
+            size, start = _size(head, 9 - head[0].bit_length())
+            at += start
+            if head.startswith(_SEGMENT):
+                if count:  # files joined end to end
+                    return None
+                continue
+            if head.startswith(_CLUSTER):
+                if size > _LARGEST_CLUSTER:
+                    return None
+                file.seek(at)
+                frames, time = _count(file.read(size), position - at, track, shown)
+                if time < latest:  # the clock restarts
+                    return None
+                count, latest = count + frames, time
+                if at + size > position:
+                    return count
+            at += size
+    except (IndexError, ValueError):
+        pass
+    return None
+
+
+def _count(
+    cluster: bytes, stop: int, track: int, shown: Callable[[memoryview], bool] | None
+) -> tuple[int, int]:
+    """The cluster's frames before `stop`, and its time."""
+    at, count, time = 0, 0, -1
+    view, end = memoryview(cluster), len(cluster)
+    while at < end:
+        kind, first = cluster[at], cluster[at + 1]
+        if kind < 0x80:
+            if not cluster.startswith(_BESIDE_BLOCKS_LONG, at):
+                raise ValueError
+            at = sum(_size(cluster, at + 2))
+            continue
+        if first >> 6 == 1:  # most sizes take two bytes
+            size, at = (first & 0x3F) << 8 | cluster[at + 2], at + 3
+        else:
+            size, at = _size(cluster, at + 1)
+        if kind in (_SIMPLE_BLOCK, _BLOCK):
+            if at == stop:
+                return count, time
+            if cluster[at] == track:
+                if track < 0x80 or size <= 4 or cluster[at + 3] & _LACED_OR_INVISIBLE:
+                    raise ValueError
+                count += shown is None or shown(view[at + 4 : at + size])
+        elif kind == _BLOCK_GROUP:
+            continue
+        elif kind == _TIME:
+            time = int.from_bytes(cluster[at : at + size])
+        elif kind not in _BESIDE_BLOCKS:
+            raise ValueError
+        at += size
+    if at != end or stop < end:
+        raise ValueError
+    return count, time
+
+
+def _size(data: bytes, at: int) -> tuple[int, int]:
+    """The number that starts at `at`, whose leading zeros say how long it is, and where it ends."""
+    width = 9 - data[at].bit_length()
+    if width > 8:
+        raise ValueError
+    return int.from_bytes(data[at : at + width]) & (1 << 7 * width) - 1, at + width

@@ -1,0 +1,61 @@
+"""Spans deep inside a video keep their true frame numbers, though what comes before is not demuxed."""
+
+import subprocess
+
+import pytest
+
+from prep import Recipe
+from prep.values import Span
+from prep.video.extract import extract_clips
+from prep.video.source import Source
+from prep.video.video import Video
+from tests.media import read_number, write_video
+
+CODECS = {
+    "h264": ["libx264", "-x264-params", "keyint=20:open-gop=1:bframes=3:b-adapt=0"],
+    "hevc": ["libx265", "-x265-params", "keyint=20:log-level=none"],
+    "vp8": ["libvpx", "-g", "40", "-auto-alt-ref", "1", "-lag-in-frames", "16", "-b:v", "300k"],
+    "vp9": ["libvpx-vp9", "-g", "40", "-auto-alt-ref", "1", "-cpu-used", "5"],
+}
+
+
+def ffmpeg(*arguments, cwd):
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *arguments], check=True, cwd=cwd)
+
+
+def encode(folder, codec, *muxing):
+    """A minute at 5 frames a second, after an audio track. Two passes make VP8 and VP9 hide frames."""
+    write_video(folder / "plain.mp4", 300, fps=5)
+    inputs = "-f lavfi -i sine=d=60:r=8000 -i plain.mp4 -map 0 -map 1 -c:a flac -c:v".split()  # noqa: SIM905
+    for passes in (["-pass", "1"], ["-pass", "2"]) if codec.startswith("vp") else ([],):
+        ffmpeg(*inputs, *CODECS[codec], *passes, *muxing, "a.mkv", cwd=folder)
+    return folder / "a.mkv"
+
+
+def check_spans(path, starts):
+    for start in starts:
+        [(_, clip)] = extract_clips(path, [Span(start, start + 4.8)], Recipe(size=96))
+        expected = [5 * start + 1 + 3 * n for n in range(8)]
+        assert list(clip.frame_indices) == [read_number(frame) for frame in clip.pixels] == expected
+
+
+def first_indexed(path, start):
+    with Video(Source(path)) as video:
+        return video.index(start, start + 5).first_frame
+
+
+@pytest.mark.parametrize("muxing", [[], ["-live", "1"], ["-cluster_size_limit", "1", "-write_crc32", "0"]])
+@pytest.mark.parametrize("codec", CODECS)
+def test_matroska_frames_are_counted_up_to_the_span(tmp_path, codec, muxing):
+    path = encode(tmp_path, codec, *muxing)
+    check_spans(path, (11, 24, 39, 55))
+    # With a cluster for each frame, B-frames make the clusters' times go back, which is left to the demuxer.
+    assert (first_indexed(path, 39) > 100) == (len(muxing) < 4 or codec.startswith("vp"))
+
+
+def test_a_damaged_cluster_leaves_the_counting_to_the_demuxer(tmp_path):
+    path = encode(tmp_path, "h264", "-write_crc32", "0")
+    data = bytearray(path.read_bytes())
+    data[data.index(b"\xe7", data.index(b"\x1f\x43\xb6\x75", len(data) // 5))] = 0xE9
+    path.write_bytes(data)
+    assert first_indexed(path, 39) == 0
