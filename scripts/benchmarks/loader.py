@@ -63,6 +63,7 @@ def run(bench: Bench) -> None:
         "prep": lambda: sum(len(batch["pixel_values"]) for batch in ours),
         "webdataset + Pillow + torchvision": lambda: sum(len(pixels) for pixels, _ in theirs),
     }
-    assert [epoch() for epoch in contenders.values()] == [SAMPLES] * 2
+    # The peer forks first, or its workers would share our buffers and split their huge pages.
+    assert [epoch() for epoch in reversed(contenders.values())] == [SAMPLES] * 2
     contenders[FLOOR] = _decode_alone(out)
     bench.race("Loader", contenders, items=SAMPLES, unit="clips", target=9, aside={FLOOR: "the floor"})

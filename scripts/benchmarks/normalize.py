@@ -1,8 +1,10 @@
 """`Normalize` against torchvision v2 on a CPU: 256 frames of 224 px to float32, allocation included."""
 
 from collections.abc import Callable
+from statistics import median
 from timeit import repeat
 
+import numpy as np
 import torch
 from torchvision.transforms import v2
 
@@ -32,5 +34,9 @@ def run(bench: Bench) -> None:
     for (title, ours), target in zip(cases.items(), (15, 8), strict=True):
         contenders = {"prep": ours, **peers}
         bench.race(title, contenders, items=FRAMES, unit="frames", target=target, rounds=5 * bench.rounds)
-    floor = min(repeat(result.zero_, number=1, repeat=10))
-    bench.note("Only zeroing an existing result", f"{FRAMES / floor:,.0f} frames/s")
+    floors = {
+        "an existing": result.zero_,
+        "a new": lambda: torch.from_numpy(np.empty(result.shape, "f4")).zero_(),
+    }
+    for kind, zero in floors.items():
+        bench.note(f"Only zeroing {kind} result", f"{FRAMES / median(repeat(zero, number=1)):,.0f} frames/s")
