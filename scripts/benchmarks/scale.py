@@ -13,7 +13,20 @@ from prep.shards.info import INFO_FILE, shard_files, shard_name
 from prep.shards.reader import DatasetReader
 
 
+def driver_load(bench: Bench) -> None:
+    """One driver serves all of a Ray cluster's workers, so its own time limits the rate."""
+    manifest = commands.copies(
+        bench.scratch / "load.csv", [(clip, "a caption") for clip in bench.videos], 100
+    )
+    started = time.process_time()
+    result = prep.build_dataset(manifest, bench.scratch / "load", sampling="keyframes")
+    each = (time.process_time() - started) / result.built
+    size = sum(shard.bytes for shard in result.dataset.shards) / result.built
+    bench.note("The driver's own work", f"{1000 * each:.2f} ms a sample of {size / 1000:.0f} kB")
+
+
 def run(bench: Bench) -> None:
+    driver_load(bench)
     clip = min(bench.videos, key=lambda video: video.stat().st_size)
     for count in (1000, 10_000):
         manifest = commands.copies(bench.scratch / "long.csv", [(clip, "a caption")], count)
