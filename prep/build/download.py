@@ -19,8 +19,9 @@ from yarl import URL
 from prep import __version__
 from prep.build.execution import Execution
 from prep.build.schedule import cost
-from prep.build.work import Task, on_the_web
+from prep.build.work import Task
 from prep.errors import MediaError, Reason
+from prep.locations import is_web
 
 _ATTEMPTS = 4
 _FIRST_PAUSE = 0.5
@@ -55,7 +56,7 @@ class Downloader:
         """The tasks as their media arrives. Those on disk or under way are bounded in number."""
         limit, ahead = 4 * max(self._execution.connections, workers), 0
         for task in tasks:
-            if on_the_web(task.path) and not task.member:
+            if is_web(task.path) and not task.member:
                 self._loop.call_soon_threadsafe(self._start, task)
                 ahead += 1
             else:

@@ -12,10 +12,10 @@ from prep.build.execution import Execution
 from prep.build.planner import group_rows
 from prep.build.rows import Row
 from prep.build.survey import Survey, media_exists
-from prep.build.work import Built, Failure, Job, Task, on_the_web
+from prep.build.work import Built, Failure, Job, Task
+from prep.locations import is_url, is_web
 from prep.manifest.manifest import Manifest
 from prep.recipe import Recipe
-from prep.shards.store import is_url
 from prep.text.tokenizer import Tokenizer
 from prep.values import Record, Rejection
 
@@ -71,7 +71,7 @@ def preview(
 def _count(task: Task, seen: Preview) -> bool:
     """Whether the media is known to be there."""
     seen.spans += len(task.samples)
-    if on_the_web(task.path):
+    if is_web(task.path):
         seen.urls += 1
     elif is_url(task.path) and not task.member and seen.found + seen.missing >= _STORE_REQUESTS:
         seen.unchecked += 1

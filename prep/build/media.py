@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from prep.build.work import Task, on_the_web
+from prep.build.work import Task
 from prep.errors import MediaError, Reason, UsageError
-from prep.shards.store import Store, as_os_error, filesystem, is_url
+from prep.locations import filesystem, is_url, is_web
+from prep.shards.store import Store, as_os_error
 
 # An object up to this size is fetched in one request. A larger one is read in blocks, where it is needed.
 _WHOLE = 32 << 20
@@ -35,7 +36,7 @@ def _find(task: Task, download: bool) -> str | bytes | IO[bytes]:
         raise task.fetched
     if task.fetched is not None:
         return task.fetched
-    if on_the_web(task.path) and not download:
+    if is_web(task.path) and not download:
         raise MediaError(Reason.NEEDS_DOWNLOAD, "it is a URL: pass --download to fetch it")
     if task.member:
         offset, size = task.member
@@ -46,8 +47,9 @@ def _find(task: Task, download: bool) -> str | bytes | IO[bytes]:
     if not is_url(task.path):
         return task.path
     with as_os_error(task.path):
-        file = filesystem(task.path).open(task.path, "rb", block_size=_BLOCK, cache_type="blockcache")
+        store, path = filesystem(task.path)
+        file = store.open(path, "rb", block_size=_BLOCK, cache_type="blockcache")
         if file.size > _WHOLE:
             return file
         with file:
-            return file.fs.cat_file(task.path)
+            return store.cat_file(path)

@@ -2,11 +2,12 @@
 
 import os
 
-from prep.build.work import Failure, on_the_web
+from prep.build.work import Failure
 from prep.errors import Reason
+from prep.locations import is_url, is_web
 from prep.manifest.files import suffix
 from prep.manifest.manifest import Manifest
-from prep.shards.store import Store, is_url
+from prep.shards.store import Store
 from prep.values import STILL_SUFFIXES, Record
 
 
@@ -38,7 +39,7 @@ class Survey:
             self._only_stills = suffix(name.partition("?")[0] if is_url(name) else name) in STILL_SUFFIXES
         if self._found:
             return
-        if on_the_web(record.path):
+        if is_web(record.path):
             self._found = self._download
             self._absent = self._absent or (Reason.NEEDS_DOWNLOAD, f"{record.path} is a URL")
         elif not is_url(record.path) or self.rows >= self._next_request:

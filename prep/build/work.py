@@ -1,6 +1,5 @@
 """The units of work of a build, and what comes of them."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,11 +17,6 @@ PASSING = frozenset({
     Reason.MISSING, Reason.UNREADABLE, Reason.TIMEOUT, Reason.CRASHED, Reason.OUT_OF_MEMORY,
     Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED,
 })  # fmt: skip
-
-
-def on_the_web(path: str) -> bool:
-    """Whether reading `path` needs `--download`. fsspec chains protocols with `::`."""
-    return "://" in path and re.match(r"(.*::)?(https?|ftp)://", path, re.IGNORECASE) is not None
 
 
 class Job(NamedTuple):

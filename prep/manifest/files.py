@@ -3,48 +3,20 @@
 import gzip
 import io
 import os
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
-from urllib.parse import unquote
 
 from prep.errors import UsageError
+from prep.locations import filesystem, is_url, is_web
 from prep.manifest.entries import RowError
 from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
-
-_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]+://")
-
-
-def is_url(location: str) -> bool:
-    return "://" in location and _SCHEME.match(location) is not None
-
-
-def is_web(location: str) -> bool:
-    return location[:8].lower().startswith(("http://", "https://"))
-
-
-def absolute(location: str | os.PathLike[str]) -> str:
-    """An absolute path or a URL, with no slash at its end."""
-    location = os.fspath(location)
-    if location.startswith("file://"):
-        location = unquote(location.removeprefix("file://"))
-    return location.rstrip("/") if is_url(location) else os.path.abspath(os.path.expanduser(location))
 
 
 def suffix(name: str) -> str:
     dot = name.rfind(".")
     return name[dot:].lower() if dot > name.rfind("/") else ""
-
-
-def filesystem(url: str) -> tuple[Any, str]:
-    import fsspec  # local manifests are read without it, which saves its import
-
-    try:
-        return fsspec.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        raise UsageError(f"cannot open {url}: {error}") from None
 
 
 def is_folder(location: str) -> bool:

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prep.errors import UsageError
+from prep.locations import is_url
 from prep.manifest.columns import match_layout
-from prep.manifest.files import is_url, suffix
+from prep.manifest.files import suffix
 from prep.manifest.options import ManifestOptions
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
 

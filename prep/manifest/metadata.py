@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 
+from prep.locations import is_url
 from prep.manifest.entries import Entry, Reader
-from prep.manifest.files import is_url
 from prep.manifest.listing import children
 from prep.manifest.options import ManifestOptions
 from prep.manifest.tabular import read_table

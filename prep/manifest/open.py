@@ -3,8 +3,9 @@
 import os
 
 from prep.errors import UsageError
+from prep.locations import absolute, is_url
 from prep.manifest.entries import Reader
-from prep.manifest.files import absolute, is_folder, is_url, suffix
+from prep.manifest.files import is_folder, suffix
 from prep.manifest.listing import children
 from prep.manifest.manifest import Manifest
 from prep.manifest.metadata import read_metadata

@@ -9,8 +9,8 @@ from typing import Any
 import duckdb
 
 from prep.errors import UsageError
+from prep.locations import filesystem, is_url
 from prep.manifest.entries import Table
-from prep.manifest.files import filesystem, is_url
 from prep.manifest.jsonlines import Rows, parse_object
 from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
 

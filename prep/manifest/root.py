@@ -6,8 +6,9 @@ from functools import cached_property
 from urllib.parse import quote
 
 from prep.errors import Reason
+from prep.locations import absolute, is_url, is_web
 from prep.manifest.entries import Entry, RowError, malformed
-from prep.manifest.files import absolute, is_url, is_web, suffix
+from prep.manifest.files import suffix
 from prep.manifest.layouts import Layout
 from prep.manifest.listing import Listing
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES

@@ -10,12 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 from prep.errors import UsageError
+from prep.locations import absolute, filesystem, is_url
 
 PARTIAL = ".partial"
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
 
 
 @contextmanager
@@ -31,23 +28,12 @@ def as_os_error(url: str) -> Iterator[None]:
         raise OSError(errno.EIO, str(error) or type(error).__name__, url) from error
 
 
-def filesystem(url: str) -> Any:
-    """The fsspec file system of a URL. fsspec keeps one for each process, so this is safe after a fork."""
-    import fsspec
-
-    try:
-        return fsspec.url_to_fs(url, use_listings_cache=False)[0]
-    except (ImportError, ValueError) as error:
-        raise UsageError(f"cannot reach {url}: {error}") from None
-
-
 class Store:
     """Files by their names relative to one root. Holds nothing open, so it pickles and is thread-safe."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
-        text = os.fspath(location).removeprefix("file://")
-        self.remote = is_url(text)
-        self.root = text.rstrip("/") if self.remote else os.path.abspath(os.path.expanduser(text))
+        self.root = absolute(location)
+        self.remote = is_url(self.root)
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}" if name else self.root
@@ -55,7 +41,7 @@ class Store:
     @contextmanager
     def _fs(self, name: str) -> Iterator[Any]:
         with as_os_error(self.url(name)):
-            yield filesystem(self.root)
+            yield filesystem(self.root)[0]
 
     def read(self, name: str) -> bytes:
         if not self.remote:
@@ -166,7 +152,7 @@ class Draft:
     def _upload(self) -> None:
         self.file.seek(0)
         with as_os_error(self._url):
-            fs = filesystem(self._url)
+            fs, _ = filesystem(self._url)
             if not fs.async_impl:  # object stores have no folders, and would try to make a bucket
                 fs.makedirs(self._url.rpartition("/")[0], exist_ok=True)
             # Not a `with` block: that would commit a partial object when the copy fails.

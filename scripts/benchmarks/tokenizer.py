@@ -58,6 +58,7 @@ def run(bench: Bench) -> None:
     random.Random(0).shuffle(captions)
     seen, unseen = captions[: len(captions) * 3 // 4], captions[len(captions) * 3 // 4 :]
 
+    rounds = 4 * bench.rounds  # a run takes a twentieth of a second
     english, xclip = bundled("tokenizers") / "english", prep.Recipe.load("xclip").tokenizer
     padded = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
     peers: dict[str, tuple[str, Callable[[], Encode]]] = {
@@ -72,4 +73,4 @@ def run(bench: Bench) -> None:
         for state, history, target in (("warm", seen, 10), ("cold", [], None)):
             contenders = {name: partial(timed, load, history, unseen) for name, load in loaders.items()}
             title = f"Tokenizer against {peer}, {state}"
-            bench.race(title, contenders, items=len(unseen), unit="captions", target=target)
+            bench.race(title, contenders, items=len(unseen), unit="captions", target=target, rounds=rounds)
