@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from prep.bundled import bundled
 from prep.errors import UsageError
@@ -78,6 +78,14 @@ class Recipe(BaseModel):
             super().__init__(**settings)
         except ValidationError as error:
             raise UsageError("; ".join(_explain(problem) for problem in error.errors())) from None
+
+    @field_validator(
+        "sampling", "short_clips", "resize", "crop", "interpolation", "text_style", "storage",
+        "jpeg_subsampling", "cut", mode="before",
+    )  # fmt: skip
+    @classmethod
+    def _choice_as_typed(cls, value: object) -> object:
+        return str(value).lower() if isinstance(value, str | int) else value
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:

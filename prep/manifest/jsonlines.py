@@ -35,7 +35,7 @@ def table_of_objects(name: str, rows: Callable[[], Rows], layout: str | None = N
 @cache
 def json_decoder() -> json.JSONDecoder:
     """pandas and Python write NaN for a missing value, and people leave tabs inside strings."""
-    return json.JSONDecoder(parse_constant=lambda _: None, strict=False)
+    return json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
 
 
 def parse_object(text: str) -> dict[str, Any] | RowError:

@@ -114,3 +114,10 @@ def test_a_manifest_is_not_held_in_memory(tmp_path, suffix):
     tracemalloc.stop()
     assert count == 10000
     assert peak < path.stat().st_size / 2
+
+
+def test_nan_is_an_empty_time_and_infinity_a_wrong_one(tmp_path):
+    lines = [
+        f'{{"video": "a.mp4", "caption": "c", "start": {word}, "end": 2}}' for word in ("NaN", "Infinity")
+    ]
+    assert read(put(tmp_path, {"m.jsonl": "\n".join(lines)})) == [("a.mp4", "c", None, 2), "bad_span"]
