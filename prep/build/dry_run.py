@@ -48,14 +48,15 @@ def preview(
         for row in manifest.rows():
             seen.rows += 1
             if isinstance(row, Record):
-                if len(seen.records) < _RECORDS_SHOWN:
-                    seen.records.append(row)
                 yield row, None
             elif isinstance(row, Rejection):
                 yield Failure.of_row(row, 0)
             else:
                 seen.unselected += 1
 
+    # Not located, so that they show how the file was read even when no media has arrived yet.
+    records = (row for row in manifest.rows(locate=False) if isinstance(row, Record))
+    seen.records = list(islice(records, _RECORDS_SHOWN))
     with closing(group_rows(rows(), recipe, survey, seen.rejections.add)) as grouping:
         present = (task for task in grouping.tasks(shuffle=0) if _count(task, seen))
         tried = list(islice(present, _FILES_TRIED))

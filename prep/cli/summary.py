@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from prep.build.survey import advice
 from prep.cli.output import say, say_fields
 from prep.report.facts import describe, human_bytes, token_fit
 from prep.shards.info import DatasetInfo
@@ -33,7 +34,7 @@ def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str
         span = "" if record.start is None and record.end is None else f" [{record.start or 0:g} s to {end}]"
         yield f"  row {record.row}", f"{record.source}{span}: {record.caption[:100]}"
     if seen.rejections.count:
-        yield "Rejected", seen.rejections.describe()
+        yield "Problems", seen.rejections.describe() + advice(seen.rejections.commonest, manifest.media_root)
     others = {"missing": seen.missing, "URLs for --download": seen.urls, "not checked": seen.unchecked}
     yield "Files", ", ".join([f"{seen.found:,} exist", *(f"{n:,} {kind}" for kind, n in others.items() if n)])
     if seen.bytes is None:

@@ -75,3 +75,10 @@ def test_a_terminal_shows_the_rate_the_time_left_and_the_rejections(source, tmp_
     )
     shown = os.read(ours, 1 << 16).decode(errors="replace")
     assert all(part in shown for part in ("clips/s", "left", "rejected"))
+
+
+def test_a_dry_run_shows_records_before_their_videos_have_arrived(tmp_path):
+    (tmp_path / "m.json").write_text('{"v_abc": {"timestamps": [[1, 2.5]], "sentences": ["A dog runs."]}}')
+    printed = prep("build", tmp_path / "m.json", tmp_path / "out", "--dry-run")
+    assert "v_abc [1 s to 2.5 s]: A dog runs." in printed
+    assert "--media-root" in printed
