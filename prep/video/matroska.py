@@ -15,7 +15,10 @@ _LACED_OR_INVISIBLE = 0x0E
 _LARGEST_CLUSTER = 64 << 20
 
 
-def frames_before(file: IO[bytes], position: int, shown: Callable[[memoryview], bool] | None) -> int | None:
+Shown = Callable[[memoryview], bool] | None
+
+
+def frames_before(file: IO[bytes], position: int, tracks: int, shown: Shown) -> int | None:
     """The frames before the block whose data starts at `position`, on that block's track.
 
     `shown` is for codecs with packets that give no picture. None means that something is unusual or damaged,
@@ -37,7 +40,7 @@ def frames_before(file: IO[bytes], position: int, shown: Callable[[memoryview], 
                 if size > _LARGEST_CLUSTER:
                     return None
                 file.seek(at)
-                frames, time = _count(file.read(size), position - at, track, shown)
+                frames, time = _count(file.read(size), position - at, track, tracks, shown)
                 if time < latest:  # the clock restarts
                     return None
                 count, latest = count + frames, time
@@ -49,9 +52,7 @@ def frames_before(file: IO[bytes], position: int, shown: Callable[[memoryview], 
     return None
 
 
-def _count(
-    cluster: bytes, stop: int, track: int, shown: Callable[[memoryview], bool] | None
-) -> tuple[int, int]:
+def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> tuple[int, int]:
     """The cluster's frames before `stop`, and its time."""
     at, count, time = 0, 0, -1
     view, end = memoryview(cluster), len(cluster)
@@ -69,8 +70,10 @@ def _count(
         if kind in (_SIMPLE_BLOCK, _BLOCK):
             if at == stop:
                 return count, time
+            if not 0 < cluster[at] - 0x80 <= tracks:  # the demuxer would drop the rest of the cluster
+                raise ValueError
             if cluster[at] == track:
-                if track < 0x80 or size <= 4 or cluster[at + 3] & _LACED_OR_INVISIBLE:
+                if size <= 4 or cluster[at + 3] & _LACED_OR_INVISIBLE:
                     raise ValueError
                 count += shown is None or shown(view[at + 4 : at + size])
         elif kind == _BLOCK_GROUP:

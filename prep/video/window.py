@@ -71,8 +71,7 @@ def _seek_matroska(source: Source, stream: VideoStream, tick: int) -> tuple[Iter
     if first is None or first.pos is None:
         return None
     classify, hides = require_classifier(stream), stream.codec_context.codec.canonical_name.startswith("vp")
+    shown = (lambda data: classify(cast(av.Packet, data)).shown) if hides else None
     with source.file() as file:
-        count = matroska.frames_before(
-            file, first.pos, (lambda data: classify(cast(av.Packet, data)).shown) if hides else None
-        )
+        count = matroska.frames_before(file, first.pos, len(stream.container.streams), shown)
     return (chain([first], rest), count) if count else None

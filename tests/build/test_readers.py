@@ -1,6 +1,7 @@
 """Other projects' readers, on our shards."""
 
 from functools import partial
+from inspect import signature
 from types import SimpleNamespace
 
 import numpy as np
@@ -61,8 +62,8 @@ def test_open_clips_training_loader(tmp_path, monkeypatch):
     from open_clip_train.params import parse_args
 
     # open_clip asks for a webdataset from before 1.0, which put no marker between shards.
-    expander = partial(webdataset.tariterators.tar_file_expander, eof_value=None)
-    monkeypatch.setattr("open_clip_train.data.tar_file_expander", expander)
+    if "eof_value" in signature(expander := webdataset.tariterators.tar_file_expander).parameters:
+        monkeypatch.setattr("open_clip_train.data.tar_file_expander", partial(expander, eof_value=None))
     for number in range(12):
         Image.fromarray(paint(number)).save(tmp_path / f"{number}.png")
         (tmp_path / f"{number}.txt").write_text(str(number))

@@ -32,9 +32,9 @@ def encode(folder, codec, *muxing):
     return folder / "a.mkv"
 
 
-def check_spans(path, starts):
+def check_spans(path, starts, decoder="pyav"):
     for start in starts:
-        [(_, clip)] = extract_clips(path, [Span(start, start + 4.8)], Recipe(size=96))
+        [(_, clip)] = extract_clips(path, [Span(start, start + 4.8)], Recipe(size=96), decoder=decoder)
         expected = [5 * start + 1 + 3 * n for n in range(8)]
         assert list(clip.frame_indices) == [read_number(frame) for frame in clip.pixels] == expected
 
@@ -49,6 +49,8 @@ def first_indexed(path, start):
 def test_matroska_frames_are_counted_up_to_the_span(tmp_path, codec, muxing):
     path = encode(tmp_path, codec, *muxing)
     check_spans(path, (11, 24, 39, 55))
+    check_spans(path, [39], "torchcodec")
+    check_spans(path, [39], "vali")
     # With a cluster for each frame, B-frames make the clusters' times go back, which is left to the demuxer.
     assert (first_indexed(path, 39) > 100) == (len(muxing) < 4 or codec.startswith("vp"))
 
