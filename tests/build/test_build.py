@@ -180,6 +180,8 @@ def test_every_real_file_builds(corpus, tmp_path):
 @pytest.mark.parametrize("decoder", ["torchcodec", "vali"])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_other_decoders_build_the_same_frames(manifest, unbroken, tmp_path, decoder, device):
+    if device == "cuda" and decoder == "vali":
+        pytest.importorskip("python_vali")
     result = build_dataset(manifest, tmp_path, decoder=decoder, device=device, shard_size=4, **SMALL)
     assert (result.dataset.decoder, result.dataset.device) == (decoder, device)
     assert list(map(numbers, samples(tmp_path))) == list(map(numbers, samples(unbroken)))
