@@ -9,7 +9,7 @@ from prep.build.receipts import Receipt, write_receipt
 from prep.build.work import Built, Failure
 from prep.shards.info import shard_files
 from prep.shards.store import Store
-from prep.shards.table import SampleRow
+from prep.shards.table import SampleRow, load_table_library
 from prep.shards.writer import ShardWriter
 
 _EARLY_IN_MEMORY = 16 << 20  # of each shard; more early samples wait on disk
@@ -26,6 +26,8 @@ class Assembler:
         self._open: dict[int, _OpenShard] = {}
         self._finishing: deque[tuple[Future[None], _OpenShard]] = deque()
         self._threads = ThreadPoolExecutor(_FINISHING)
+        # Both import libraries, which would otherwise hold up the first shard, and the end of a short build.
+        self._threads.submit(lambda: (load_table_library(), versions()))
 
     def add(self, position: int, outcome: Built | Failure | None) -> None:
         """None leaves the place empty."""

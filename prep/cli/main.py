@@ -3,6 +3,7 @@
 A verb imports what it needs when it runs, so `--help` stays quick.
 """
 
+import gc
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -59,6 +60,7 @@ def main() -> NoReturn:
         status = 130
     if status == 130:
         _fail("interrupted; the same command carries on", 130)
+    gc.freeze()  # or the last collection takes a tenth of a second
     sys.exit(status or 0)
 
 

@@ -53,6 +53,10 @@ def decode_table(data: bytes, row_type: type[_Row]) -> list[_Row]:
         return [row_type._make(row) for row in cursor.read_parquet(file.name).fetchall()]
 
 
+def load_table_library() -> None:
+    _database(os.getpid())
+
+
 @cache
 def _database(_pid: int) -> Any:
     """Opening a database takes ten times as long as writing a table, so each process keeps one."""
