@@ -27,7 +27,8 @@ class Assembler:
         self._finishing: deque[tuple[Future[None], _OpenShard]] = deque()
         self._threads = ThreadPoolExecutor(_FINISHING)
         # Both import libraries, which would otherwise hold up the first shard, and the end of a short build.
-        self._threads.submit(lambda: (load_table_library(), versions()))
+        self._threads.submit(load_table_library)
+        self._threads.submit(versions)
 
     def add(self, position: int, outcome: Built | Failure | None) -> None:
         """None leaves the place empty."""
