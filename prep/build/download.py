@@ -6,6 +6,7 @@ import queue
 import tempfile
 import threading
 import time
+from bisect import insort
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -67,8 +68,7 @@ class Downloader:
         arrived: list[Task] = []
         for _ in range(ahead):  # the last ones go largest first, so that all workers finish together
             while not (arrived and self._done.empty()):
-                arrived.append(self._next())
-            arrived.sort(key=cost)
+                insort(arrived, self._next(), key=cost)
             yield arrived.pop()
 
     def close(self) -> None:

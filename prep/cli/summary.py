@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from prep.build.survey import advice
 from prep.cli.output import say, say_fields
 from prep.report.facts import describe, human_bytes, token_fit
 from prep.shards.info import DatasetInfo
@@ -24,6 +23,8 @@ def show_preview(manifest: "Manifest", seen: "Preview") -> None:
 
 
 def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
+    from prep.build.survey import advice  # it loads the manifest readers, which `inspect` does not need
+
     yield "Layout", manifest.layout
     if manifest.columns:
         yield "Columns", ", ".join(f"{role}: {column}" for role, column in manifest.columns.items())

@@ -1,11 +1,12 @@
-"""Counting a Matroska track's frames from block headers, ten times as fast as demuxing them.
+"""What Matroska's headers say and its demuxer does not: the file's size, and the frames before a block.
 
-The format has no table of frames, and a span's frame numbers depend on how many come before it.
+The format has no table of frames. Counting block headers is ten times as fast as demuxing.
 """
 
 from collections.abc import Callable
 from typing import IO
 
+MAGIC = b"\x1a\x45\xdf\xa3"
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _TIME, _SIMPLE_BLOCK, _BLOCK_GROUP, _BLOCK = 0xE7, 0xA3, 0xA0, 0xA1
 # Durations, positions, references, additions, padding and checksums
@@ -16,6 +17,15 @@ _LARGEST_CLUSTER = 64 << 20
 
 
 Shown = Callable[[memoryview], bool] | None
+
+
+def declared_size(head: bytes) -> int:
+    """The bytes that a file with this beginning should have, or 0 if it does not say."""
+    at = head.find(_SEGMENT) + 4
+    if not head.startswith(MAGIC) or not 4 < at < len(head):
+        return 0
+    size, start = _number(head, at)
+    return 0 if size == (1 << 7 * (start - at)) - 1 else start + size  # all ones: a live recording
 
 
 def frames_before(file: IO[bytes], position: int, tracks: int, shown: Shown) -> int | None:
@@ -89,8 +99,12 @@ def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> 
 
 
 def _size(data: bytes, at: int) -> tuple[int, int]:
+    if not data[at]:  # longer than the format allows
+        raise ValueError
+    return _number(data, at)
+
+
+def _number(data: bytes, at: int) -> tuple[int, int]:
     """The number that starts at `at`, whose leading zeros say how long it is, and where it ends."""
     width = 9 - data[at].bit_length()
-    if width > 8:
-        raise ValueError
     return int.from_bytes(data[at : at + width]) & (1 << 7 * width) - 1, at + width

@@ -13,6 +13,7 @@ from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
+from prep.video import matroska
 
 Media = str | os.PathLike[str] | bytes | IO[bytes]
 
@@ -24,8 +25,6 @@ _FORMATS = (
     "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,gif,mxf,nut,ivf,rm,dv,wtv,swf,yuv4mpegpipe,"
     "h264,hevc,obu,m4v,mpegvideo,mp3,wav,flac,aac,ac3,eac3,aiff,amr,caf"
 )
-_MATROSKA = b"\x1a\x45\xdf\xa3"
-_SEGMENT = b"\x18\x53\x80\x67"
 
 
 class _View(RawIOBase):
@@ -99,13 +98,7 @@ class Source:
         if self.head.startswith(b"RIFF"):
             declared = int.from_bytes(self.head[4:8], "little")
             return self.size < declared < 2**32 - 1
-        at = self.head.find(_SEGMENT) + 4
-        if not self.head.startswith(_MATROSKA) or not 4 < at < len(self.head):
-            return False
-        width = 9 - self.head[at].bit_length()
-        unknown = (1 << 7 * width) - 1  # all ones: a live recording
-        declared = int.from_bytes(self.head[at : at + width]) & unknown
-        return declared != unknown and self.size < at + width + declared
+        return self.size < matroska.declared_size(self.head)
 
     def open(self) -> InputContainer:
         container = self._open({"max_pixels": str(MAX_FRAME_PIXELS)})
@@ -116,7 +109,7 @@ class Source:
 
     def _open(self, codec_options: dict[str, str]) -> InputContainer:
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-        if self.is_mp4 or self.head.startswith(_MATROSKA):
+        if self.is_mp4 or self.head.startswith(matroska.MAGIC):
             # These headers say all that is needed, so probing need not decode a frame.
             options["probesize"] = "32"
             codec_options["skip_frame"] = "all"

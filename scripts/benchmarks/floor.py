@@ -9,6 +9,7 @@ import av
 from benchmarks.harness import Run
 from benchmarks.peers import Job
 from prep.video.plan import plan
+from prep.video.scan import demux
 from prep.video.source import Source
 from prep.video.video import Video
 
@@ -21,7 +22,7 @@ def _load(job: Job) -> tuple[av.VideoStream, list[list[av.Packet]]]:
     container = av.open(job.path, metadata_errors="replace")
     stream = container.streams.best("video")
     stream.thread_count = 1
-    packets = [packet for packet in container.demux(stream) if packet.size]
+    packets = list(demux(stream))
     return stream, [[packets[number] for number in run.packets] for run in runs]
 
 

@@ -1,7 +1,5 @@
 """Spans deep inside a video keep their true frame numbers, though what comes before is not demuxed."""
 
-import subprocess
-
 import pytest
 
 from prep import Recipe
@@ -10,6 +8,7 @@ from prep.video.extract import extract_clips
 from prep.video.source import Source
 from prep.video.video import Video
 from tests.media import read_number, write_video
+from tests.references import ffmpeg
 
 CODECS = {
     "h264": ["libx264", "-x264-params", "keyint=20:open-gop=1:bframes=3:b-adapt=0"],
@@ -19,16 +18,12 @@ CODECS = {
 }
 
 
-def ffmpeg(*arguments, cwd):
-    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *arguments], check=True, cwd=cwd)
-
-
 def encode(folder, codec, *muxing):
     """A minute at 5 frames a second, after an audio track. Two passes make VP8 and VP9 hide frames."""
-    write_video(folder / "plain.mp4", 300, fps=5)
-    inputs = "-f lavfi -i sine=d=60:r=8000 -i plain.mp4 -map 0 -map 1 -c:a flac -c:v".split()  # noqa: SIM905
+    inputs = "-f", "lavfi", "-i", "sine=d=60:r=8000", "-i", write_video(folder / "plain.mp4", 300, fps=5)
+    coding = "-map", 0, "-map", 1, "-passlogfile", folder / "log", "-c:a", "flac", "-c:v", *CODECS[codec]
     for passes in (["-pass", "1"], ["-pass", "2"]) if codec.startswith("vp") else ([],):
-        ffmpeg(*inputs, *CODECS[codec], *passes, *muxing, "a.mkv", cwd=folder)
+        ffmpeg(*inputs, *coding, *passes, *muxing, folder / "a.mkv")
     return folder / "a.mkv"
 
 

@@ -12,6 +12,7 @@ from prep.errors import MediaError, Reason
 from prep.video.decoders.cursor import Cursor
 from prep.video.index import FrameIndex
 from prep.video.plan import Run
+from prep.video.scan import demux
 from prep.video.source import MAX_FRAME_PIXELS, Source, pick_stream
 from prep.video.verify import Output
 
@@ -99,7 +100,7 @@ class PyAVDecoder(Cursor):
                 self.from_start()
             else:
                 self._container.seek(pts, stream=self.stream)
-            yield from (packet for packet in self._container.demux(self.stream) if packet.size)
+            yield from demux(self.stream)
 
     def _size(self, packet: av.Packet) -> int:
         return packet.size
