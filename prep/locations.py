@@ -14,8 +14,13 @@ def is_url(location: str) -> bool:
     return "://" in location and _SCHEME.match(location) is not None
 
 
+def is_http(location: str) -> bool:
+    """Such a server has no listing to rely on."""
+    return location[:8].lower().startswith(("http://", "https://"))
+
+
 def is_web(location: str) -> bool:
-    """Whether it is fetched from a server that has no listing to rely on."""
+    """Whether reading media from there needs `--download`."""
     return "://" in location and re.match(r"(.*::)?(https?|ftp)://", location, re.IGNORECASE) is not None
 
 

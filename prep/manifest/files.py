@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from prep.errors import UsageError
-from prep.locations import filesystem, is_url, is_web
+from prep.locations import filesystem, is_http, is_url
 from prep.manifest.entries import RowError
 from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
 
@@ -22,7 +22,7 @@ def suffix(name: str) -> str:
 def is_folder(location: str) -> bool:
     if not is_url(location):
         return os.path.isdir(location)
-    if is_web(location):
+    if is_http(location):
         return False
     store, path = filesystem(location)
     with reading(location):

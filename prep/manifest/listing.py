@@ -6,7 +6,7 @@ import sqlite3
 import weakref
 from collections.abc import Iterator
 
-from prep.locations import filesystem, is_url, is_web
+from prep.locations import filesystem, is_http, is_url
 from prep.manifest.files import reading
 
 _YT_DLP_NAME = re.compile(r".* \[([\w.-]+)\]")  # "Title [id]"
@@ -40,7 +40,7 @@ class Listing:
 
 def children(folder: str) -> Iterator[tuple[str, bool]]:
     """Each visible name in a folder, and whether it is a folder itself."""
-    if is_web(folder):
+    if is_http(folder):
         return
     with reading(folder):
         if is_url(folder):

@@ -6,7 +6,7 @@ from functools import cached_property
 from urllib.parse import quote
 
 from prep.errors import Reason
-from prep.locations import absolute, is_url, is_web
+from prep.locations import absolute, is_http, is_url
 from prep.manifest.entries import Entry, RowError, malformed
 from prep.manifest.files import suffix
 from prep.manifest.layouts import Layout
@@ -24,7 +24,7 @@ class MediaRoot:
     def __init__(self, location: str) -> None:
         self.location = location
         self._prefix = location.rstrip("/") + "/"
-        self._web = is_web(location)
+        self._web = is_http(location)
 
     @cached_property
     def listing(self) -> Listing:
