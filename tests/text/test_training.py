@@ -25,9 +25,11 @@ def test_a_text_file_and_a_manifest_train_on_the_same_text(tmp_path, capsys, mon
     train(str(tmp_path / "a.txt"), tmp_path / "a")
     train(str(tmp_path / "b.csv"), tmp_path / "b", encoding="cp1251")
     assert texts == ["".join(f"{caption.lower()}\n" for caption in PLAIN)] * 2
-    size = youtokentome.BPE(str(tmp_path / "a/bpe.model")).vocab_size()
+    sizes = [youtokentome.BPE(str(tmp_path / name / "bpe.model")).vocab_size() for name in "ab"]
     out, err = capsys.readouterr()
-    assert out.startswith(f"Trained {size} tokens (too little text for 32,000) on 6 captions")
+    assert out.splitlines()[::2] == [
+        f"Trained {size} tokens (too little text for 32,000) on 6 captions." for size in sizes
+    ]
     assert "Rows left out: 1" in err
 
 
