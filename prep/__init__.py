@@ -20,7 +20,7 @@ _HOMES = {
     "stream": "prep.loader.streaming",
     "VideoReader": "prep.video.reader",
     "VideoClips": "prep.video.clips",
-    "Frames": "prep.video.frames",
+    "Frames": "prep.frames.frames",
     "PrepError": "prep.errors",
     "UsageError": "prep.errors",
     "MediaError": "prep.errors",

@@ -7,10 +7,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from prep.build.receipts import Receipt, write_receipt
 from prep.build.work import Built, Failure
-from prep.shards.info import shard_files
-from prep.shards.store import Store
-from prep.shards.table import SampleRow, load_table_library
-from prep.shards.writer import ShardWriter
+from prep.dataset.info import shard_files
+from prep.dataset.store import Store
+from prep.dataset.table import SampleRow, load_table_library
+from prep.dataset.writer import ShardWriter
 
 _EARLY_IN_MEMORY = 16 << 20  # of each shard; more early samples wait on disk
 _FINISHING = 4

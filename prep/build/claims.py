@@ -17,8 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from prep.build.execution import Part
+from prep.dataset.store import PARTIAL, Store
 from prep.errors import PrepError, UsageError
-from prep.shards.store import PARTIAL, Store
 
 FOLDER = "plan/claims"
 _BEAT = 5.0

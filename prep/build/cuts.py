@@ -13,11 +13,11 @@ from typing import Any
 
 from prep.build.engine import Runner
 from prep.build.plan import pack
-from prep.build.progress import Stage
 from prep.build.work import Failure, Task
+from prep.dataset.store import Store
 from prep.errors import MediaError, Reason
+from prep.progress import Stage
 from prep.recipe import Recipe
-from prep.shards.store import Store
 
 FOLDER = "plan/cuts"
 _TASKS_A_FILE = 64

@@ -22,7 +22,7 @@ from prep.build.execution import Execution
 from prep.build.schedule import cost
 from prep.build.work import Task
 from prep.errors import MediaError, Reason
-from prep.locations import is_web
+from prep.media.locations import is_web
 
 _ATTEMPTS = 4
 _FIRST_PAUSE = 0.5

@@ -15,16 +15,16 @@ from prep.build.finish import publish, stop_early
 from prep.build.identity import Settings, Source
 from prep.build.plan import Plan, adopt_folder
 from prep.build.planner import Planner
-from prep.build.progress import Progress
 from prep.build.state import read_state
 from prep.build.work import PASSING, Built, Failure, Job, Task
+from prep.dataset.info import DatasetInfo
+from prep.dataset.store import Store
 from prep.errors import MediaError, UsageError
 from prep.manifest.manifest import Manifest
+from prep.progress import Progress
 from prep.recipe import Recipe
-from prep.shards.info import DatasetInfo
-from prep.shards.store import Store
 from prep.text.tokenizer import Tokenizer
-from prep.video.decoders import decoder_versions
+from prep.video.decode import decoder_versions
 
 
 @dataclass

@@ -13,8 +13,8 @@ from prep.build.planner import group_rows
 from prep.build.rows import Row
 from prep.build.survey import Survey, media_exists
 from prep.build.work import Built, Failure, Job, Task
-from prep.locations import is_url, is_web
 from prep.manifest.manifest import Manifest
+from prep.media.locations import is_url, is_web
 from prep.recipe import Recipe
 from prep.text.tokenizer import Tokenizer
 from prep.values import Record, Rejection

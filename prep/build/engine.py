@@ -13,7 +13,7 @@ from prep.build.pool import ForkServer, ProcessWorker
 from prep.build.schedule import schedule
 from prep.build.work import Job, Planned, Result, Task, Worker
 from prep.errors import UsageError
-from prep.video.decoders import choose_decoder
+from prep.video.decode import choose_decoder
 
 Outcome = tuple[Task, Planned, Result]
 

@@ -9,10 +9,10 @@ from prep.build.budget import Rejections
 from prep.build.plan import FOLDER, Plan
 from prep.build.survey import advice
 from prep.build.work import Failure
+from prep.dataset.commit import publish_dataset, write_rejections
+from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo
+from prep.dataset.store import PARTIAL
 from prep.errors import PrepError
-from prep.shards.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo
-from prep.shards.publish import publish_dataset, write_rejections
-from prep.shards.store import PARTIAL
 from prep.text.pretrained import pretrained_files
 from prep.text.tokenizer import Tokenizer
 from prep.values import Rejection

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from typing import IO
 
 from prep.build.work import Task
+from prep.dataset.store import Store, as_os_error
 from prep.errors import MediaError, Reason, UsageError
-from prep.locations import filesystem, is_url, is_web
-from prep.shards.store import Store, as_os_error
+from prep.media.locations import filesystem, is_url, is_web
 
 # An object up to this size is fetched in one request. A larger one is read in blocks, where it is needed.
 _WHOLE = 32 << 20

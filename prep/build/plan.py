@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from prep.build.identity import Settings, Source
 from prep.build.work import PASSING, Failure, Task
+from prep.dataset.store import Store
 from prep.errors import DatasetError, UsageError
-from prep.shards.store import Store
 
 FOLDER = "plan"
 _MARK = "made-by-prep"

@@ -13,13 +13,13 @@ from prep.build.grouping import Grouping
 from prep.build.identity import Settings, Source
 from prep.build.placement import place
 from prep.build.plan import Block, Plan, Run, pack, run_file
-from prep.build.progress import Progress
 from prep.build.receipts import standing_failures
 from prep.build.rows import NewRows, Row, retried_rows
 from prep.build.survey import Survey
 from prep.build.work import Failure, Task
 from prep.errors import PrepError, Reason
 from prep.manifest.manifest import Manifest
+from prep.progress import Progress
 from prep.recipe import Recipe
 from prep.values import Record, Rejection
 

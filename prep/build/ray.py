@@ -15,7 +15,7 @@ from prep.build.execution import CUDA_WORKERS, Execution
 from prep.build.pool import ForkServer, ProcessWorker
 from prep.build.work import Job, Result, Task, Worker
 from prep.errors import PrepError, UsageError
-from prep.video.decoders import choose_decoder, decoder_for
+from prep.video.decode import choose_decoder, decoder_for
 
 _ATTEMPTS = 6
 _IN_FLIGHT_PER_SLOT = 2  # one runs while the other's result travels

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from prep.build.plan import Plan
 from prep.build.work import Failure
+from prep.dataset.info import ShardInfo
+from prep.dataset.store import Store
 from prep.errors import DatasetError
-from prep.shards.info import ShardInfo
-from prep.shards.store import Store
 
 FOLDER = "receipts"
 

@@ -14,9 +14,9 @@ from prep.errors import PrepError
 if TYPE_CHECKING:
     from prep.build.dry_run import Preview
     from prep.build.engine import Engine
+    from prep.dataset.info import DatasetInfo
     from prep.manifest.manifest import Manifest
     from prep.recipe import Recipe
-    from prep.shards.info import DatasetInfo
     from prep.text.tokenizer import Tokenizer
 
 Location = str | os.PathLike[str]
@@ -81,8 +81,8 @@ class Request:
     def build(self, out: Location, *, progress: bool) -> BuildResult:
         from prep.build.driver import Driver
         from prep.build.identity import Settings
-        from prep.build.progress import Progress
-        from prep.shards.store import Store
+        from prep.dataset.store import Store
+        from prep.progress import Progress
 
         device, fingerprint = self.execution.device, self.tokenizer.fingerprint
         decoder = self.engine.choose_decoder(self.execution.decoder, device)

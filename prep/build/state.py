@@ -7,9 +7,9 @@ from prep.build.budget import Rejections
 from prep.build.execution import Part
 from prep.build.plan import Plan
 from prep.build.receipts import numbers_with_receipts, read_receipts, receipt_file
-from prep.shards.info import ShardInfo
-from prep.shards.store import PARTIAL, Store
-from prep.shards.verify import DAMAGE_FOLDER, check_shard
+from prep.dataset.info import ShardInfo
+from prep.dataset.store import PARTIAL, Store
+from prep.dataset.verify import DAMAGE_FOLDER, check_shard
 
 _SHARD_FOLDERS = ("shards", "indexes", "tables", "receipts")
 

@@ -3,11 +3,11 @@
 import os
 
 from prep.build.work import Failure
+from prep.dataset.store import Store
 from prep.errors import Reason
-from prep.locations import is_url, is_web
 from prep.manifest.files import suffix
 from prep.manifest.manifest import Manifest
-from prep.shards.store import Store
+from prep.media.locations import is_url, is_web
 from prep.values import STILL_SUFFIXES, Record
 
 

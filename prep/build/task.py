@@ -8,11 +8,11 @@ import numpy as np
 
 from prep.build.media import open_media
 from prep.build.work import Built, Job, Planned, Result, Task
+from prep.dataset.table import SampleRow
+from prep.dataset.tar import pack_sample
 from prep.errors import MediaError
 from prep.pixels.measure import measure
 from prep.pixels.storage import encode_frames
-from prep.shards.table import SampleRow
-from prep.shards.tar import pack_sample
 from prep.values import Clip
 from prep.video.cutting import cut_spans
 from prep.video.extract import extract_clips

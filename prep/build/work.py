@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from prep.dataset.table import SampleRow
+from prep.dataset.tar import sample_key
 from prep.errors import MediaError, Reason
-from prep.shards.table import SampleRow
-from prep.shards.tar import sample_key
 from prep.values import Rejection, Span
 
 if TYPE_CHECKING:

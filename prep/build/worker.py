@@ -18,7 +18,7 @@ from prep.build.pool import Channel
 from prep.build.task import run_task
 from prep.build.work import Job
 from prep.errors import MediaError, PrepError, Reason
-from prep.video.decoders import decoder_versions
+from prep.video.decode import decoder_versions
 
 
 def serve_driver(control: socket.socket) -> None:

@@ -12,7 +12,7 @@ def inspect(
 ) -> None:
     """Summarise a dataset."""
     from prep.cli.summary import show_dataset
-    from prep.shards.reader import DatasetReader
+    from prep.dataset.reader import DatasetReader
 
     info = DatasetReader(out).info
     if as_json:

@@ -18,9 +18,9 @@ def report(
     seed: Annotated[int, Option(metavar="N", help="Chooses the filmstrips.")] = 0,
 ) -> None:
     """Write one HTML page with counts, rejections, histograms and filmstrips."""
+    from prep.dataset.reader import DatasetReader
+    from prep.dataset.store import Store
     from prep.report.page import render_page
-    from prep.shards.reader import DatasetReader
-    from prep.shards.store import Store
 
     if output and not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output is {output!r}; it must name an .html file")

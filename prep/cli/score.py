@@ -19,10 +19,10 @@ def score(
     """Add each sample's caption-to-video similarity, for `select` and `report`."""
     from contextlib import closing
 
-    from prep.build.progress import Progress
-    from prep.curate.score import score_dataset
+    from prep.annotate.score import score_dataset
     from prep.curate.table import SampleTable
-    from prep.shards.reader import DatasetReader
+    from prep.dataset.reader import DatasetReader
+    from prep.progress import Progress
 
     reader = DatasetReader(out)
     model = os.path.abspath(model) if os.path.isdir(model) else model

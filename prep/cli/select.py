@@ -22,12 +22,12 @@ def select(
     seed: Annotated[int | None, Option(metavar="N", help="Draws the split.  [default: 0]")] = None,
 ) -> None:
     """Copy some samples into a new dataset, without decoding."""
-    from prep.build.progress import Progress
     from prep.cli.summary import show_dataset
     from prep.curate.choose import Selection
     from prep.curate.select import select_dataset
-    from prep.shards.reader import DatasetReader
-    from prep.shards.store import Store
+    from prep.dataset.reader import DatasetReader
+    from prep.dataset.store import Store
+    from prep.progress import Progress
 
     selection, reader = Selection(where, dedup, split, val_share, seed), DatasetReader(out)
     info, dropped = select_dataset(reader, Store(new), selection, Progress(True))

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from prep.cli.output import say, say_fields
+from prep.dataset.info import DatasetInfo
 from prep.report.facts import describe, human_bytes, token_fit
-from prep.shards.info import DatasetInfo
 
 if TYPE_CHECKING:
     from prep.build.dry_run import Preview

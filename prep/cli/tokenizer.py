@@ -70,8 +70,8 @@ def train(
 
 
 def _lines(path: str, encoding: str | None) -> Iterator[str]:
-    from prep.locations import absolute
     from prep.manifest.files import read_lines
+    from prep.media.locations import absolute
 
     for number, line in read_lines(absolute(path), encoding):
         if not isinstance(line, str):

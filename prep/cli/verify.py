@@ -7,10 +7,10 @@ from prep.errors import DatasetError
 
 def verify(out: Out) -> None:
     """Check every checksum, index, member and count."""
-    from prep.build.progress import Progress
+    from prep.dataset.reader import DatasetReader
+    from prep.dataset.verify import verify_dataset
+    from prep.progress import Progress
     from prep.report.facts import counted
-    from prep.shards.reader import DatasetReader
-    from prep.shards.verify import verify_dataset
 
     reader = DatasetReader(out)
     shards, problems = reader.info.shards, []

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import simplejpeg
 
+from prep.dataset.info import ShardInfo
+from prep.dataset.reader import DatasetReader
+from prep.dataset.tar import split_sample
 from prep.loader.samples import Stored
 from prep.recipe import Recipe
-from prep.shards.info import ShardInfo
-from prep.shards.reader import DatasetReader
-from prep.shards.tar import split_sample
 
 _ONE_READ = 8 << 20
 

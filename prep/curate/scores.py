@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from prep.shards.info import ShardInfo
-from prep.shards.store import Store
-from prep.shards.table import decode_table, encode_table
+from prep.dataset.info import ShardInfo
+from prep.dataset.store import Store
+from prep.dataset.table import decode_table, encode_table
 
 FOLDER = "scores"
 

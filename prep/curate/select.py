@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.build.progress import Progress
 from prep.curate.choose import Selection, choose
 from prep.curate.samples import description, read_places
 from prep.curate.scores import ScoreRow, score_file, write_scores
 from prep.curate.table import SampleTable
+from prep.dataset.commit import publish_dataset
+from prep.dataset.info import INFO_FILE, Counts, DatasetInfo, ShardInfo
+from prep.dataset.reader import DatasetReader
+from prep.dataset.store import Store
+from prep.dataset.table import SampleRow, decode_table
+from prep.dataset.writer import ShardWriter
 from prep.errors import PrepError, UsageError
-from prep.shards.info import INFO_FILE, Counts, DatasetInfo, ShardInfo
-from prep.shards.publish import publish_dataset
-from prep.shards.reader import DatasetReader
-from prep.shards.store import Store
-from prep.shards.table import SampleRow, decode_table
-from prep.shards.writer import ShardWriter
+from prep.progress import Progress
 from prep.text.pretrained import load_pretrained
 
 _UNFINISHED = "unfinished-selection"

@@ -7,9 +7,9 @@ from typing import Any
 import duckdb
 
 from prep.curate.scores import scored_shards
+from prep.dataset.reader import DatasetReader
+from prep.dataset.table import SampleRow
 from prep.errors import UsageError
-from prep.shards.reader import DatasetReader
-from prep.shards.table import SampleRow
 
 
 class SampleTable:

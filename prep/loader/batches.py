@@ -9,12 +9,12 @@ import numpy as np
 import torch
 
 from prep.loader.choices import Choice
-from prep.loader.decode import Decoder
+from prep.loader.decode import SampleDecoder
 from prep.loader.samples import Stored
-from prep.pixels.lookup_memory import Recycler
+from prep.pixels.lookup.memory import Recycler
 from prep.pixels.normalize import Normalize
 
-Job = tuple[Callable[[], Stored], Choice]  # how to get a sample, and what to take from it
+SampleRequest = tuple[Callable[[], Stored], Choice]  # how to get a sample, and what to take from it
 Spread = Callable[[Callable[[int], Any], int], Iterable[Any]]  # calls a function on range(n), in threads
 
 
@@ -29,11 +29,11 @@ class Batch:
 class HostBatches:
     """For the CPU: each sample is normalized into its place while its pixels are still in the cache."""
 
-    def __init__(self, decoder: Decoder, frames: int, size: int, in_flight: int) -> None:
+    def __init__(self, decoder: SampleDecoder, frames: int, size: int, in_flight: int) -> None:
         self._decoder, self._frames, self._size = decoder, frames, size
         self._memory = Recycler(keep=in_flight + 2)  # a training loop holds one batch while it takes the next
 
-    def assemble(self, jobs: Sequence[Job], spread: Spread) -> Batch:
+    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
         decoder = self._decoder
         out = self._memory.empty((len(jobs), self._frames, 3, self._size, self._size), decoder.dtype)
 
@@ -49,12 +49,12 @@ class HostBatches:
 class DeviceBatches:
     """For other devices: bytes travel, a quarter the size of the floats that they become on delivery."""
 
-    def __init__(self, decoder: Decoder, frames: int, size: int, device: torch.device) -> None:
+    def __init__(self, decoder: SampleDecoder, frames: int, size: int, device: torch.device) -> None:
         self._decoder, self._frames, self._size, self._device = decoder, frames, size, device
         self._normalize = Normalize(decoder.recipe.mean, decoder.recipe.std, decoder.dtype).to(device)
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def assemble(self, jobs: Sequence[Job], spread: Spread) -> Batch:
+    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
         with self._own_stream():
             batch = self._upload(jobs, spread)
             input_ids = batch.input_ids.pin_memory() if self._stream else batch.input_ids
@@ -78,7 +78,7 @@ class DeviceBatches:
     def _own_stream(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
-    def _upload(self, jobs: Sequence[Job], spread: Spread) -> Batch:
+    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
         """A batch whose pixels are on the device, as a [B, T, H, W, 3] view of the stored values."""
         clips, picture, pinned = (len(jobs), self._frames), (self._size, self._size), self._stream is not None
         if self._decoder.recipe.storage == "float16":
@@ -98,7 +98,7 @@ class DeviceBatches:
 class DeviceJpegBatches(DeviceBatches):
     """The JPEGs themselves travel, and the device decodes a batch of them in one call."""
 
-    def _upload(self, jobs: Sequence[Job], spread: Spread) -> Batch:
+    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
         samples: dict[int, tuple[Stored, Choice]] = {}
         input_ids, keys = _gather(self._decoder, jobs, spread, lambda slot, *job: samples.update({slot: job}))
         shape = (len(jobs), self._frames, 3, self._size, self._size)
@@ -125,7 +125,10 @@ class DeviceJpegBatches(DeviceBatches):
 
 
 def _gather(
-    decoder: Decoder, jobs: Sequence[Job], spread: Spread, place: Callable[[int, Stored, Choice], None]
+    decoder: SampleDecoder,
+    jobs: Sequence[SampleRequest],
+    spread: Spread,
+    place: Callable[[int, Stored, Choice], None],
 ) -> tuple[torch.Tensor, list[str]]:
     """Read each job's sample and have `place` deal with its pixels. Gives the batch's ids and keys."""
     input_ids = np.empty((len(jobs), decoder.recipe.context_length), np.int64)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from prep.loader.choices import Chooser
-from prep.loader.decode import Decoder
+from prep.loader.decode import SampleDecoder
 from prep.loader.items import Items
 from prep.loader.samples import Samples
 
@@ -29,7 +29,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
     ) -> None:
         self._samples = Samples(dataset)
         recipe = self._samples.recipe
-        self._items = Items(Decoder(recipe, dtype), Chooser(recipe, evaluate, crop, flip, frames), seed)
+        self._items = Items(SampleDecoder(recipe, dtype), Chooser(recipe, evaluate, crop, flip, frames), seed)
 
     def __len__(self) -> int:
         return len(self._samples)

@@ -7,13 +7,13 @@ import torch
 from prep.errors import require_choice
 from prep.loader.choices import Choice
 from prep.loader.samples import Stored
-from prep.pixels.lookup_cpu import lookup
+from prep.pixels.lookup.cpu import lookup
+from prep.pixels.lookup.table import lookup_table
 from prep.pixels.normalize import BITS, DTYPES
-from prep.pixels.table import lookup_table
 from prep.recipe import Recipe
 
 
-class Decoder:
+class SampleDecoder:
     """Holds nothing that changes, so threads share it."""
 
     def __init__(self, recipe: Recipe, dtype: torch.dtype) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from prep.loader.choices import Chooser
-from prep.loader.decode import Decoder
+from prep.loader.decode import SampleDecoder
 from prep.loader.order import require_integer
 from prep.loader.samples import Stored
 
@@ -14,7 +14,7 @@ from prep.loader.samples import Stored
 class Items:
     """Makes what `Loader` would for the same seed and epoch, under names that collate into its batches."""
 
-    def __init__(self, decoder: Decoder, chooser: Chooser, seed: int) -> None:
+    def __init__(self, decoder: SampleDecoder, chooser: Chooser, seed: int) -> None:
         self._decoder, self._chooser = decoder, chooser
         self.seed = require_integer("seed", seed, 0)
         # Shared, so that a new epoch reaches persistent workers.

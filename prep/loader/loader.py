@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from prep.errors import UsageError
-from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, Job
+from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
 from prep.loader.choices import Chooser
-from prep.loader.decode import Decoder
+from prep.loader.decode import SampleDecoder
 from prep.loader.order import Order, require_integer
 from prep.loader.prefetch import Threads, ahead
 from prep.loader.ranks import find_rank
@@ -82,7 +82,7 @@ class Loader:
             raise UsageError(
                 f"decode_on_device needs jpeg storage and CUDA, not {recipe.storage} and {device}"
             )
-        making = Decoder(recipe, dtype), self._chooser.frames, self._chooser.size
+        making = SampleDecoder(recipe, dtype), self._chooser.frames, self._chooser.size
         self._batches: HostBatches | DeviceBatches
         if decode_on_device:
             self._batches = DeviceJpegBatches(*making, device)
@@ -147,7 +147,7 @@ class Loader:
                 progress.batches, progress.position = progress.batches + 1, end
                 yield {"pixel_values": batch.pixels, "input_ids": batch.input_ids, "keys": batch.keys}
 
-    def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[Job], int]]:
+    def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int]]:
         """Each step's jobs, with their reads started, and the position after it."""
         for numbers, end in self._order.batches(start.seed, start.epoch, start.position):
             reads = [readers.start(self._samples.read, number) for number in numbers.tolist()]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prep.dataset.reader import DatasetReader
+from prep.dataset.tar import split_sample
 from prep.errors import DatasetError
-from prep.shards.reader import DatasetReader
-from prep.shards.tar import split_sample
 
 
 class Stored(NamedTuple):

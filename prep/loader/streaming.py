@@ -12,7 +12,7 @@ import webdataset
 
 from prep.errors import UsageError
 from prep.loader.choices import Chooser
-from prep.loader.decode import Decoder
+from prep.loader.decode import SampleDecoder
 from prep.loader.items import Items
 from prep.loader.order import require_integer, share, shuffled
 from prep.loader.ranks import find_rank
@@ -39,7 +39,9 @@ def stream(
     gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
     """
     samples = Samples(dataset)
-    items = Items(Decoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed)
+    items = Items(
+        SampleDecoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed
+    )
     rank, world_size = find_rank(rank, world_size)
     if len(samples) < world_size and not evaluate:
         raise UsageError(f"the dataset has {len(samples)} samples, fewer than the {world_size} ranks")

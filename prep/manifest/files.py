@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from typing import IO, Any
 
 from prep.errors import UsageError
-from prep.locations import filesystem, is_http, is_url
-from prep.manifest.entries import RowError
-from prep.manifest.limits import MAX_ROW_CHARACTERS, row_too_large
+from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, row_too_large
+from prep.media.locations import filesystem, is_http, is_url
 
 
 def suffix(name: str) -> str:

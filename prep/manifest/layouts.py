@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from prep.manifest.entries import malformed
 from prep.manifest.literals import parse_list
 
-Row = dict[str, Any]
+Cells = dict[str, Any]
 
 
 class Candidate(NamedTuple):
@@ -21,7 +21,7 @@ class Candidate(NamedTuple):
     span: tuple[float, float] | None = None
 
 
-def _same_name(identifier: str, _: Row) -> Iterator[Candidate]:
+def _same_name(identifier: str, _: Cells) -> Iterator[Candidate]:
     yield Candidate(identifier)
 
 
@@ -36,36 +36,36 @@ class Layout:
     split: tuple[str, ...] = ("split", "subset")
     marks: tuple[str, ...] | None = None  # a file with all these columns has this layout
     holds: Literal["videos", "stills", "either"] = "videos"
-    reshape: Callable[[Row], Row] | None = None  # runs on each row first
-    candidates: Callable[[str, Row], Iterator[Candidate]] = _same_name
+    reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
+    candidates: Callable[[str, Cells], Iterator[Candidate]] = _same_name
 
 
-def _webvid_names(identifier: str, row: Row) -> Iterator[Candidate]:
+def _webvid_names(identifier: str, row: Cells) -> Iterator[Candidate]:
     if row.get("page_dir"):
         yield Candidate(f"{row['page_dir']}/{identifier}")
     yield Candidate(identifier)
 
 
-def _activitynet_names(identifier: str, _: Row) -> Iterator[Candidate]:
+def _activitynet_names(identifier: str, _: Cells) -> Iterator[Candidate]:
     yield Candidate(identifier)
     yield Candidate(identifier.removeprefix("v_"))
 
 
-def _vatex_names(identifier: str, _: Row) -> Iterator[Candidate]:
+def _vatex_names(identifier: str, _: Cells) -> Iterator[Candidate]:
     """`ID_000055_000065` is a clip of that name, or else seconds 55 to 65 of the whole video."""
     yield Candidate(identifier)
     if match := re.fullmatch(r"(.+)_(\d{6})_(\d{6})", identifier):
         yield Candidate(match[1], (float(match[2]), float(match[3])))
 
 
-def _parse_lists(row: Row) -> Row:
+def _parse_lists(row: Cells) -> Cells:
     return {
         column: parse_list(cell, column) if isinstance(cell, str) and cell.startswith("[") else cell
         for column, cell in row.items()
     }
 
 
-def _annotations_to_lists(row: Row) -> Row:
+def _annotations_to_lists(row: Cells) -> Cells:
     steps = row.get("annotations") or []
     if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
         raise malformed("annotations is not a list of objects")

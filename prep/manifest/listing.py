@@ -6,8 +6,8 @@ import sqlite3
 import weakref
 from collections.abc import Iterator
 
-from prep.locations import filesystem, is_http, is_url
 from prep.manifest.files import reading
+from prep.media.locations import filesystem, is_http, is_url
 
 _YT_DLP_NAME = re.compile(r".* \[([\w.-]+)\]")  # "Title [id]"
 

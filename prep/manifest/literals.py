@@ -8,8 +8,7 @@ import re
 import warnings
 from typing import Any
 
-from prep.manifest.entries import malformed
-from prep.manifest.limits import MAX_NESTING, nested_too_deeply
+from prep.manifest.entries import MAX_NESTING, malformed, nested_too_deeply
 
 _TOKEN = re.compile(
     r"""\s*+(?:

@@ -7,11 +7,19 @@ from functools import cached_property
 from typing import Any
 
 from prep.errors import Reason, UsageError
-from prep.manifest.entries import Entry, Reader, RowError, malformed
+from prep.manifest.entries import (
+    MAX_CAPTION_BYTES,
+    MAX_NESTING,
+    Entry,
+    Reader,
+    RowError,
+    check_nesting,
+    malformed,
+    nested_too_deeply,
+)
 from prep.manifest.layouts import LAYOUTS
-from prep.manifest.limits import MAX_CAPTION_BYTES, MAX_NESTING, check_nesting, nested_too_deeply
+from prep.manifest.locating import MediaRoot
 from prep.manifest.options import ManifestOptions
-from prep.manifest.root import MediaRoot
 from prep.manifest.times import parse_span
 from prep.values import Record, Rejection, Unselected
 

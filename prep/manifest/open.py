@@ -3,18 +3,18 @@
 import os
 
 from prep.errors import UsageError
-from prep.locations import absolute, is_url
 from prep.manifest.entries import Reader
 from prep.manifest.files import is_folder, suffix
+from prep.manifest.folders.metadata import read_metadata
+from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
+from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
+from prep.manifest.folders.tars import read_tars
 from prep.manifest.listing import children
+from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
-from prep.manifest.metadata import read_metadata
 from prep.manifest.options import FOLDER_LAYOUTS, ManifestOptions
-from prep.manifest.root import MediaRoot
-from prep.manifest.sidecars import read_sidecars, read_subtitle_file
-from prep.manifest.subtitles import SUBTITLE_SUFFIXES
 from prep.manifest.tabular import read_table
-from prep.manifest.tars import read_tars
+from prep.media.locations import absolute, is_url
 
 
 def open_manifest(source: str | os.PathLike[str], options: ManifestOptions) -> Manifest:

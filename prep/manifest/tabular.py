@@ -8,8 +8,8 @@ from prep.errors import Reason
 from prep.manifest.columns import choose_layout, find_roles, plain
 from prep.manifest.entries import Entry, Reader, RowError, Table, malformed
 from prep.manifest.files import read_blocks
-from prep.manifest.formats import open_table
-from prep.manifest.layouts import Layout, Row
+from prep.manifest.formats.open import open_table
+from prep.manifest.layouts import Cells, Layout
 from prep.manifest.options import ManifestOptions
 
 
@@ -103,7 +103,7 @@ def _as_long(cell: Any, captions: list[Any], name: str) -> list[Any]:
     return cell
 
 
-def _at(row: Row, position: int, count: int) -> Row:
+def _at(row: Cells, position: int, count: int) -> Cells:
     return {
         name: cell[position] if isinstance(cell, list) and len(cell) == count else cell
         for name, cell in row.items()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from prep.errors import UsageError, require_choice
-from prep.pixels.lookup_memory import Recycler
-from prep.pixels.table import lookup_table
+from prep.pixels.lookup.memory import Recycler
+from prep.pixels.lookup.table import lookup_table
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -141,14 +141,14 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
     bits, five_axes = BITS[table.itemsize], (None,) * (5 - source.ndim)
     table, source, out = table.view(bits), source[five_axes], out[five_axes].view(bits)
     if source.is_cuda:
-        from prep.pixels import lookup_cuda
+        from prep.pixels.lookup import cuda
 
         with torch.cuda.device(source.device):
-            lookup_cuda.lookup(table, source, out)
+            cuda.lookup(table, source, out)
     else:
-        from prep.pixels import lookup_cpu
+        from prep.pixels.lookup import cpu
 
-        lookup_cpu.lookup(table.numpy(), source.numpy(), out.numpy(), torch.get_num_threads())
+        cpu.lookup(table.numpy(), source.numpy(), out.numpy(), torch.get_num_threads())
 
 
 @cache

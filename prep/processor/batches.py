@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 from prep.errors import UsageError
-from prep.video.frames import Frames
+from prep.frames.frames import Frames
 
 _CHANNELS = (1, 3, 4)
 

@@ -15,7 +15,7 @@ from prep.processor.batches import Decoded, as_picture, is_encoded
 from prep.recipe import Recipe
 from prep.values import Span
 from prep.video.extract import extract_clips
-from prep.video.samplers import choose_frames
+from prep.video.sampling import choose_frames
 
 
 def fit_images(images: list[Any], recipe: Recipe) -> np.ndarray:

@@ -9,13 +9,13 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
+from prep.dataset.store import Store
 from prep.errors import UsageError, require_choice
 from prep.pixels.normalize import Normalize
 from prep.processor.batches import list_images, list_texts, list_videos
 from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.inputs import Inputs
 from prep.recipe import Recipe
-from prep.shards.store import Store
 from prep.text.folder import Folder
 from prep.text.pretrained import JSON_FILE, load_pretrained, pretrained_files
 from prep.text.settings import CONFIG_FILE, MODEL_KEYS

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from prep.shards.info import REJECTED_FILE, DatasetInfo
+from prep.dataset.info import REJECTED_FILE, DatasetInfo
 from prep.text.fit import TokenFit
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from prep.curate.samples import description, frames, read_places
 from prep.curate.table import SampleTable
-from prep.shards.reader import DatasetReader
+from prep.dataset.reader import DatasetReader
 from prep.text.pretrained import load_pretrained
 
 _SIDE, _GAP = 125, 3  # their sum keeps each frame in JPEG blocks of its own

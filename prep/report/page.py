@@ -6,10 +6,10 @@ from contextlib import closing
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from prep.curate.table import SampleTable
+from prep.dataset.reader import DatasetReader
 from prep.report.facts import describe, token_fit
 from prep.report.filmstrips import filmstrips
 from prep.report.histograms import histograms
-from prep.shards.reader import DatasetReader
 from prep.values import Rejection
 
 _EXAMPLES = 3

@@ -8,14 +8,14 @@ import numpy as np
 from av.stream import Discard
 
 from prep.errors import MediaError, Reason
-from prep.video.source import Source, pick_stream
+from prep.video.media_file import MediaFile, pick_stream
 
 _WARM_UP = 0.25  # seconds; a packet's sound depends on the few before it
 
 
 def read_audio(path: str, start: float, end: float) -> tuple[np.ndarray, int | None]:
     """float32 `[channels, samples]` between two times from the video's frame 0, and the sample rate."""
-    with Source(path).open() as container:
+    with MediaFile(path).open() as container:
         stream: Any = container.streams.best("audio")
         if stream is None:
             return np.empty((1, 0), np.float32), None

@@ -15,9 +15,9 @@ from torchvision.datasets.utils import tqdm
 
 from prep.errors import MediaError, UsageError
 from prep.video.audio import read_audio
-from prep.video.clips_timeline import Timeline
-from prep.video.index import FrameIndex
+from prep.video.index.frame_index import FrameIndex
 from prep.video.reader import VideoReader
+from prep.video.timeline import Timeline
 
 _DERIVED = ("video_pts", "video_fps", "clips", "resampling_idxs", "cumulative_sizes")
 

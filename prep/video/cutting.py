@@ -12,10 +12,10 @@ from prep.errors import MediaError, Reason
 from prep.pixels.stills import is_still
 from prep.recipe import Recipe
 from prep.values import Span
-from prep.video.index import FrameIndex, UntrustedIndex
-from prep.video.source import Media, Source
+from prep.video.index.frame_index import FrameIndex, UntrustedIndex
+from prep.video.media_file import Media, MediaFile
 from prep.video.spans import clamp, index_for, stretches
-from prep.video.video import Video
+from prep.video.video import OpenVideo
 
 Piece = tuple[Fraction, Fraction]  # start and end, in ticks
 
@@ -28,10 +28,10 @@ def cut_spans(
     """Per span, its clips in time order, or why it has none. A still is left whole."""
     results: dict[int, list[Span] | MediaError] = {}
     try:
-        source = Source(media)
+        source = MediaFile(media)
         if is_still(source.head):
             return [[span] for span in spans]
-        with Video(source, threads=threads) as video:
+        with OpenVideo(source, threads=threads) as video:
             for group in stretches(video, spans):
                 while group := [position for position in group if position not in results]:
                     index = index_for(video, [spans[position] for position in group])
@@ -47,7 +47,7 @@ def cut_spans(
     return [results[position] for position in range(len(spans))]
 
 
-def _cut(video: Video, index: FrameIndex, span: Span, recipe: Recipe) -> list[Span]:
+def _cut(video: OpenVideo, index: FrameIndex, span: Span, recipe: Recipe) -> list[Span]:
     start, end = clamp(index, span)
     shortest = index.to_ticks(recipe.min_clip or 0)
     if recipe.window is not None:
@@ -83,7 +83,7 @@ def _equal_parts(piece: Piece, longest: Fraction) -> list[Piece]:
     return list(pairwise(start + (end - start) * number / count for number in range(count + 1)))
 
 
-def _scene_cuts(video: Video, index: FrameIndex, frames: range, threshold: float) -> list[Fraction]:
+def _scene_cuts(video: OpenVideo, index: FrameIndex, frames: range, threshold: float) -> list[Fraction]:
     """When each new scene starts, by FFmpeg's scdet on small frames. Damaged frames are passed over."""
     scaler, graph = VideoReformatter(), av.filter.Graph()
     graph.threads = 1

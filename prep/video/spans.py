@@ -6,12 +6,12 @@ from math import inf
 
 from prep.errors import MediaError, Reason
 from prep.values import Span
-from prep.video.index import FrameIndex
-from prep.video.scan import MAX_REORDER
-from prep.video.video import WINDOW_SECONDS, Video
+from prep.video.index.frame_index import FrameIndex
+from prep.video.index.scan import MAX_REORDER
+from prep.video.video import WINDOW_SECONDS, OpenVideo
 
 
-def stretches(video: Video, spans: Sequence[Span]) -> list[list[int]]:
+def stretches(video: OpenVideo, spans: Sequence[Span]) -> list[list[int]]:
     """The spans' positions in time order, grouped by the stretch of the file to index for them."""
     groups: list[list[int]] = []
     reach, gap = 0.0, WINDOW_SECONDS if video.has_sample_table else inf
@@ -24,7 +24,7 @@ def stretches(video: Video, spans: Sequence[Span]) -> list[list[int]]:
     return groups
 
 
-def index_for(video: Video, spans: Sequence[Span]) -> FrameIndex:
+def index_for(video: OpenVideo, spans: Sequence[Span]) -> FrameIndex:
     ends = [span.end for span in spans if span.end is not None]
     return video.index(min(span.start or 0 for span in spans), max(ends) if len(ends) == len(spans) else None)
 

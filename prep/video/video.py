@@ -10,15 +10,15 @@ from typing import Any, Self, TypeVar
 import av
 
 from prep.errors import MediaError
-from prep.video.decoders import Declined, Decoder, nvdec_takes
-from prep.video.decoders.pyav import PyAVDecoder
-from prep.video.in_order import InOrder
-from prep.video.index import FrameIndex, UntrustedIndex
-from prep.video.plan import Run, plan
-from prep.video.scan import Scan, build_index, is_mp4, orphans, scan_from_start
-from prep.video.source import Source
-from prep.video.verify import damage, verified
-from prep.video.window import has_sample_table, has_windows, scan_window
+from prep.video.decode import Declined, PacketDecoder, nvdec_takes
+from prep.video.decode.in_order import InOrder
+from prep.video.decode.packets import PacketRun, plan
+from prep.video.decode.pyav import PyAVDecoder
+from prep.video.decode.verify import damage, verified
+from prep.video.index.frame_index import FrameIndex, UntrustedIndex
+from prep.video.index.scan import Scan, build_index, is_mp4, orphans, scan_from_start
+from prep.video.index.window import has_sample_table, has_windows, scan_window
+from prep.video.media_file import MediaFile
 
 T = TypeVar("T")
 
@@ -26,8 +26,10 @@ T = TypeVar("T")
 WINDOW_SECONDS = 10
 
 
-class Video:
-    def __init__(self, source: Source, decoder: str = "pyav", device: str = "cpu", threads: int = 1) -> None:
+class OpenVideo:
+    def __init__(
+        self, source: MediaFile, decoder: str = "pyav", device: str = "cpu", threads: int = 1
+    ) -> None:
         self._source, self._decoder, self._device = source, decoder, device
         self._pyav = PyAVDecoder(source, threads)
         self._in_order: tuple[InOrder, FrameIndex] | None = None
@@ -137,7 +139,7 @@ class Video:
             raise
 
     def _run(
-        self, index: FrameIndex, run: Run, render: Callable[[Any], T]
+        self, index: FrameIndex, run: PacketRun, render: Callable[[Any], T]
     ) -> Iterator[tuple[int, T | MediaError]]:
         """Only PyAV on one thread says exactly where damage is, so any trouble is left to it."""
         done = 0
@@ -156,7 +158,7 @@ class Video:
         rest = run._replace(frames=run.frames[done:])
         yield from verified(index, rest, self._pyav.decode(index, rest), render)
 
-    def _hasty_decoders(self) -> Iterator[Decoder]:
+    def _hasty_decoders(self) -> Iterator[PacketDecoder]:
         if self._decoder != "pyav":
             if self._chosen is not None:
                 yield self._chosen
@@ -167,12 +169,12 @@ class Video:
             self._pyav.from_start()
 
     @cached_property
-    def _chosen(self) -> Decoder | None:
+    def _chosen(self) -> PacketDecoder | None:
         like = self.first_picture
         if self._device != "cpu" and (like.interlaced_frame or not nvdec_takes(self.codec, like)):
             return None
-        module = import_module(f"prep.video.decoders.{self._decoder}")
+        module = import_module(f"prep.video.decode.{self._decoder}")
         try:
-            return module.Decoder(self._source, self._pyav, like, self._device)
+            return module.open_decoder(self._source, self._pyav, like, self._device)
         except Declined:
             return None

@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import Run
-from prep.shards.reader import DatasetReader
+from benchmarks.harness import Timing
+from prep.dataset.reader import DatasetReader
 
 
 class Finished(NamedTuple):
@@ -55,12 +55,12 @@ def prep(*arguments: object, status: int = 0) -> Finished:
     return execute(sys.executable, "-m", "prep", *arguments, status=status)
 
 
-def build(manifest: Path, *flags: object) -> Run:
+def build(manifest: Path, *flags: object) -> Timing:
     """A build that must reject nothing. Its dataset stays beside the manifest, as `.out`."""
     shutil.rmtree(out := manifest.with_suffix(".out"), ignore_errors=True)
     finished = prep("build", manifest, out, *flags)
     assert not DatasetReader(out).info.counts.rejected, finished.output
-    return Run(finished.seconds, max(finished.own_mb, finished.child_mb))
+    return Timing(finished.seconds, max(finished.own_mb, finished.child_mb))
 
 
 def write_manifest(path: Path, rows: Iterable[Sequence[object]]) -> Path:

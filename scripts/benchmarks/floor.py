@@ -6,18 +6,18 @@ from multiprocessing import get_context
 
 import av
 
-from benchmarks.harness import Run
-from benchmarks.peers import Job
-from prep.video.plan import plan
-from prep.video.scan import demux
-from prep.video.source import Source
-from prep.video.video import Video
+from benchmarks.harness import Timing
+from benchmarks.peers import PeerTask
+from prep.video.decode.packets import plan
+from prep.video.index.scan import demux
+from prep.video.media_file import MediaFile
+from prep.video.video import OpenVideo
 
 _loaded: list[tuple[av.VideoStream, list[list[av.Packet]]]] = []
 
 
-def _load(job: Job) -> tuple[av.VideoStream, list[list[av.Packet]]]:
-    with Video(Source(job.path)) as video:
+def _load(job: PeerTask) -> tuple[av.VideoStream, list[list[av.Packet]]]:
+    with OpenVideo(MediaFile(job.path)) as video:
         runs = plan(video.index(), job.frames)
     container = av.open(job.path, metadata_errors="replace")
     stream = container.streams.best("video")
@@ -34,14 +34,14 @@ def _decode(number: int) -> None:
             stream.codec_context.decode(packet)
 
 
-def floor(jobs: list[Job], workers: int, count: int) -> Callable[[], Run]:
+def floor(jobs: list[PeerTask], workers: int, count: int) -> Callable[[], Timing]:
     _loaded[:] = map(_load, jobs)
     longest_first = sorted(range(len(jobs)), key=lambda n: -sum(p.size for run in _loaded[n][1] for p in run))
 
-    def timed() -> Run:
+    def timed() -> Timing:
         with get_context("fork").Pool(workers) as pool:
             started = time.perf_counter()
             pool.map(_decode, longest_first * count, chunksize=1)
-            return Run((time.perf_counter() - started) / count)
+            return Timing((time.perf_counter() - started) / count)
 
     return timed

@@ -10,7 +10,7 @@ from torchcodec.encoders import JpegEncoder
 
 import prep
 from benchmarks.commands import build, copies
-from benchmarks.harness import Bench, Run
+from benchmarks.harness import Bench, Timing
 from benchmarks.loader import BATCH, SAMPLES, make_dataset, peer_loader
 from benchmarks.normalize import torchvision_normalize
 from benchmarks.peers import FIT
@@ -86,7 +86,7 @@ def builds(bench: Bench) -> None:
     count = 2000 // len(bench.videos) + 1 if DEVICE == "cuda" else 1  # starting torch takes seconds
     manifest = copies(bench.scratch / "clips.csv", [(clip, "a caption") for clip in bench.videos], count)
     with ThreadPoolExecutor(CUDA_WORKERS) as threads:
-        contenders: dict[str, Callable[[], Run | None]] = {
+        contenders: dict[str, Callable[[], Timing | None]] = {
             "prep": partial(build, manifest, "--device", DEVICE, "--decoder", "torchcodec"),
             "prep on the CPU": partial(build, manifest),
             "torchcodec, writing nothing": finished(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from prep.values import VIDEO_SUFFIXES
 
 
-class Run(NamedTuple):
+class Timing(NamedTuple):
     """What a contender returns when it times itself."""
 
     seconds: float
@@ -23,7 +23,7 @@ class Race:
     items: float
     unit: str
     target: float | None
-    runs: dict[str, list[Run]]  # ours first
+    runs: dict[str, list[Timing]]  # ours first
     aside: dict[str, str] = field(default_factory=dict)  # why a contender does not count as a peer
 
     def rate(self, name: str) -> float:
@@ -80,13 +80,15 @@ class Bench:
 
     def measure(
         self, contenders: dict[str, Callable[[], object]], rounds: int | None = None
-    ) -> dict[str, list[Run]]:
-        runs: dict[str, list[Run]] = {name: [] for name in contenders}
+    ) -> dict[str, list[Timing]]:
+        runs: dict[str, list[Timing]] = {name: [] for name in contenders}
         for _ in range(rounds or self.rounds):
             for name, contender in contenders.items():
                 started = time.perf_counter()
                 result = contender()
-                runs[name].append(result if isinstance(result, Run) else Run(time.perf_counter() - started))
+                runs[name].append(
+                    result if isinstance(result, Timing) else Timing(time.perf_counter() - started)
+                )
                 del result
         return runs
 

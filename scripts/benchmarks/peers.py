@@ -31,7 +31,7 @@ FIT = v2.Compose([v2.Resize(SIZE, v2.InterpolationMode.BICUBIC), v2.CenterCrop(S
 _FAR = 10  # seconds that are worth a seek
 
 
-class Job(NamedTuple):
+class PeerTask(NamedTuple):
     path: str
     size: tuple[int, int]  # displayed width and height
     times: dict[str, float]  # by frame number, rising
@@ -52,20 +52,20 @@ def _crop(frame: np.ndarray) -> np.ndarray:
     return frame[top : top + SIZE, left : left + SIZE]
 
 
-def torchcodec(job: Job, seek_mode: str, inside: bool = False) -> Any:
+def torchcodec(job: PeerTask, seek_mode: str, inside: bool = False) -> Any:
     steps = [transforms.Resize(job.scaled[::-1]), transforms.CenterCrop((SIZE, SIZE))] if inside else None
     decoder = VideoDecoder(job.path, seek_mode=seek_mode, num_ffmpeg_threads=1, transforms=steps)
     frames = decoder.get_frames_at(job.frames).data
     return (frames if inside else FIT(frames)).permute(0, 2, 3, 1).numpy()
 
 
-def decord(job: Job) -> Any:
+def decord(job: PeerTask) -> Any:
     width, height = job.scaled
     reader = sys.modules["decord"].VideoReader(job.path, width=width, height=height, num_threads=1)
     return list(map(_crop, reader.get_batch(job.frames).asnumpy()))
 
 
-def pyav(job: Job) -> Iterator[np.ndarray]:
+def pyav(job: PeerTask) -> Iterator[np.ndarray]:
     """Seeks when the container's index has a keyframe on the way. AVI has no times, so it is counted."""
     with av.open(job.path) as container:
         stream, scaler = container.streams.video[0], av.video.reformatter.VideoReformatter()
@@ -90,7 +90,7 @@ def pyav(job: Job) -> Iterator[np.ndarray]:
             yield _crop(np.rot90(scaled.to_ndarray(), turns))
 
 
-def ffmpeg(job: Job, keyframes: bool = False) -> Any:
+def ffmpeg(job: PeerTask, keyframes: bool = False) -> Any:
     first, before = next(iter(job.times.values())), ["-threads", 1]
     skipped = job.frames[0] if first > _FAR and not job.path.endswith(".avi") and not keyframes else 0
     before += ["-skip_frame", "nokey"] if keyframes else ["-ss", first - 0.001] if skipped else []
@@ -104,14 +104,14 @@ def ffmpeg(job: Job, keyframes: bool = False) -> Any:
     return [_crop(frames[n * len(frames) // len(job.frames)]) for n in range(len(job.frames))]
 
 
-def pillow(job: Job, draft: bool = False) -> Any:
+def pillow(job: PeerTask, draft: bool = False) -> Any:
     image = Image.open(job.path)
     if draft:
         image.draft("RGB", job.scaled)
     return [np.asarray(FIT(image if image.mode == "RGB" else image.convert("RGB")))]
 
 
-VIDEO_PEERS: dict[str, Callable[[Job], Any]] = {
+VIDEO_PEERS: dict[str, Callable[[PeerTask], Any]] = {
     "torchcodec, exact": partial(torchcodec, seek_mode="exact"),
     "torchcodec, approximate": partial(torchcodec, seek_mode="approximate"),
     "torchcodec, exact, transforms": partial(torchcodec, seek_mode="exact", inside=True),
@@ -133,7 +133,7 @@ def _start(out: str) -> None:
     Finalize(None, _writer[0].close, exitpriority=0)
 
 
-def _write(name: str, numbered: tuple[int, Job]) -> None:
+def _write(name: str, numbered: tuple[int, PeerTask]) -> None:
     number, job = numbered
     try:
         frames = dict(zip(job.frames, PEERS[name](job), strict=True))
@@ -150,7 +150,7 @@ def _write(name: str, numbered: tuple[int, Job]) -> None:
 def main(name: str, jobs_file: str, out: str, workers: str) -> None:
     if name == "decord":
         __import__("decord")  # it carries an FFmpeg of its own, which the other peers should not meet
-    jobs = [Job(*job) for job in json.loads(Path(jobs_file).read_text())]
+    jobs = [PeerTask(*job) for job in json.loads(Path(jobs_file).read_text())]
     longest_first = sorted(enumerate(jobs), key=lambda pair: -os.path.getsize(pair[1].path))
     with get_context("fork").Pool(int(workers), _start, [out]) as pool:
         pool.map(int, range(100))

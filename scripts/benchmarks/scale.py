@@ -9,8 +9,8 @@ from pathlib import Path
 import prep
 from benchmarks import commands
 from benchmarks.harness import Bench
-from prep.shards.info import INFO_FILE, shard_files, shard_name
-from prep.shards.reader import DatasetReader
+from prep.dataset.info import INFO_FILE, shard_files, shard_name
+from prep.dataset.reader import DatasetReader
 
 
 def driver_load(bench: Bench) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 import prep
-from benchmarks.harness import Bench, Run
+from benchmarks.harness import Bench, Timing
 from prep.bundled import bundled
 
 BATCH = 256
@@ -36,14 +36,14 @@ def ids_of(processor: Any, **options: Any) -> Encode:
     return lambda captions: processor(text=captions, **options)["input_ids"]
 
 
-def timed(load: Callable[[], Encode], seen: list[str], captions: list[str]) -> Run:
+def timed(load: Callable[[], Encode], seen: list[str], captions: list[str]) -> Timing:
     encode = load()
     for text in (seen, captions):
         batches = [text[first : first + BATCH] for first in range(0, len(text), BATCH)]
         started = time.perf_counter()
         for batch in batches:
             encode(batch)
-    return Run(time.perf_counter() - started)
+    return Timing(time.perf_counter() - started)
 
 
 def run(bench: Bench) -> None:

@@ -16,8 +16,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.commands import build, copies, execute, write_manifest
-from benchmarks.harness import Run
-from benchmarks.peers import SIZE, Job
+from benchmarks.harness import Timing
+from benchmarks.peers import SIZE, PeerTask
 from prep import VideoReader
 
 CORES = len(os.sched_getaffinity(0))
@@ -43,13 +43,13 @@ class Workload:
         self._samples = [json.loads(data) for name, data in stored.items() if name.endswith(".json")]
         self.aside: dict[str, str] = {}
 
-    def ours(self, *flags: object) -> Callable[[], Run]:
+    def ours(self, *flags: object) -> Callable[[], Timing]:
         manifest, count = self._folder / f"ours{''.join(map(str, flags))}.csv", 1
         while (seconds := build(copies(manifest, self.rows, count), *flags).seconds) < self._seconds:
             count = math.ceil(count * min(1.15 * self._seconds / seconds, 8))
         return lambda: _per_copy(build(manifest, *flags), count)
 
-    def jobs(self, *, grouped: bool = True) -> list[Job]:
+    def jobs(self, *, grouped: bool = True) -> list[PeerTask]:
         groups = defaultdict(list)
         for number, sample in enumerate(self._samples):
             groups[sample["source"] if grouped else number].append(sample)
@@ -60,24 +60,24 @@ class Workload:
             }
             first, wanted = group[0], [sample["frame_indices"] for sample in group]
             by_number = {str(frame): seconds for frame, seconds in sorted(times)}
-            jobs.append(Job(first["source"], (first["width"], first["height"]), by_number, wanted))
+            jobs.append(PeerTask(first["source"], (first["width"], first["height"]), by_number, wanted))
         return jobs
 
-    def peer(self, name: str, *, grouped: bool = True, check: bool = True) -> Callable[[], Run]:
+    def peer(self, name: str, *, grouped: bool = True, check: bool = True) -> Callable[[], Timing]:
         jobs = self.jobs(grouped=grouped)
         count = max(math.ceil(self._seconds / self._run(name, jobs).seconds), 1)
         if check and (wrong := self._count_wrong(jobs)):
             self.aside[name] = f"{wrong} frames wrong or missing"
         return lambda: _per_copy(self._run(name, jobs * count), count)
 
-    def _run(self, name: str, jobs: list[Job]) -> Run:
+    def _run(self, name: str, jobs: list[PeerTask]) -> Timing:
         shutil.rmtree(out := self._folder / "peer", ignore_errors=True)
         out.mkdir()
         (file := self._folder / "jobs.json").write_text(json.dumps(jobs))
         finished = execute(sys.executable, "-m", "benchmarks.peers", name, file, out, CORES)
-        return Run(float(finished.output), finished.child_mb)
+        return Timing(float(finished.output), finished.child_mb)
 
-    def _count_wrong(self, jobs: list[Job]) -> int:
+    def _count_wrong(self, jobs: list[PeerTask]) -> int:
         """A frame is wrong when it is far from the one asked for, or much nearer to a neighbour of that."""
         stored, wrong = members(self._folder / "peer"), 0
         for number, job in enumerate(jobs):
@@ -97,5 +97,5 @@ class Workload:
         return wrong
 
 
-def _per_copy(run: Run, count: int) -> Run:
+def _per_copy(run: Timing, count: int) -> Timing:
     return run._replace(seconds=run.seconds / count)

@@ -8,8 +8,8 @@ from PIL import Image
 from torchvision import transforms
 
 from prep.recipe import CLIP_MEAN, CLIP_STD, Recipe
+from tests.dataset.synthetic import write_dataset
 from tests.media import paint
-from tests.shards.synthetic import write_dataset
 
 SIZE, FRAMES, CAPTIONS = 48, 4, 3
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import prep
+from prep.dataset.reader import DatasetReader
 from prep.loader.batches import DeviceBatches
-from prep.loader.decode import Decoder
-from prep.shards.reader import DatasetReader
+from prep.loader.decode import SampleDecoder
 from tests.loader.numbered import members, write_numbered
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -19,7 +19,7 @@ AUGMENTED = {"crop": 40, "flip": True, "frames": 3}
 def test_normalizing_on_the_device_gives_the_same_batches(stored, storage, workers, device):
     loader = prep.Loader(stored[storage], 5, device=device, num_workers=workers, **AUGMENTED)
     if device == "cpu":
-        decoder = Decoder(DatasetReader(stored[storage]).info.recipe, torch.float32)
+        decoder = SampleDecoder(DatasetReader(stored[storage]).info.recipe, torch.float32)
         loader._batches = DeviceBatches(decoder, 3, 40, torch.device("cpu"))
     for batch, wanted in zip(loader, prep.Loader(stored[storage], 5, **AUGMENTED), strict=True):
         for name in ("pixel_values", "input_ids"):

@@ -16,7 +16,7 @@ def order(items):
 
 
 def test_items_are_the_datasets(stored, monkeypatch):
-    monkeypatch.setattr("prep.shards.reader._CHUNK", 3000)  # so that samples straddle chunks
+    monkeypatch.setattr("prep.dataset.reader._CHUNK", 3000)  # so that samples straddle chunks
     options = {"seed": 1, "crop": 40, "flip": True}
     stream, dataset = prep.stream(stored["jpeg"], **options), prep.Dataset(stored["jpeg"], **options)
     assert isinstance(stream, webdataset.DataPipeline)

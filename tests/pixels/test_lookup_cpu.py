@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from prep.pixels.lookup_cpu import lookup
+from prep.pixels.lookup.cpu import lookup
 
 
 def random_view(random, shape, dtype):

@@ -9,14 +9,14 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from prep.pixels import lookup_cpu, lookup_cuda
+from prep.pixels.lookup import cpu, cuda
 
 
 @pytest.fixture
 def interpreted(monkeypatch):
     """A second copy of the module, since Triton picks the interpreter when a kernel is defined."""
     monkeypatch.setenv("TRITON_INTERPRET", "1")
-    module = importlib.util.module_from_spec(lookup_cuda.__spec__)
+    module = importlib.util.module_from_spec(cuda.__spec__)
     module.__spec__.loader.exec_module(module)
     return module
 
@@ -47,7 +47,7 @@ def test_interpreter_equals_the_cpu_kernel(interpreted, make_source, make_out, c
     table, source = noise(channels, 256, dtype=bits), make_source(shape, torch.uint8).copy_(noise(*shape) + 1)
     out, wanted = make_out(shape, bits), packed(shape, bits)
     interpreted.lookup(table, source, out)
-    lookup_cpu.lookup(table.numpy(), source.numpy(), wanted.numpy())
+    cpu.lookup(table.numpy(), source.numpy(), wanted.numpy())
     assert torch.equal(out, wanted)
     assert torch.empty(0, dtype=bits).set_(out.untyped_storage()).count_nonzero() == wanted.count_nonzero()
 
@@ -74,8 +74,8 @@ def test_interpreter_reaches_offsets_beyond_2_to_the_31(interpreted, far_axis):
 )
 def test_it_compiles_for_sm_90(make_source, make_out, bits, tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    shape, kernel = (1, 2, 224, 224, 3), lookup_cuda.lookup_kernel
-    _, arguments = lookup_cuda.launch_arguments(
+    shape, kernel = (1, 2, 224, 224, 3), cuda.lookup_kernel
+    _, arguments = cuda.launch_arguments(
         noise(3, 256, dtype=bits), make_source(shape, torch.uint8), make_out(shape, bits)
     )
     # Specialise as a launch does: a 1 is a constant, and pointers and multiples of 16 are marked as aligned.

@@ -166,7 +166,7 @@ def test_workers_after_the_parent_has_used_threads(start):
 
 def test_the_kernel_is_cached_on_disk(tmp_path):
     program = (
-        "import numpy; from prep.pixels.lookup_cpu import _kernel;"
+        "import numpy; from prep.pixels.lookup.cpu import _kernel;"
         "print(len(_kernel(numpy.dtype('int32')).stats.cache_hits))"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from prep.errors import UsageError
-from prep.video.decoders import DECODERS, Planes, choose_decoder
-from prep.video.index import UntrustedIndex
-from prep.video.source import Source
-from prep.video.video import Video
+from prep.video.decode import DECODERS, Planes, choose_decoder
+from prep.video.index.frame_index import UntrustedIndex
+from prep.video.media_file import MediaFile
+from prep.video.video import OpenVideo
 from tests.media import write_video
 from tests.references import corpus_videos, pictures_in_order
 
@@ -43,7 +43,7 @@ def test_planned_decode_of_real_files_equals_a_plain_decode(corpus, decoder):
     wrong, fell_back, videos = [], [], corpus_videos(corpus)
     for path, count in videos.items():
         expected, rng = plain_checksums(path), random.Random(path.name)
-        with Video(Source(path), decoder) as video:
+        with OpenVideo(MediaFile(path), decoder) as video:
             for wanted in ([count - 1], [0, *rng.sample(range(count), min(count, 8))], [count // 2]):
                 if decode(video, wanted) != {frame: expected[frame] for frame in wanted}:
                     wrong.append((path.name, wanted))
@@ -58,7 +58,7 @@ def test_planned_decode_of_real_files_equals_a_plain_decode(corpus, decoder):
 def test_every_frame_alone_and_backwards(tmp_path, decoder, threads):
     options = {"x264-params": "keyint=10:bframes=3:b-adapt=0:b-pyramid=normal:scenecut=0"}
     path = write_video(tmp_path / "a.mp4", 35, options=options)
-    with Video(Source(path), decoder, threads=threads) as video:
+    with OpenVideo(MediaFile(path), decoder, threads=threads) as video:
         found = [decode(video, [frame])[frame] for frame in reversed(range(35))]
         assert not video.fell_back
     assert found[::-1] == plain_checksums(path)

@@ -9,10 +9,10 @@ import pytest
 
 from prep import Recipe, VideoReader
 from prep.values import Span
+from prep.video.decode.packets import plan
 from prep.video.extract import extract_clips
-from prep.video.plan import plan
-from prep.video.source import Source
-from prep.video.video import Video
+from prep.video.media_file import MediaFile
+from prep.video.video import OpenVideo
 from tests.media import read_number, write_video
 
 CONTAINERS = {
@@ -69,7 +69,7 @@ def test_any_request_gives_the_frames_asked_for(tmp_path, seed):
 
 def test_the_plan_skips_other_gops_unwanted_b_frames_and_the_tail(tmp_path):
     options = {"x264-params": "keyint=20:bframes=3:b-adapt=0:b-pyramid=none:scenecut=0"}
-    with Video(Source(write_video(tmp_path / "a.mp4", 60, options=options))) as video:
+    with OpenVideo(MediaFile(write_video(tmp_path / "a.mp4", 60, options=options))) as video:
         index = video.index()
     [run] = plan(index, [30])
     assert index.frame_of[run.packets].tolist() == [20, 24, 28, 32, 30]

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from prep import MediaError, UsageError, VideoReader
-from prep.video.decoders import DECODERS
+from prep.video.decode import DECODERS
 from tests.media import read_number, write_video
 
 

@@ -11,12 +11,12 @@ from PIL import Image, ImageOps
 from prep import Recipe, VideoReader
 from prep.pixels.geometry import place
 from prep.values import Span
-from prep.video.decoders import planes_like
-from prep.video.decoders.vali import semi_planar
+from prep.video.decode import planes_like
+from prep.video.decode.vali import semi_planar
 from prep.video.extract import extract_clips
-from prep.video.render import Renderer
-from prep.video.source import Source
-from prep.video.video import Video
+from prep.video.media_file import MediaFile
+from prep.video.render.host import Renderer
+from prep.video.video import OpenVideo
 from tests.media import paint, psnr, read_number, write_video
 from tests.references import clip_crop, corpus_videos, ffmpeg, ffmpeg_frames
 
@@ -143,7 +143,7 @@ def test_a_size_change_in_mid_stream(tmp_path, decoder):
 @pytest.mark.parametrize("name", ["dog_720p.mp4", "arm_wrestling.mp4", "phone_building_1080p.mp4"])
 def test_the_gpu_renderer_agrees_with_the_cpus_when_run_on_tensors(corpus, name, settings):
     recipe = Recipe(**settings)
-    with Video(Source(corpus / "clips" / name)) as video:
+    with OpenVideo(MediaFile(corpus / "clips" / name)) as video:
         render, picture = Renderer(video, recipe, partial(place, recipe=recipe)), video.first_picture
         expected, depth = render(picture).pixels, picture.format.components[0].bits
         dtype = np.uint8 if depth == 8 else np.uint16

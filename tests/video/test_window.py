@@ -5,8 +5,8 @@ import pytest
 from prep import Recipe
 from prep.values import Span
 from prep.video.extract import extract_clips
-from prep.video.source import Source
-from prep.video.video import Video
+from prep.video.media_file import MediaFile
+from prep.video.video import OpenVideo
 from tests.media import read_number, write_video
 from tests.references import ffmpeg
 
@@ -35,7 +35,7 @@ def check_spans(path, starts, decoder="pyav"):
 
 
 def first_indexed(path, start):
-    with Video(Source(path)) as video:
+    with OpenVideo(MediaFile(path)) as video:
         return video.index(start, start + 5).first_frame
 
 

@@ -1,0 +1,69 @@
+"""Writing one shard with its offset index and its table."""
+
+import hashlib
+import io
+from typing import Self
+from zlib import crc32
+
+import numpy as np
+
+from prep.dataset.info import ShardInfo, shard_name
+from prep.dataset.store import Draft, Store
+from prep.dataset.table import SampleRow, encode_table
+from prep.dataset.tar import archive_end
+
+
+class ShardWriter:
+    """Add at least one sample, then `finish`. Leaving a `with` block without it leaves no file behind."""
+
+    def __init__(self, store: Store, number: int) -> None:
+        self._store = store
+        self._name = shard_name(number)
+        self._draft = Draft(store, f"shards/{self._name}")
+        self._digest = hashlib.sha256()
+        self._size = 0
+        self._entries: list[tuple[str, int, int, int]] = []
+        self._rows: list[SampleRow] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.discard()
+
+    def add(self, sample: bytes, row: SampleRow) -> None:
+        """`sample` comes from `pack_sample`, or from another shard."""
+        self._entries.append((row.key, self._size, len(sample), crc32(sample)))
+        self._rows.append(row)
+        self._write(sample)
+
+    def finish(self) -> ShardInfo:
+        self._write(archive_end(self._size))
+        index, table = self._index(), encode_table(self._rows, SampleRow)
+        info = ShardInfo(
+            name=self._name,
+            samples=len(self._rows),
+            bytes=self._size,
+            sha256=self._digest.hexdigest(),
+            index_sha256=hashlib.sha256(index).hexdigest(),
+            table_sha256=hashlib.sha256(table).hexdigest(),
+        )
+        self._store.write(info.index_file, index)
+        self._store.write(info.table_file, table)
+        self._draft.commit()
+        return info
+
+    def discard(self) -> None:
+        self._draft.discard()
+
+    def _write(self, data: bytes) -> None:
+        self._draft.file.write(data)
+        self._digest.update(data)
+        self._size += len(data)
+
+    def _index(self) -> bytes:
+        width = max(len(row.key) for row in self._rows)
+        fields = [("key", f"S{width}"), ("offset", "<u8"), ("size", "<u8"), ("crc32", "<u4")]
+        buffer = io.BytesIO()
+        np.save(buffer, np.array(self._entries, dtype=fields))
+        return buffer.getvalue()

@@ -1,0 +1,1 @@
+"""Video tensors that declare what they are, and frame interpolation."""

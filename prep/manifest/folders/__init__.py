@@ -1,0 +1,1 @@
+"""Folders and tars whose captions lie beside their media."""

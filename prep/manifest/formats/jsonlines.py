@@ -1,0 +1,62 @@
+"""JSON Lines: an object a line."""
+
+import json
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import Any
+
+from prep.errors import UsageError
+from prep.manifest.entries import RowError, Table, malformed, nested_too_deeply
+from prep.manifest.files import read_lines
+
+Rows = Iterator[tuple[str, dict[str, Any] | RowError]]
+
+
+def open_json_lines(location: str, name: str, encoding: str | None) -> Table:
+    return table_of_objects(name, partial(_rows, location, name, encoding))
+
+
+def table_of_objects(name: str, rows: Callable[[], Rows], layout: str | None = None) -> Table:
+    """A table whose columns are the keys of its first rows."""
+    columns: dict[str, None] = {}
+    problem = f"{name} has no rows"
+    for position, (place, row) in enumerate(islice(rows(), 100)):
+        if not isinstance(row, RowError):
+            columns |= dict.fromkeys(islice(row, 1000))
+        elif position == 0:
+            problem = f"{place}: {row.message}"
+    if not columns:
+        raise UsageError(problem)
+    return Table(list(columns), rows, layout)
+
+
+@cache
+def json_decoder() -> json.JSONDecoder:
+    """pandas and Python write NaN for a missing value, and people leave tabs inside strings."""
+    return json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
+
+
+def parse_object(text: str) -> dict[str, Any] | RowError:
+    try:
+        return as_object(json_decoder().decode(text))
+    except RecursionError:
+        return nested_too_deeply()
+    except json.JSONDecodeError as error:
+        if "\0" in text:
+            return malformed("the text has NUL bytes; name its encoding with --encoding, such as utf-16")
+        return malformed(f"not valid JSON at character {error.pos + 1}: {error.msg}")
+    except ValueError:
+        return malformed("a number has too many digits")
+
+
+def as_object(value: Any) -> dict[str, Any] | RowError:
+    return value if isinstance(value, dict) else malformed("the row is not a JSON object")
+
+
+def _rows(location: str, name: str, encoding: str | None) -> Rows:
+    for number, line in read_lines(location, encoding):
+        if isinstance(line, RowError):
+            yield f"{name}, line {number}", line
+        elif line.strip():
+            yield f"{name}, line {number}", parse_object(line)

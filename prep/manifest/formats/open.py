@@ -1,0 +1,57 @@
+"""Telling the file formats of tables apart, by their content first."""
+
+from itertools import islice
+
+from prep.errors import UsageError
+from prep.manifest.columns import match_layout
+from prep.manifest.entries import RowError, Table
+from prep.manifest.files import open_stored, open_text, read_lines, reading, suffix
+from prep.manifest.formats.delimited import open_delimited
+from prep.manifest.formats.documents import open_document
+from prep.manifest.formats.jsonlines import open_json_lines, parse_object
+from prep.manifest.locating import MEDIA_SUFFIXES
+from prep.manifest.options import ManifestOptions
+
+
+def open_table(location: str, name: str, options: ManifestOptions) -> Table:
+    extension = suffix(location.removesuffix(".gz"))
+    with reading(location), open_stored(location) as file:
+        magic = file.read(4)
+    if magic == b"PAR1" or extension == ".parquet":
+        from prep.manifest.formats.parquet import (
+            open_parquet,
+        )  # DuckDB takes longer to import than a small CSV to build
+
+        return open_parquet(location, name)
+    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        raise UsageError(f"{name} is a workbook or an archive: save it as CSV (UTF-8), or unpack it")
+    if extension in MEDIA_SUFFIXES:
+        raise UsageError(
+            f"{name} is media, not a manifest: give its folder, with a .txt caption beside each file"
+        )
+    with reading(location), open_text(location, options.encoding) as text:
+        start = text.read(4096).lstrip("\ufeff \t\n")
+    if start.startswith("[") and start[1:].lstrip().startswith("{"):
+        return open_document(location, name, options)
+    if extension in (".jsonl", ".ndjson"):
+        return open_json_lines(location, name, options.encoding)
+    if start.startswith("{") and (extension == ".json" or start[1:].lstrip().startswith('"')):
+        if _has_an_object_a_line(location, options):
+            return open_json_lines(location, name, options.encoding)
+        return open_document(location, name, options)
+    if extension == ".json" and start and "\0" not in start:
+        return open_document(location, name, options)
+    return open_delimited(location, name, options)
+
+
+def _has_an_object_a_line(location: str, options: ManifestOptions) -> bool:
+    for _, line in islice(read_lines(location, options.encoding), 5):
+        if isinstance(line, RowError):
+            return False
+        if line.startswith("{") and isinstance(row := parse_object(line), dict):
+            return match_layout(list(row), options) is not None or not any(
+                isinstance(cell, dict | list) for cell in row.values()
+            )
+        if line.strip() == "{" or line.rstrip().endswith(("[", ",")):
+            return False
+    return False

@@ -1,0 +1,53 @@
+"""Parquet, read through DuckDB."""
+
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import duckdb
+
+from prep.errors import UsageError
+from prep.manifest.entries import MAX_ROW_CHARACTERS, Table, row_too_large
+from prep.manifest.formats.jsonlines import Rows, parse_object
+from prep.media.locations import filesystem, is_url
+
+_SETTINGS: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "memory_limit": "512MB",
+    "temp_directory": "",
+    "threads": 1,
+}
+
+
+def open_parquet(location: str, name: str) -> Table:
+    with _relation(location) as table:
+        # Embedded bytes have no place among a sample's JSON columns, and can be most of the file.
+        kinds = zip(table.columns, table.types, strict=True)
+        columns = [column for column, kind in kinds if "BLOB" not in str(kind)]
+    return Table(columns, partial(_rows, location, name, columns))
+
+
+@contextmanager
+def _relation(location: str) -> Iterator[duckdb.DuckDBPyRelation]:
+    try:
+        with duckdb.connect(config=dict(_SETTINGS)) as connection:
+            connection.execute("SET enable_progress_bar = false")
+            if is_url(location):
+                connection.register_filesystem(filesystem(location)[0])
+            pattern = location if is_url(location) else glob.escape(location)
+            yield connection.read_parquet(pattern, hive_partitioning=False)
+    except (duckdb.Error, UnicodeError, RuntimeError) as error:  # the last two: names that are not UTF-8
+        raise UsageError(f"cannot read {location} as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _rows(location: str, name: str, columns: list[str]) -> Rows:
+    """Rows arrive as JSON, which gives dates, decimals and nested types the form that `extra` needs."""
+    with _relation(location) as table:
+        quoted = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns)
+        rows = table.select(f"to_json(struct_pack({quoted}))::VARCHAR AS text")
+        rows = rows.select(f"CASE WHEN length(text) <= {MAX_ROW_CHARACTERS} THEN text END")
+        for number, (text,) in enumerate(rows.iter_rows(batch_size=64), 1):
+            yield f"{name}, row {number}", row_too_large() if text is None else parse_object(text)

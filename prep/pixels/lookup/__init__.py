@@ -1,0 +1,1 @@
+"""Normalization through a table of 256 entries a channel."""

@@ -1,0 +1,103 @@
+"""The decoders, one file each. PyAV indexes every file, and decodes whatever the chosen one declines."""
+
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from prep.errors import UsageError, require_choice
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+
+    from prep.video.decode.packets import PacketRun
+    from prep.video.decode.verify import Output
+    from prep.video.index.frame_index import FrameIndex
+
+DECODERS = ("pyav", "torchcodec", "vali")
+
+
+class Declined(Exception):
+    """A decoder cannot take this file, or this part of it."""
+
+
+class Planes(NamedTuple):
+    """A YUV picture as three 2D arrays or tensors."""
+
+    y: Any
+    u: Any
+    v: Any
+    bits: int  # that the values span; NVDEC scales 10-bit video to 16
+    like: "VideoFrame"  # PyAV's first picture of the file, for its colour tags and orientation
+
+
+def planes_like(like: "VideoFrame", y: Any, u: Any, v: Any, *, top_aligned: bool = False) -> Planes:
+    """A picture of another size or layout than the file's first is left to PyAV."""
+    shapes = [(plane.height, plane.width) for plane in like.planes]
+    if not like.format.name.startswith("yuv") or [y.shape, u.shape, v.shape] != shapes:
+        raise Declined
+    return Planes(y, u, v, 8 * y.itemsize if top_aligned else like.format.components[0].bits, like)
+
+
+class PacketDecoder(Protocol):
+    """Each file but PyAV's has `load()`, and `open_decoder(source, pyav, like, device)` that may decline."""
+
+    def decode(self, index: "FrameIndex", run: "PacketRun") -> "Iterator[Output]":
+        """At least the run's pictures, in showing order."""
+
+    def close(self) -> None: ...
+
+
+def decoder_for(decoder: str | None, device: str) -> str:
+    """The decoder's name, which by default follows from the device."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise UsageError(f"device is {device!r}; it must be cpu, cuda or cuda:N")
+    decoder = decoder or ("pyav" if device == "cpu" else "torchcodec")
+    require_choice("decoder", decoder, DECODERS)
+    if device != "cpu" and decoder == "pyav":
+        raise UsageError("the pyav decoder runs on the CPU; on CUDA use torchcodec or vali")
+    return decoder
+
+
+def choose_decoder(decoder: str | None, device: str) -> str:
+    """The decoder's name, once it is known to load and to run on this machine's device."""
+    decoder = decoder_for(decoder, device)
+    if device != "cpu":
+        import torch
+
+        if (torch.device(device).index or 0) >= torch.cuda.device_count():
+            raise UsageError(f"device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
+    if decoder != "pyav":
+        import_module(f"prep.video.decode.{decoder}").load()
+    return decoder
+
+
+def decoder_versions(decoder: str) -> dict[str, str]:
+    import av
+
+    versions = {"av": av.__version__, "ffmpeg": av.ffmpeg_version_info}
+    if decoder != "pyav":
+        library = import_module(f"prep.video.decode.{decoder}").load()
+        versions[library.__name__] = library.__version__
+    return versions
+
+
+def nvdec_takes(codec: str, picture: "VideoFrame") -> bool:
+    """What every NVDEC since Turing decodes, and AV1. The libraries would use the CPU without saying so."""
+    formats = {"yuv420p", "yuvj420p"}
+    if codec in ("hevc", "vp9", "av1"):
+        formats |= {"yuv420p10le"} if codec == "av1" else {"yuv420p10le", "yuv420p12le"}
+    smallest, largest = _NVDEC_SIDES.get(codec, (1, 0))
+    sides = picture.width, picture.height
+    return picture.format.name in formats and smallest <= min(sides) and max(sides) <= largest
+
+
+_NVDEC_SIDES = {
+    "av1": (128, 8192),
+    "h264": (48, 4096),
+    "hevc": (144, 8192),
+    "mpeg2video": (48, 4080),
+    "mpeg4": (48, 2032),
+    "vp8": (48, 4096),
+    "vp9": (128, 8192),
+}

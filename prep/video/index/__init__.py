@@ -1,0 +1,1 @@
+"""What packets and headers say about frames, before any is decoded."""

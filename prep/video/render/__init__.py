@@ -1,0 +1,1 @@
+"""A decoded picture to upright RGB at its final size."""
