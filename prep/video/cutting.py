@@ -1,6 +1,6 @@
 """Splitting long spans into clips, by a fixed window or at scene cuts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import pairwise
 from math import ceil
@@ -23,9 +23,17 @@ _SMALL = 96, 54
 
 
 def cut_spans(
-    media: Media, spans: Sequence[Span], recipe: Recipe, *, threads: int = 1
+    media: Media,
+    spans: Sequence[Span],
+    recipe: Recipe,
+    *,
+    threads: int = 1,
+    beat: Callable[[], None] = lambda: None,
 ) -> list[list[Span] | MediaError]:
-    """Per span, its clips in time order, or why it has none. A still is left whole."""
+    """Per span, its clips in time order, or why it has none. A still is left whole.
+
+    `beat` is called for each frame that is decoded, so that a caller can tell a long file from a stuck one.
+    """
     results: dict[int, list[Span] | MediaError] = {}
     try:
         source = MediaFile(media)
@@ -37,7 +45,7 @@ def cut_spans(
                     index = index_for(video, [spans[position] for position in group])
                     for position in group:
                         try:
-                            results[position] = _cut(video, index, spans[position], recipe)
+                            results[position] = _cut(video, index, spans[position], recipe, beat)
                         except MediaError as error:
                             results[position] = error
                         except UntrustedIndex:
@@ -47,14 +55,16 @@ def cut_spans(
     return [results[position] for position in range(len(spans))]
 
 
-def _cut(video: OpenVideo, index: FrameIndex, span: Span, recipe: Recipe) -> list[Span]:
+def _cut(
+    video: OpenVideo, index: FrameIndex, span: Span, recipe: Recipe, beat: Callable[[], None]
+) -> list[Span]:
     start, end = clamp(index, span)
     shortest = index.to_ticks(recipe.min_clip or 0)
     if recipe.window is not None:
         window = index.to_ticks(recipe.window)
         pieces = _windows((start, end), window, index.to_ticks(recipe.stride or recipe.window), shortest)
     else:
-        cuts = _scene_cuts(video, index, index.on_screen(start, end), recipe.scene_threshold)
+        cuts = _scene_cuts(video, index, index.on_screen(start, end), recipe.scene_threshold, beat)
         pieces = list(pairwise([start, *cuts, end]))
     if recipe.max_clip is not None:
         pieces = [part for piece in pieces for part in _equal_parts(piece, index.to_ticks(recipe.max_clip))]
@@ -83,7 +93,9 @@ def _equal_parts(piece: Piece, longest: Fraction) -> list[Piece]:
     return list(pairwise(start + (end - start) * number / count for number in range(count + 1)))
 
 
-def _scene_cuts(video: OpenVideo, index: FrameIndex, frames: range, threshold: float) -> list[Fraction]:
+def _scene_cuts(
+    video: OpenVideo, index: FrameIndex, frames: range, threshold: float, beat: Callable[[], None]
+) -> list[Fraction]:
     """When each new scene starts, by FFmpeg's scdet on small frames. Damaged frames are passed over."""
     scaler, graph = VideoReformatter(), av.filter.Graph()
     graph.threads = 1
@@ -101,6 +113,7 @@ def _scene_cuts(video: OpenVideo, index: FrameIndex, frames: range, threshold: f
 
     cuts = []
     for frame, small in video.frames(index, frames, shrink):
+        beat()
         if not isinstance(small, MediaError):
             graph.vpush(small)
             if float(graph.vpull().metadata["lavfi.scd.score"]) >= threshold:
