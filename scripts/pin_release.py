@@ -117,7 +117,8 @@ def write_datasets() -> None:
     for name, like in (("killed", "jpeg-uniform"), ("killed-tars", "tars"), ("killed-windows", "windows")):
         kill(HOME / name / "receipts/000000.json", *build_arguments(HOME, HOME / name, like))
         assert list((HOME / name).glob("plan/claims/*"))
-    command(*build_arguments(HOME, HOME / "stopped", "jpeg-uniform", max_rejected=2), status=1)
+    command(*build_arguments(HOME, HOME / "stopped", "jpeg-uniform", max_rejected=1), status=1)
+    assert [file.name for file in (HOME / "stopped/shards").iterdir()] == ["000000.tar"]
 
     for name in ("jpeg-uniform", "uint8-uniform", "float16-uniform", "windows", "tars"):
         usage.grow(HOME, shutil.copytree(HOME / name, HOME / f"{name}-grown"), name).unlink()

@@ -25,14 +25,15 @@ SMALL = {"size": 16, "frames": 3, "context_length": 12, "shard_size": 3, "worker
 STORAGES = ("jpeg", "uint8", "float16")
 SAMPLINGS = ("uniform", "fps", "random", "cheapest", "keyframes")
 
-# The source and the settings of each dataset that was built in one go.
+# The source and the settings of each dataset that was built in one go. Frames are chosen before they are
+# stored, so one exact storage shows every sampling mode.
 BUILDS = {
     f"{storage}-{sampling}": (
         "media/clips.csv",
         {"storage": storage, "sampling": sampling} | ({"fps": 4} if sampling == "fps" else {}),
     )
     for storage in STORAGES
-    for sampling in SAMPLINGS
+    for sampling in (SAMPLINGS if storage == "uint8" else ["uniform"])
 } | {
     "windows": ("media/clips.csv", {"cut": "window", "window": 1}),
     "tars": ("archives", {}),
