@@ -1,4 +1,4 @@
-"""Caption-to-video similarity from a CLIP or X-CLIP model of the transformers library."""
+"""Caption-to-video similarity from a CLIP, SigLIP or X-CLIP model of the transformers library."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,7 @@ import torch
 from prep.errors import UsageError, require_choice
 from prep.processor.inputs import Inputs
 from prep.processor.processor import Processor
+from prep.text.folder import cached_during_outage
 
 
 class Similarity:
@@ -23,10 +24,12 @@ class Similarity:
             torch.empty(0, device=self._device)
         except (RuntimeError, AssertionError) as error:  # a build of torch without CUDA asserts
             raise UsageError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from None
+        options = {"trust_remote_code": False, "local_files_only": cached_during_outage(model) is not None}
         try:
-            config = transformers.AutoConfig.from_pretrained(model, trust_remote_code=False)
-            require_choice("the model's type", config.model_type, ("clip", "xclip"))
-            self._model = transformers.AutoModel.from_pretrained(model, dtype=torch.float32).to(self._device)
+            config = transformers.AutoConfig.from_pretrained(model, **options)
+            require_choice("the model's type", config.model_type, ("clip", "siglip", "xclip"))
+            self._model = transformers.AutoModel.from_pretrained(model, dtype=torch.float32, **options)
+            self._model.to(self._device)
         except (OSError, ValueError) as error:
             raise UsageError(f"cannot load the model {model!r}: {str(error).splitlines()[0]}") from None
         self._sees_time = config.model_type == "xclip"

@@ -28,7 +28,8 @@ def is_encoded(item: Any) -> bool:
 
 def list_texts(text: Any) -> list[str]:
     texts = [text] if isinstance(text, str) else _items("text", text)
-    if set(map(type, texts)) - {str}:  # in bulk, because a check per caption would show in the total
+    # The types are checked together first, because a loop over the captions would slow tokenizing.
+    if set(map(type, texts)) - {str}:
         for position, item in enumerate(texts):
             if not isinstance(item, str):
                 raise UsageError(f"text[{position}] is {type(item).__name__}; it must be a string")

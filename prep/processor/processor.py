@@ -1,6 +1,5 @@
 """Text, images and videos to a model's inputs, exactly as a build prepares them."""
 
-import json
 from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -17,8 +16,8 @@ from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.inputs import Inputs
 from prep.recipe import Recipe
 from prep.text.folder import Folder
-from prep.text.pretrained import JSON_FILE, load_pretrained, pretrained_files
-from prep.text.settings import CONFIG_FILE, MODEL_KEYS
+from prep.text.pretrained import JSON_FILE, load_pretrained, pretrained_files, takes_attention_mask
+from prep.text.settings import CONFIG_FILE, MODEL_KEYS, PREP_CONFIG_FILE, is_own_config
 from prep.text.yttm import MODEL_FILE
 
 
@@ -32,6 +31,7 @@ class Processor:
         # Filters and cutting choose a dataset's samples. They must not refuse what a model is asked about.
         self._recipe = Recipe(**recipe.model_dump(include={*MODEL_KEYS, "tokenizer"}))
         self._normalize = Normalize(recipe.mean, recipe.std)
+        self._masks = takes_attention_mask(recipe, self._tokenizer)
 
     @classmethod
     def from_pretrained(cls, folder_or_hub_id: str | PathLike[str], /, **settings: Any) -> Self:
@@ -48,7 +48,7 @@ class Processor:
         return cls(recipe)
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
-        """Write what `from_pretrained` reads. A model's keys in the folder's `config.json` are kept."""
+        """Write what `from_pretrained` reads. A model may be saved in the same folder, before or after."""
         store, name = Store(folder), fspath(folder)
         files = pretrained_files(self._recipe, self._tokenizer)
         if store.exists("dataset.json"):
@@ -56,8 +56,11 @@ class Processor:
         for other in {MODEL_FILE, JSON_FILE} - files.keys():
             if store.exists(other):
                 raise UsageError(f"{name} holds another kind of tokenizer, {other}")
-        config = (Folder(name, store.root).read_json(CONFIG_FILE) or {}) | json.loads(files[CONFIG_FILE])
-        files[CONFIG_FILE] = (json.dumps(config, indent=2) + "\n").encode()
+        files[PREP_CONFIG_FILE] = files[CONFIG_FILE]
+        # ruCLIP reads config.json, so the settings go there too, unless that file is a model's.
+        present = Folder(name, store.root).read_json(CONFIG_FILE)
+        if present and not is_own_config(present):
+            del files[CONFIG_FILE]
         for file, data in files.items():
             store.write(file, data)
 
@@ -127,7 +130,7 @@ class Processor:
             raise UsageError("bpe_dropout needs a seed; give another each epoch or step")
         encoded = self._tokenizer.encode(texts, dropout=dropout, seed=seed or 0)
         inputs = Inputs(input_ids=torch.from_numpy(encoded.ids.astype(np.int64)))
-        if JSON_FILE in self._tokenizer.vocabulary.files and self._recipe.text_style == "native":
+        if self._masks:
             mask = np.arange(self._recipe.context_length, dtype=np.int32) < encoded.lengths[:, None]
             inputs["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
         return inputs

@@ -13,7 +13,10 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILES = [
     "bpe.model",
     "config.json",
+    "prep_config.json",
     "preprocessor_config.json",
+    "processor_config.json",
+    "spiece.model",
     "tokenizer.json",
     "tokenizer_config.json",
 ]
@@ -57,7 +60,7 @@ def find_folder(name: str) -> Folder:
             f"tokenizer {name!r} is a file: give its folder, or a YouTokenToMe file named *.model"
         )
     if _HUB_ID.fullmatch(name):
-        return Folder(name, _download(name))
+        return Folder(name, cached_during_outage(name) or _download(name))
     raise UsageError(f"tokenizer {name!r} is not a folder, a URL, a hub id or one of {', '.join(shipped)}")
 
 
@@ -76,6 +79,34 @@ def read_file(location: str) -> bytes | None:
         raise UsageError(f"cannot read {location}: {error}") from error
 
 
+def cached_during_outage(hub_id: str) -> str | None:
+    """The model's folder in the hub's cache, when it is there and the hub does not answer.
+
+    The hub's client would spend its retries on each file that the model does not have, and then fail.
+    """
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    if not _HUB_ID.fullmatch(hub_id) or not (folder := _cached(hub_id)):
+        return None
+    try:
+        get_hf_file_metadata(hf_hub_url(hub_id, "config.json"))
+    except Exception as error:  # noqa: BLE001  The hub's HTTP client changes between its releases.
+        return None if _is_not_found(error) else folder
+    return None
+
+
+def _cached(hub_id: str) -> str | None:
+    """The cached folder, unless it lacks a file without which settings would be wrong unnoticed."""
+    from huggingface_hub import try_to_load_from_cache
+
+    # The cache gives a path, a marker for a file that the model is known not to have, or None.
+    known = {name: found for name in _HUB_FILES if (found := try_to_load_from_cache(hub_id, name))}
+    held = {name: Path(found) for name, found in known.items() if isinstance(found, str)}
+    needed = {"config.json"} if "bpe.model" in held else {"config.json", "tokenizer_config.json"}
+    models = held.keys() & {"bpe.model", "spiece.model", "tokenizer.json"}
+    return str(held[models.pop()].parent) if models and needed <= known.keys() else None
+
+
 def _download(hub_id: str) -> str:
     """Files are asked for by name, because mirrors of the hub may not list a repository."""
     from huggingface_hub import constants, hf_hub_download
@@ -88,14 +119,18 @@ def _download(hub_id: str) -> str:
     folder, cause = None, ""
     for name in _HUB_FILES:
         try:
-            folder = Path(hf_hub_download(hub_id, name, tqdm_class=Silent)).parent
-        except Exception as error:  # noqa: BLE001  the hub's HTTP client changes between its releases
+            folder = str(Path(hf_hub_download(hub_id, name, tqdm_class=Silent)).parent)
+        except Exception as error:  # noqa: BLE001  The hub's HTTP client changes between its releases.
             cause = str(error).strip().partition("\n")[0]
             # No model has all the files. After any other failure, settings could be missing unnoticed.
-            answers = (getattr(one, "response", None) for one in (error, error.__cause__))
-            if not constants.HF_HUB_OFFLINE and all(getattr(one, "status_code", 0) != 404 for one in answers):
-                folder = None
+            if not constants.HF_HUB_OFFLINE and not _is_not_found(error):
+                folder = _cached(hub_id)
                 break
     if folder is None:
         raise UsageError(f"tokenizer {hub_id!r} is not a folder, and the hub did not give it: {cause}")
-    return str(folder)
+    return folder
+
+
+def _is_not_found(error: Exception) -> bool:
+    answers = (getattr(one, "response", None) for one in (error, error.__cause__))
+    return any(getattr(answer, "status_code", 0) == 404 for answer in answers)

@@ -9,7 +9,7 @@ import tokenizers
 
 from prep.errors import UsageError
 from prep.text.merging import Merges, Skip
-from prep.text.words import END, join_captions
+from prep.text.tokenizer import END, join_captions
 
 _CLIP_PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 _WORD_END = "</w>"
@@ -34,16 +34,16 @@ class JsonVocabulary:
             if self.pad is None:
                 raise ValueError(f"it lacks the padding token {pad_token!r} of tokenizer_config.json")
             if self.pad not in backend.get_added_tokens_decoder():
-                backend.add_special_tokens([pad_token])  # as transformers does, even when it is "!"
+                # transformers makes the padding token a special one, even when it is "!".
+                backend.add_special_tokens([pad_token])
         unk = backend.token_to_id(getattr(backend.model, "unk_token", None) or "<unk>")
         self.unk: int | None = None if unk in self.suffix else unk
 
     def split(self, captions: Iterable[str]) -> list[bytes]:
-        return [word for caption in captions for word in (caption.encode("utf-8", "replace"), END)]
+        return whole_captions(captions)
 
     def encode_word(self, word: bytes, skip: Skip | None = None) -> list[int]:
-        if skip:
-            raise UsageError("BPE dropout needs a YouTokenToMe model or CLIP's kind of vocabulary")
+        refuse_dropout(skip)
         return self._backend.encode(word.decode(), add_special_tokens=False).ids
 
     def decode(self, ids: list[int]) -> str:
@@ -110,11 +110,30 @@ class OpenClipVocabulary(ClipVocabulary):
         return ids
 
 
-def read_vocabulary(files: dict[str, bytes], pad_token: str | None, text_style: str) -> JsonVocabulary:
+def whole_captions(captions: Iterable[str]) -> list[bytes]:
+    """Each caption as one word, for a vocabulary whose rules may look across spaces."""
+    return [word for caption in captions for word in (caption.encode("utf-8", "replace"), END)]
+
+
+def refuse_dropout(skip: Skip | None) -> None:
+    if skip:
+        raise UsageError("BPE dropout needs a YouTokenToMe model or CLIP's kind of vocabulary")
+
+
+def read_backend(model: bytes, *, lower_case: bool) -> tokenizers.Tokenizer:
     """Raises ValueError, with the cause, for a `tokenizer.json` that cannot be used."""
-    backend = tokenizers.Tokenizer.from_buffer(files["tokenizer.json"])
+    backend = tokenizers.Tokenizer.from_buffer(model)
     backend.no_padding()
     backend.no_truncation()
+    if lower_case:
+        steps = [tokenizers.normalizers.Lowercase(), backend.normalizer]
+        backend.normalizer = tokenizers.normalizers.Sequence([step for step in steps if step is not None])
+    return backend
+
+
+def choose_vocabulary(
+    files: dict[str, bytes], backend: tokenizers.Tokenizer, pad_token: str | None, text_style: str
+) -> JsonVocabulary:
     is_clip = getattr(backend.model, "end_of_word_suffix", None) == _WORD_END and _splits_like_clip(backend)
     if text_style == "open_clip":
         if not is_clip:

@@ -1,16 +1,17 @@
 """Loading a tokenizer with the settings saved beside it, and the files that save both."""
 
 import json
+from typing import Any
 
 from prep.errors import UsageError
 from prep.recipe import Recipe
 from prep.text.folder import Folder, find_folder, read_file
-from prep.text.settings import CONFIG_FILE, read_settings, to_config
+from prep.text.settings import CONFIG_FILE, TOKENIZER_CONFIG_FILE, read_settings, saved_config_file, to_config
 from prep.text.tokenizer import Tokenizer, Vocabulary
 from prep.text.yttm import MODEL_FILE, YttmVocabulary
 
 JSON_FILE = "tokenizer.json"
-_JSON_CONFIG_FILE = "tokenizer_config.json"
+_PIECES_FILE = "spiece.model"
 
 
 def load_pretrained(recipe: Recipe) -> tuple[Recipe, Tokenizer]:
@@ -25,11 +26,17 @@ def load_pretrained(recipe: Recipe) -> tuple[Recipe, Tokenizer]:
             recipe = _fill(recipe, folder, hugging_face=False)
         elif (model := folder.read(JSON_FILE)) is not None:
             # An open_clip model borrows a Hugging Face folder's vocabulary, and nothing else of that model.
-            if recipe.text_style != "open_clip" or "recipe" in (folder.read_json(CONFIG_FILE) or {}):
+            if recipe.text_style != "open_clip" or saved_config_file(folder):
                 recipe = _fill(recipe, folder, hugging_face=True)
-            vocabulary = _parse_json(model, folder, recipe.text_style)
+            vocabulary = _parse_hugging_face(JSON_FILE, model, folder, recipe.text_style)
+        elif (model := folder.read(_PIECES_FILE)) is not None:
+            recipe = _fill(recipe, folder, hugging_face=True)
+            vocabulary = _parse_hugging_face(_PIECES_FILE, model, folder, recipe.text_style)
         else:
-            raise UsageError(f"{folder.name} has no tokenizer: neither {MODEL_FILE} nor {JSON_FILE} is there")
+            raise UsageError(
+                f"{folder.name} has no tokenizer: neither {MODEL_FILE} nor {JSON_FILE} nor {_PIECES_FILE}"
+                " is there"
+            )
     if recipe.text_style == "open_clip" and isinstance(vocabulary, YttmVocabulary):
         raise UsageError(
             f"text_style 'open_clip' needs CLIP's {JSON_FILE}, and {recipe.tokenizer!r} has a {MODEL_FILE}"
@@ -44,6 +51,14 @@ def pretrained_files(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, bytes]:
     } | tokenizer.vocabulary.files
 
 
+def takes_attention_mask(recipe: Recipe, tokenizer: Tokenizer) -> bool:
+    """Whether the model was trained with its padding masked. SigLIP, ruCLIP and open_clip's were not."""
+    if recipe.text_style == "open_clip" or isinstance(tokenizer.vocabulary, YttmVocabulary):
+        return False
+    names = json.loads(tokenizer.vocabulary.files.get(TOKENIZER_CONFIG_FILE, "{}")).get("model_input_names")
+    return not isinstance(names, list) or "attention_mask" in names
+
+
 def load_yttm(location: str) -> YttmVocabulary:
     model = read_file(location)
     if model is None:
@@ -54,7 +69,7 @@ def load_yttm(location: str) -> YttmVocabulary:
 def _fill(recipe: Recipe, folder: Folder, *, hugging_face: bool) -> Recipe:
     settings = read_settings(folder, hugging_face=hugging_face)
     if "sampling" in recipe.model_fields_set:
-        settings.pop("fps", None)  # it belongs to the folder's sampling mode
+        settings.pop("fps", None)  # The rate belongs to the folder's sampling mode.
     return recipe.replace(**{key: settings[key] for key in settings.keys() - recipe.model_fields_set})
 
 
@@ -65,16 +80,32 @@ def _parse_yttm(model: bytes, name: str) -> YttmVocabulary:
         raise UsageError(f"{name} is damaged or not a YouTokenToMe model: {error}") from None
 
 
-def _parse_json(model: bytes, folder: Folder, text_style: str) -> Vocabulary:
-    from prep.text.huggingface import read_vocabulary
+def _parse_hugging_face(file: str, model: bytes, folder: Folder, text_style: str) -> Vocabulary:
+    from prep.text.huggingface import choose_vocabulary, read_backend
+    from prep.text.siglip import SiglipJsonVocabulary, SiglipPieceVocabulary
 
-    files = {JSON_FILE: model}
-    config = folder.read_json(_JSON_CONFIG_FILE) or {}
+    files = {file: model}
+    config = folder.read_json(TOKENIZER_CONFIG_FILE) or {}
     if config:
-        files[_JSON_CONFIG_FILE] = json.dumps(config, indent=2).encode()
+        files[TOKENIZER_CONFIG_FILE] = json.dumps(config, indent=2).encode()
+    kind, pad = str(config.get("tokenizer_class")).removesuffix("Fast"), _pad_token(config)
+    siglip = kind == "SiglipTokenizer" and text_style == "native"
+    try:
+        if file == _PIECES_FILE:
+            if not siglip:
+                raise ValueError(f"only SigLIP's is read without a {JSON_FILE}, and with text_style 'native'")
+            return SiglipPieceVocabulary(files, model, pad)
+        # SigLIP 2 was trained on lower-case text. It says so in this setting, and not in Gemma's normalizer.
+        lower_case = kind in ("GemmaTokenizer", "Siglip2Tokenizer") and bool(config.get("do_lower_case"))
+        backend = read_backend(model, lower_case=lower_case)
+        if siglip:
+            return SiglipJsonVocabulary(files, backend, pad)
+        return choose_vocabulary(files, backend, pad, text_style)
+    except ValueError as error:
+        raise UsageError(f"{folder.path(file)} cannot be used: {error}") from None
+
+
+def _pad_token(config: dict[str, Any]) -> str | None:
     pad = config.get("pad_token")
     pad = pad.get("content") if isinstance(pad, dict) else pad
-    try:
-        return read_vocabulary(files, None if pad is None else str(pad), text_style)
-    except ValueError as error:
-        raise UsageError(f"{folder.path(JSON_FILE)} cannot be used: {error}") from None
+    return None if pad is None else str(pad)

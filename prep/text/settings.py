@@ -1,5 +1,7 @@
-"""The recipe keys in a pretrained folder's `config.json` or `preprocessor_config.json`."""
+"""The recipe keys in a pretrained folder, as prep, ruCLIP or transformers saved them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from prep.errors import UsageError
@@ -7,6 +9,10 @@ from prep.recipe import Recipe
 from prep.text.folder import Folder
 
 CONFIG_FILE = "config.json"
+# A saved processor's settings have a file of their own, because a model saved beside it takes config.json.
+PREP_CONFIG_FILE = "prep_config.json"
+TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
+_PROCESSOR_FILE = "processor_config.json"
 _PREPROCESSOR_FILE = "preprocessor_config.json"
 _RUCLIP_KEYS = {"image_resolution": "size", "context_length": "context_length", "mean": "mean", "std": "std"}
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
@@ -24,27 +30,63 @@ def to_config(recipe: Recipe) -> dict[str, Any]:
     return {theirs: rest.pop(ours) for theirs, ours in _RUCLIP_KEYS.items()} | {"recipe": rest}
 
 
+def is_own_config(config: dict[str, Any]) -> bool:
+    """Whether this is what `to_config` makes, with no model's keys among it."""
+    return config.keys() - _RUCLIP_KEYS.keys() == {"recipe"}
+
+
+def saved_config_file(folder: Folder) -> str | None:
+    """The file that holds the settings which prep saved in the folder, if it saved any."""
+    config = folder.read_json(CONFIG_FILE) or {}
+    if not is_own_config(config) and folder.read(PREP_CONFIG_FILE) is not None:
+        return PREP_CONFIG_FILE
+    return CONFIG_FILE if "recipe" in config else None
+
+
 def read_settings(folder: Folder, *, hugging_face: bool) -> dict[str, Any]:
-    config = folder.read_json(CONFIG_FILE)
-    if hugging_face and "recipe" not in (config or {}):
-        file, preprocessor = _PREPROCESSOR_FILE, folder.read_json(_PREPROCESSOR_FILE)
-        if preprocessor is None:
-            raise UsageError(f"{folder.path(file)} is missing")
-    elif config is None:
-        raise UsageError(
-            f"{folder.path(CONFIG_FILE)} is missing; for the tokenizer alone, name {folder.path('bpe.model')}"
-        )
+    saved = saved_config_file(folder)
+    if hugging_face and not saved:
+        recipe = _read_transformers(folder)
     else:
-        file, preprocessor = CONFIG_FILE, None
+        file = saved or CONFIG_FILE
+        if (config := folder.read_json(file)) is None:
+            raise UsageError(
+                f"{folder.path(file)} is missing; for the tokenizer alone, name {folder.path('bpe.model')}"
+            )
+        with _naming(folder, file):
+            recipe = Recipe(**_from_config(config))
+    return recipe.model_dump(include=set(MODEL_KEYS), exclude_unset=True, exclude_none=True)
+
+
+def _read_transformers(folder: Folder) -> Recipe:
+    # transformers 5 nests the image settings in the processor's file, and prefers them to the older file.
+    file, processor = _PROCESSOR_FILE, folder.read_json(_PROCESSOR_FILE) or {}
+    with _naming(folder, file):
+        images = _section(processor, "image_processor") or None
+    if images is None:
+        file, images = _PREPROCESSOR_FILE, folder.read_json(_PREPROCESSOR_FILE)
+    if images is None:
+        raise UsageError(f"{folder.path(file)} is missing, and no {_PROCESSOR_FILE} has the image settings")
+    with _naming(folder, file):
+        recipe = Recipe(**_from_preprocessor(images))
+
+    model = folder.read_json(CONFIG_FILE)
+    if model is None and str(images.get("image_processor_type")).startswith("Siglip"):
+        # SigLIP reads its embedding at the last place of a row, so a processor saved without its model must
+        # still pad to the model's length. SigLIP 2's tokenizer gives 1e30, which stands for no length.
+        length = (folder.read_json(TOKENIZER_CONFIG_FILE) or {}).get("model_max_length")
+        with _naming(folder, TOKENIZER_CONFIG_FILE):
+            return recipe.replace(context_length=length if isinstance(length, int) and length < 1e20 else 64)
+    with _naming(folder, CONFIG_FILE):
+        return recipe.replace(**_from_model_config(model or {}))
+
+
+@contextmanager
+def _naming(folder: Folder, file: str) -> Iterator[None]:
     try:
-        settings = _from_config(config or {}) if preprocessor is None else _from_preprocessor(preprocessor)
-        recipe = Recipe(**settings)
-        if preprocessor is not None:
-            file = CONFIG_FILE
-            recipe = recipe.replace(**_from_model_config(config or {}))
+        yield
     except UsageError as error:
         raise UsageError(f"{folder.path(file)}: {error}") from None
-    return recipe.model_dump(include=set(MODEL_KEYS), exclude_unset=True, exclude_none=True)
 
 
 def _from_config(config: dict[str, Any]) -> dict[str, Any]:
@@ -72,6 +114,8 @@ def _from_preprocessor(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _geometry(config: dict[str, Any]) -> dict[str, Any]:
+    if "max_num_patches" in config:
+        raise UsageError("NaFlex models take patches at each picture's own aspect, and prep makes squares")
     size, crop = config.get("size", 224), config.get("crop_size", 224)
     crops = config.get("do_center_crop", "crop_size" in config or not isinstance(size, dict))
     if isinstance(size, dict) and "shortest_edge" not in size:

@@ -3,6 +3,7 @@
 import hashlib
 from array import array
 from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 from operator import index
 from random import Random
 from typing import Any, NamedTuple, Protocol
@@ -11,11 +12,11 @@ import numpy as np
 
 from prep.errors import UsageError
 from prep.text.merging import Skip
-from prep.text.words import END
 
+END = b"\xff"  # This word follows each caption. No UTF-8 text holds its byte.
 CACHED_WORDS = 2**17
-_LONGEST_CACHED = 64  # bytes; with CACHED_WORDS it bounds the cache's memory
-_CHUNK = 512  # captions whose words are held at once
+_LONGEST_CACHED = 64  # Words of more bytes are not cached, which bounds the cache's memory.
+_CHUNK = 512  # The words of this many captions are held at once.
 _END_ID = -1
 
 
@@ -62,7 +63,7 @@ class _WordCache(dict[bytes, bytes]):
     def __missing__(self, word: bytes) -> bytes:
         packed = _pack([_END_ID] if word == END else self._encode_word(word))
         if len(word) <= _LONGEST_CACHED:
-            # Common words are back within a few batches, and a hit needs no bookkeeping.
+            # Emptying a full cache is cheaper than tracking use: common words return within a few batches.
             if len(self) >= CACHED_WORDS:
                 self.clear()
             self[word] = packed
@@ -129,6 +130,14 @@ class Tokenizer:
         unknown = rows[:0] if vocabulary.unk is None else rows.repeat(kept)[body == vocabulary.unk]
         lengths = kept + len(prefix) + len(suffix)
         return Encoded(ids, lengths, np.bincount(unknown, minlength=len(ends)), sizes > kept)
+
+
+def join_captions(captions: Iterable[str]) -> bytes:
+    """Captions as one text whose `split()` gives their words, so that a batch costs only a few calls.
+
+    Half a surrogate pair, as left by a cut emoji, becomes "?".
+    """
+    return (b" %b " % END).join([*map(str.encode, captions, repeat("utf-8"), repeat("replace")), b""])
 
 
 def _pack(ids: list[int]) -> bytes:

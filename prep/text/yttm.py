@@ -11,7 +11,7 @@ from itertools import pairwise, repeat
 import numpy as np
 
 from prep.text.merging import Merges, Skip
-from prep.text.words import join_captions
+from prep.text.tokenizer import join_captions
 
 MODEL_FILE = "bpe.model"
 WORD_START = "▁"

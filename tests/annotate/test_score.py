@@ -1,18 +1,53 @@
-import csv
 import shutil
 
 import duckdb
-import numpy as np
 import pytest
 import torch
 import transformers
 from PIL import Image
 
 from prep import build_dataset
+from prep.cli.main import main
 from tests.built import frames, samples, write_manifest
-from tests.commands import prep
 from tests.media import write_video
-from tests.text.samples import XCLIP, xclip_folder
+from tests.servers import http_server
+from tests.text.samples import xclip_folder
+from tests.text.transformers_models import (
+    SIGLIP,
+    SIGLIP2,
+    XCLIP,
+    real_model,
+    saved_by_transformers,
+    their_inputs,
+)
+
+
+@pytest.fixture
+def prep(monkeypatch, capsys):
+    """The command, run in this process so that transformers is imported once."""
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr("sys.argv", ["prep", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert (ended.value.code or 0) == status, printed
+        return printed
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def one_clip(tmp_path_factory):
+    """A dataset of one clip with two captions, for X-CLIP's 8 frames and for 1."""
+    folder = tmp_path_factory.mktemp("clip")
+    video = write_video(folder / "a.mp4")
+    source = write_manifest(folder / "m.csv", [(video, "Coloured Bars and/or Squares."), (video, "A Dog")])
+    for count in (1, 8):
+        build_dataset(source, folder / str(count), frames=count, storage="uint8")
+    return folder
 
 
 def scores(out):
@@ -22,7 +57,7 @@ def scores(out):
     ]
 
 
-def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path):
+def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path, prep):
     (folder := tmp_path / "model").mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(xclip_folder() / name, folder)
@@ -50,17 +85,25 @@ def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path):
     )
 
 
-def test_xclip_scores_swapped_captions_below_true_ones(corpus, tmp_path):
-    with (corpus / "clips.csv").open() as file:
-        videos, captions = zip(*list(csv.reader(file))[1:], strict=True)
-    # Another start keeps a video's two rows from becoming one sample.
-    rows = [
-        *zip(videos, captions, strict=True),
-        *zip(videos, np.roll(captions, 1), [0.001] * 23, strict=True),
-    ]
-    build_dataset(
-        write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", "xclip", media_root=corpus
-    )
-    prep("score", out, "--model", XCLIP)
-    true, swapped = np.reshape(scores(out), (2, 23))
-    assert (true > swapped).all()
+@pytest.mark.parametrize("hub_id", [XCLIP, SIGLIP, SIGLIP2])
+def test_a_real_models_score_is_the_cosine_that_transformers_gives(hub_id, one_clip, tmp_path, prep):
+    out = shutil.copytree(one_clip / ("8" if hub_id == XCLIP else "1"), tmp_path / "out")
+    [sample] = samples(out)
+    inputs = their_inputs(hub_id, sample["captions"], list(map(Image.fromarray, frames(sample))))
+    with torch.inference_mode():
+        output = real_model(hub_id)(**inputs)
+    seen = output.video_embeds if hub_id == XCLIP else output.image_embeds
+    expected = torch.cosine_similarity(seen, output.text_embeds.reshape(2, -1)).mean().item()
+    for model in (hub_id, saved_by_transformers(hub_id)):
+        assert "Scored 1 sample" in prep("score", out, "--model", model, "--replace")
+        assert scores(out) == pytest.approx([expected], abs=1e-5)
+
+
+def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, prep, monkeypatch):
+    out = shutil.copytree(one_clip / "1", tmp_path / "out")
+    saved_by_transformers(SIGLIP)  # This brings the model into the cache.
+    with http_server(lambda handler: handler.answer(503)) as url:
+        template = url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        assert "Scored 1 sample" in prep("score", out, "--model", SIGLIP)

@@ -118,7 +118,9 @@ def test_what_needs_clips_vocabulary_refuses_another(other_family):
         tokenizer(other_family).encode(["a"], dropout=0.1)
 
 
-@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json", "preprocessor_config.json"])
+@pytest.mark.parametrize(
+    "file", ["tokenizer.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json"]
+)
 @pytest.mark.parametrize("content", [b"", b'{"version": "1.0", "mod', b"[]", b"\xff\xfe\x00"])
 def test_a_damaged_file_is_named(other_family, file, content):
     (other_family / file).write_bytes(content)

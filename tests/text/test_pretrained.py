@@ -132,6 +132,14 @@ def test_hugging_face_preprocessing(tmp_path, preprocessor, expected):
     assert expected.items() <= hugging_face_settings(tmp_path, preprocessor).items()
 
 
+@pytest.mark.parametrize(
+    ("processor", "size"), [({"image_processor": {"size": 96, "crop_size": 96}}, 96), ({}, 224)]
+)
+def test_image_settings_in_the_processors_file_come_first(tmp_path, processor, size):
+    (tmp_path / "processor_config.json").write_text(json.dumps(processor))
+    assert hugging_face_settings(tmp_path, {"size": 224})["size"] == size
+
+
 def test_a_hugging_face_model_gives_frames_and_length(tmp_path):
     config = {"vision_config": {"num_frames": 16}, "text_config": {"max_position_embeddings": 248}}
     settings = hugging_face_settings(tmp_path, {}, config)
@@ -146,6 +154,7 @@ def test_a_hugging_face_model_gives_frames_and_length(tmp_path):
         {"size": {"shortest_edge": 224}, "do_center_crop": False},
         {"resample": 0},
         {"do_rescale": False},
+        {"max_num_patches": 256, "patch_size": 16},
     ],
 )
 def test_preprocessing_that_a_recipe_cannot_express_is_refused(tmp_path, preprocessor):
