@@ -118,7 +118,7 @@ def write_datasets() -> None:
         kill(HOME / name / "receipts/000000.json", *build_arguments(HOME, HOME / name, like))
         assert list((HOME / name).glob("plan/claims/*"))
     command(*build_arguments(HOME, HOME / "stopped", "jpeg-uniform", max_rejected=1), status=1)
-    assert [file.name for file in (HOME / "stopped/shards").iterdir()] == ["000000.tar"]
+    assert 0 < len(list(HOME.glob("stopped/shards/*.tar"))) < len(usage.info(HOME / "jpeg-uniform")["shards"])
 
     for name in ("jpeg-uniform", "uint8-uniform", "float16-uniform", "windows", "tars"):
         usage.grow(HOME, shutil.copytree(HOME / name, HOME / f"{name}-grown"), name).unlink()

@@ -134,12 +134,10 @@ def test_a_fresh_build_gives_the_same_shards(released, home, name, assert_same_d
 )
 def test_an_interrupted_build_resumes_and_grows(released, home, copy, name, like, assert_same_dataset):
     out = copy(name)
-    first = (out / "shards/000000.tar").stat()
+    whole = {shard: shard.stat().st_mtime_ns for shard in out.glob("shards/*.tar")}
     printed = command(*build_arguments(home, out, like))
     assert "Waiting" not in printed
-    assert (out / "shards/000000.tar").stat().st_mtime_ns == first.st_mtime_ns, (
-        "a whole shard was built again"
-    )
+    assert whole and whole == {shard: shard.stat().st_mtime_ns for shard in whole}, "a shard was built again"
     assert_same_dataset(out, released / like)
     assert not [*out.rglob("*.partial"), *out.glob("plan/claims/*")]
     if name != "stopped":
