@@ -16,8 +16,11 @@ ENVIRONMENT = os.environ | {
 # Only the worker node has CPUs at first, so the task that is running when it dies is certain to be lost.
 CLUSTER = """
 from ray.cluster_utils import Cluster
+from prep.engines.ray import without_api_server
 cluster, small = Cluster(), {"node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
-cluster.add_node(num_cpus=0, include_dashboard=False, **small)
+small["resources"] = {"TPU": 0}
+with without_api_server():
+    cluster.add_node(num_cpus=0, **small)
 worker = cluster.add_node(num_cpus=2, **small)
 print(cluster.address, flush=True)
 input()

@@ -1,7 +1,7 @@
 """The process that forks workers, and the loop that each of them runs. `pool.py` is the other end.
 
-It imports the decoders once, while the driver is still planning, so a new worker costs only a fork. It
-lives as long as its socket to the driver, and takes its workers with it.
+It imports a job's libraries once, so a new worker costs only a fork. It lives as long as its socket to
+the caller, and takes its workers with it.
 """
 
 import gc
@@ -11,23 +11,23 @@ import resource
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
-from prep.build.pool import Channel
-from prep.build.task import run_task
-from prep.build.work import Job
+from prep.engines.engine import Job
+from prep.engines.pool import Channel
 from prep.errors import MediaError, PrepError, Reason
-from prep.video.decode import decoder_versions
 
 
-def serve_driver(control: socket.socket) -> None:
+def serve(control: socket.socket) -> None:
     channel = Channel(control)
     while True:
         request, argument = channel.receive()
         if request == "job":
             job: Job = argument
-            decoder_versions(job.decoder)  # loads its libraries, for all workers to share
+            import_module(job.module).load(job.settings)
             gc.freeze()
             channel.send(None)
         elif request == "start":
@@ -45,11 +45,19 @@ def serve_driver(control: socket.socket) -> None:
 
 def _work(channel: Channel, job: Job) -> NoReturn:
     """Send each result and then None; or an error, which ends the worker."""
+    run_task, last_beat = import_module(job.module).run_task, time.monotonic()
+
+    def beat() -> None:
+        nonlocal last_beat
+        if time.monotonic() - last_beat > min(job.timeout / 8, 1):
+            channel.send(())
+            last_beat = time.monotonic()
+
     try:
-        if job.device == "cpu":  # CUDA reserves far more address space than it uses
+        if job.max_memory and not job.gpu_share:  # CUDA reserves far more address space than it uses
             _limit_memory(int(job.max_memory * 2**30))
         while True:
-            for result in run_task(channel.receive(), job):
+            for result in run_task(channel.receive(), job.settings, beat):
                 channel.send(result)
             channel.send(None)
     except MemoryError:
@@ -69,6 +77,7 @@ def _limit_memory(size: int) -> None:
 
 
 if __name__ == "__main__":
+    import_module(sys.argv[2])
     with suppress(EOFError, ConnectionError, pickle.UnpicklingError):
-        serve_driver(socket.socket(fileno=int(sys.argv[1])))
+        serve(socket.socket(fileno=int(sys.argv[1])))
     os.killpg(0, signal.SIGKILL)

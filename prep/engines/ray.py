@@ -1,4 +1,4 @@
-"""The Ray engine. A Ray task hands its file to a local worker process, for the same limits and messages."""
+"""The Ray engine. A Ray task hands its work to a local worker process, for the same limits and messages."""
 
 import logging
 import os
@@ -11,48 +11,39 @@ from typing import Any
 
 import ray
 
-from prep.build.execution import CUDA_WORKERS, Execution
-from prep.build.pool import ForkServer, ProcessWorker
-from prep.build.work import Job, Result, Task, Worker
+from prep.engines.engine import Job, Task, Worker
+from prep.engines.pool import ForkServer, ProcessWorker
 from prep.errors import PrepError, UsageError
-from prep.video.decode import choose_decoder, decoder_for
 
 _ATTEMPTS = 6
 _IN_FLIGHT_PER_SLOT = 2  # one runs while the other's result travels
 
-# In a Ray worker process: the job that it last served, and the process that decodes for it.
+# In a Ray worker process: the job that it last served, and the process that works for it.
 _serving: dict[str, tuple[ForkServer, ProcessWorker]] = {}
 
 
 class RayEngine:
-    def __init__(self, execution: Execution) -> None:
-        self._execution = execution
+    def __init__(self, address: str | None, cores: int) -> None:
+        self._address, self._cores = address, cores
         self._connected = False
 
-    def choose_decoder(self, decoder: str | None, device: str) -> str:
-        if device == "cpu":
-            return choose_decoder(decoder, device)
-        if device != "cuda":
-            raise UsageError(f"device is {device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
-        return decoder_for(decoder, device)  # the GPUs may all be on other nodes
-
     @contextmanager
-    def workers(self, job: Job) -> Iterator[Sequence[Worker]]:
+    def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
         self._connect()
-        resources, on_gpu = ray.cluster_resources(), job.device != "cpu"
-        if on_gpu and not resources.get("GPU"):
+        resources = ray.cluster_resources()
+        if job.gpu_share and not resources.get("GPU"):
             raise UsageError("device is 'cuda', but the Ray cluster has no GPU")
-        slots = resources["GPU"] * CUDA_WORKERS if on_gpu else resources.get("CPU", 1)
+        slots = resources["GPU"] / job.gpu_share if job.gpu_share else resources.get("CPU", 1)
         remote = ray.remote(
             num_cpus=1,
-            num_gpus=1 / CUDA_WORKERS if on_gpu else 0,
+            num_gpus=job.gpu_share,
             max_calls=0,
             max_retries=0,
             _generator_backpressure_num_objects=8,
         )(_serve)
         worker = _RayWorker(remote, os.urandom(8).hex(), ray.put(job))
         try:
-            yield [worker] * (self._execution.workers or _IN_FLIGHT_PER_SLOT * int(slots))
+            yield [worker] * (count or _IN_FLIGHT_PER_SLOT * round(slots))
         finally:
             worker.close()
 
@@ -64,16 +55,40 @@ class RayEngine:
         if ray.is_initialized():
             return
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        address = self._execution.address or os.environ.get("RAY_ADDRESS")
-        cores = self._execution.local_workers("cpu")
-        local = {"address": "local", "include_dashboard": False, "num_cpus": cores}
+        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
         try:
-            ray.init(
-                **{"address": address} if address else local, logging_level=logging.ERROR, log_to_driver=False
-            )
+            if self._address:
+                ray.init(address=self._address, **quiet)
+            else:
+                with without_api_server():
+                    # Ray would ask Google's metadata server about any TPU that it found.
+                    local = {"num_cpus": self._cores, "resources": {"TPU": 0}, "include_dashboard": False}
+                    ray.init(address="local", **local, **quiet)
         except (ConnectionError, ValueError, RuntimeError) as error:
-            raise PrepError(f"cannot reach Ray at {address or 'this machine'}: {error}") from None
+            raise PrepError(f"cannot reach Ray at {self._address or 'this machine'}: {error}") from None
         self._connected = True
+
+
+@contextmanager
+def without_api_server() -> Iterator[None]:
+    """A cluster that is started meanwhile has no API server, which tasks do not need.
+
+    Ray starts that process even without a dashboard, to run its usage module. The module requests the cloud
+    providers' metadata addresses before it looks whether reporting is on, and no setting keeps it from that.
+    """
+    from ray._private.node import Node
+
+    if not hasattr(Node, "start_api_server"):
+        raise RuntimeError(f"Ray {ray.__version__} cannot be kept from other hosts, so give --address")
+
+    def skip(node: Any, **_: object) -> None:
+        node._webui_url = ""
+
+    start, Node.start_api_server = Node.start_api_server, skip
+    try:
+        yield
+    finally:
+        Node.start_api_server = start
 
 
 class _RayWorker:
@@ -84,16 +99,16 @@ class _RayWorker:
         self._running: set[Any] = set()
         self._closed = False
 
-    def __call__(self, task: Task) -> Iterator[tuple[int, Result]]:
+    def __call__(self, task: Task) -> Iterator[tuple[int, Any]]:
         if isinstance(task.fetched, str):  # other nodes cannot see this machine's downloads
             task = task._replace(fetched=Path(task.fetched).read_bytes())
-        left = dict(enumerate(task.samples))
+        left = dict(enumerate(task.items))
         for attempt in range(_ATTEMPTS):
             time.sleep(attempt)
             if self._closed:
                 return
             indices = list(left)
-            results = self._remote.remote(task._replace(samples=list(left.values())), self._token, self._job)
+            results = self._remote.remote(task._replace(items=list(left.values())), self._token, self._job)
             self._running.add(results)
             try:
                 for reference in results:
@@ -101,14 +116,14 @@ class _RayWorker:
                     del left[indices[index]]
                     yield indices[index], result
             except ray.exceptions.RayTaskError as error:
-                raise PrepError(f"a Ray node failed on {task.path}: {error.cause}") from None
+                raise PrepError(f"a Ray node failed on {task.subject}: {error.cause}") from None
             except ray.exceptions.RayError as error:
                 cause = str(error).strip().partition("\n")[0]
             finally:
                 self._running.discard(results)
             if not left:
                 return
-        raise PrepError(f"Ray lost {task.path} {_ATTEMPTS} times ({cause}); the same command resumes")
+        raise PrepError(f"Ray lost {task.subject} {_ATTEMPTS} times ({cause}); the same command resumes")
 
     def close(self) -> None:
         self._closed = True
@@ -116,12 +131,12 @@ class _RayWorker:
             ray.cancel(results, force=True)
 
 
-def _serve(task: Task, token: str, job: Job) -> Iterator[tuple[int, Result]]:
+def _serve(task: Task, token: str, job: Job) -> Iterator[tuple[int, Any]]:
     serving = sys.modules[__name__]._serving  # Ray may send this function with a copy of its globals
     if token not in serving:
         while serving:
             serving.popitem()[1][0].close()
-        server = ForkServer()
+        server = ForkServer(job.module)
         server.set_job(job)
         serving[token] = server, ProcessWorker(server, job.timeout)
     try:

@@ -4,8 +4,6 @@
 import its `__main__` again, and they time whole tasks where a long video needs a limit on each result.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal
@@ -13,14 +11,12 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any
 
+from prep.engines.engine import Job, Task, Worker, usable_cores
 from prep.errors import MediaError, PrepError, Reason
-
-if TYPE_CHECKING:
-    from prep.build.work import Job, Result, Task
 
 _WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -51,13 +47,17 @@ class Channel:
 
 
 class ForkServer:
-    """The driver's end of `worker.py`. Its own session keeps Ctrl-C from reaching the workers."""
+    """The local engine, which is the caller's end of `server.py`.
 
-    def __init__(self) -> None:
+    The server imports `preload` at once, while the caller is still getting ready. It has a process group of
+    its own, so that Ctrl-C does not reach the workers.
+    """
+
+    def __init__(self, preload: str) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "prep.build.worker", str(theirs.fileno())],
+                [sys.executable, "-P", "-m", "prep.engines.server", str(theirs.fileno()), preload],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -65,6 +65,13 @@ class ForkServer:
             )
         self._channel = Channel(ours)
         self._lock = threading.Lock()
+
+    @contextmanager
+    def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
+        self.set_job(job)
+        count = count or (round(1 / job.gpu_share) if job.gpu_share else usable_cores())
+        with ExitStack() as stack:
+            yield [stack.enter_context(closing(ProcessWorker(self, job.timeout))) for _ in range(count)]
 
     def set_job(self, job: Job) -> None:
         with self._asking("job", job):
@@ -83,6 +90,8 @@ class ForkServer:
             return self._channel.receive()
 
     def close(self) -> None:
+        if self._process.returncode is not None:
+            return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
@@ -110,13 +119,13 @@ class ProcessWorker:
         self._process: tuple[int, Channel] | None = None
         self._closed = False
 
-    def __call__(self, task: Task) -> Iterator[tuple[int, Result]]:
-        left = dict(enumerate(task.samples))
+    def __call__(self, task: Task) -> Iterator[tuple[int, Any]]:
+        left = dict(enumerate(task.items))
         # A worker can die for another's fault, so only a second death in a fresh one is the file's.
         for _ in range(2):
             indices = list(left)
             try:
-                for index, result in self._run(task._replace(samples=list(left.values()))):
+                for index, result in self._run(task._replace(items=list(left.values()))):
                     del left[indices[index]]
                     yield indices[index], result
                 return
@@ -134,7 +143,7 @@ class ProcessWorker:
                 process[1].socket.shutdown(socket.SHUT_RDWR)
             process[1].close()
 
-    def _run(self, task: Task) -> Iterator[tuple[int, Result]]:
+    def _run(self, task: Task) -> Iterator[tuple[int, Any]]:
         if self._process is None:
             self._process = self._server.start_worker()
             self._process[1].socket.settimeout(self._timeout)
@@ -142,7 +151,8 @@ class ProcessWorker:
         try:
             channel.send(task)
             while isinstance(message := channel.receive(), tuple):
-                yield message
+                if message:  # an empty one is a beat, which only starts the timer again
+                    yield message
             if message is None:
                 return
         except TimeoutError:
