@@ -1,45 +1,16 @@
 """The small values that pass between the stages of a build."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from prep.errors import Reason
+from prep.errors import UsageError
 
 STILL_SUFFIXES = frozenset({".avif", ".bmp", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 VIDEO_SUFFIXES = frozenset({
     ".3gp", ".avi", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf",
     ".ogv", ".ts", ".vob", ".webm", ".wmv",
 })  # fmt: skip
-
-
-class Record(NamedTuple):
-    """One row: a caption for a span of one piece of media."""
-
-    row: int
-    source: str  # as the manifest gives it
-    path: str  # where the media is: an absolute path or a URL
-    caption: str
-    start: float | None = None  # None is the start of the video
-    end: float | None = None  # None is its end
-    extra: str = "{}"  # the row's other columns, as JSON
-    member: tuple[int, int] | None = None  # byte offset and size, when `path` is a tar that holds the media
-
-
-class Rejection(NamedTuple):
-    """One line of `rejected.jsonl`."""
-
-    row: int
-    source: str
-    start: float | None
-    end: float | None
-    reason: Reason
-    message: str
-
-
-class Unselected(NamedTuple):
-    """A row left out on purpose, by split or limit."""
-
-    row: int
 
 
 class Span(NamedTuple):
@@ -64,3 +35,27 @@ class Clip:
     width: int  # of the source, as displayed
     height: int
     cpu_fallback: bool = False  # a GPU was asked for, and its decoder did not take the file
+
+    @property
+    def host_pixels(self) -> Any:
+        """`pixels` as a NumPy array."""
+        return self.pixels.cpu().numpy() if hasattr(self.pixels, "cpu") else self.pixels
+
+
+class Part(NamedTuple):
+    """One of `of` processes that share a piece of work."""
+
+    number: int = 0
+    of: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Part":
+        """N/N is 0/N, so a job array may count from 0 or from 1."""
+        match = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
+        if not match or int(match[1]) > int(match[2]):
+            raise UsageError(f"part is {text!r}; it must be I/N, with I from 0 to N-1 or from 1 to N")
+        return cls(int(match[1]) % int(match[2]), int(match[2]))
+
+    def share(self, items: range) -> range:
+        """Adjacent items, so that few videos are decoded by two parts."""
+        return items[len(items) * self.number // self.of : len(items) * (self.number + 1) // self.of]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from prep.errors import Reason
+from prep.media.ref import Member
 
 
 class RowError(Exception):
@@ -32,7 +33,7 @@ class Entry:
     split: Any = None
     url: Any = None  # used when the media root has no file for the row
     path: str | None = None  # set when the reader knows where the media is; otherwise `source` is looked up
-    member: tuple[int, int] | None = None
+    member: Member | None = None
     error: RowError | None = None
 
 

@@ -20,8 +20,9 @@ from prep.manifest.entries import (
 from prep.manifest.layouts import LAYOUTS
 from prep.manifest.locating import MediaRoot
 from prep.manifest.options import ManifestOptions
+from prep.manifest.rows import Record, Rejection, Unselected
 from prep.manifest.times import parse_span
-from prep.values import Record, Rejection, Unselected
+from prep.media.ref import MediaRef
 
 _SPLIT_NAMES = {
     "training": "train",
@@ -57,7 +58,7 @@ class Manifest:
     def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
         """Every row, numbered from 0. Its number does not depend on the split or the limit.
 
-        Without `locate` no media is looked for, and a record's path is its source.
+        Without `locate` no media is looked for, and a record's location is its source.
         """
         return (row for row, _ in self._rows(locate))
 
@@ -111,7 +112,7 @@ class Manifest:
                     start, end = span or (start, end)
                 if not path.isascii() and _printable(path) != path:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
-                return Record(number, entry.source, path, caption, start, end, extra, entry.member)
+                return Record(number, entry.source, MediaRef(path, entry.member), caption, start, end, extra)
         except RowError as raised:
             error = raised
         source, message = (

@@ -1,6 +1,6 @@
 from prep.manifest.open import open_manifest
 from prep.manifest.options import ManifestOptions
-from prep.values import Record, Rejection
+from prep.manifest.rows import Record, Rejection
 
 
 def manifest(source, **options):

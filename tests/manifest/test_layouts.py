@@ -68,7 +68,7 @@ def test_a_layout_is_recognised_and_its_ids_find_their_files(tmp_path, layout):
         found = manifest(path, media_root=str(tmp_path / "root"), layout=forced)
         assert found.layout == layout
         assert [(row.caption, row.start, row.end) for row in found.rows()] == expected
-        assert {row.path for row in found.rows()} == {str(tmp_path / "root" / media)}
+        assert {row.media.location for row in found.rows()} == {str(tmp_path / "root" / media)}
 
 
 def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, monkeypatch):
@@ -79,7 +79,7 @@ def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, m
     )
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
-    paths = [row.path for row in manifest(path).rows()]
+    paths = [row.media.location for row in manifest(path).rows()]
     assert paths == [f"{tmp_path}/{n}.avi" for n in range(99)] + ["http://127.0.0.1:1/99.mp4"]
     assert len(listed) == 1
 

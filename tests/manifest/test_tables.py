@@ -85,7 +85,7 @@ def test_flags_name_the_columns_and_the_others_are_kept(tmp_path):
     with pytest.raises(UsageError, match="'z'"):
         manifest(path, media_column="a", caption_column="z")
     [record] = manifest(path, media_column="a", caption_column="B", end_column="c").rows()
-    assert (record.path, record.caption, record.end) == (str(tmp_path / "x.mp4"), "words", 2)
+    assert (record.media.location, record.caption, record.end) == (str(tmp_path / "x.mp4"), "words", 2)
     assert json.loads(record.extra) == {"rating": "007"}
 
 

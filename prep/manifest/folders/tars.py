@@ -12,6 +12,7 @@ from prep.manifest.files import open_stored, reading, suffix
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.locating import MEDIA_SUFFIXES
 from prep.manifest.options import ManifestOptions
+from prep.media.tar import TarMember
 from prep.values import STILL_SUFFIXES
 
 
@@ -74,7 +75,12 @@ def _entry(
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
     media = min(found, key=lambda member: suffix(member.name) in STILL_SUFFIXES, default=None)
     place = f"{name}/{media.name if media else _key(members[0])}"
-    entry = Entry(place, place, path=location, member=(media.offset_data, media.size) if media else None)
+    entry = Entry(
+        place,
+        place,
+        path=location,
+        member=TarMember(media.offset_data, media.size, media.name) if media else None,
+    )
     try:
         meta = parse_object(_read(file, members, ".json", "utf-8") or "{}")
         if isinstance(meta, RowError):

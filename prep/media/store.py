@@ -1,0 +1,205 @@
+"""A folder of files, on a local disk or behind an fsspec URL."""
+
+import errno
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from prep.errors import UsageError
+from prep.media.locations import absolute, filesystem, is_url
+
+_DRAFT = re.compile(r"(.+)\.[0-9a-f]{8}\.partial")
+# An object up to this size is fetched in one request. A larger one is read in blocks, where it is needed.
+_WHOLE = 32 << 20
+_BLOCK = 4 << 20
+
+
+def draft_of(name: str) -> str | None:
+    """The file that a draft with this name was to become, or None when it is not a draft's name."""
+    match = _DRAFT.fullmatch(name)
+    return match and match[1]
+
+
+@contextmanager
+def as_os_error(url: str) -> Iterator[None]:
+    """Each fsspec backend raises its own kinds of error; callers handle just `OSError`."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
+    except (MemoryError, UsageError):
+        raise
+    except Exception as error:
+        raise OSError(errno.EIO, str(error) or type(error).__name__, url) from error
+
+
+class Store:
+    """Files by their names relative to one root. Holds nothing open, so it pickles and is thread-safe."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.root = absolute(location)
+        self.remote = is_url(self.root)
+
+    def url(self, name: str) -> str:
+        return f"{self.root}/{name}" if name else self.root
+
+    @contextmanager
+    def _fs(self, name: str) -> Iterator[Any]:
+        with as_os_error(self.url(name)):
+            yield filesystem(self.root)[0]
+
+    def read(self, name: str) -> bytes:
+        if not self.remote:
+            return Path(self.url(name)).read_bytes()
+        with self._fs(name) as fs:
+            return fs.cat_file(self.url(name))
+
+    def fetch(self, name: str) -> bytes | IO[bytes]:
+        """A remote file's bytes, or the open file when it is large."""
+        with self._fs(name) as fs:
+            file = fs.open(self.url(name), "rb", block_size=_BLOCK, cache_type="blockcache")
+            if file.size > _WHOLE:
+                return file
+            with file:
+                return fs.cat_file(self.url(name))
+
+    def read_many(self, names: Sequence[str]) -> Iterator[bytes]:
+        """Small files in order, several at a time where each read waits on a network."""
+        if not self.remote:
+            yield from map(self.read, names)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(16) as pool:
+            for first in range(0, len(names), 256):
+                yield from pool.map(self.read, names[first : first + 256])
+
+    def read_range(self, name: str, offset: int, size: int) -> bytes:
+        """Fewer bytes come back when the file ends sooner."""
+        if self.remote:
+            with self._fs(name) as fs:
+                return fs.cat_file(self.url(name), start=offset, end=offset + size)
+        with open(self.url(name), "rb") as file:
+            file.seek(offset)
+            return file.read(size)
+
+    def chunks(self, name: str, size: int) -> Iterator[bytes]:
+        if self.remote:
+            with self._fs(name) as fs, fs.open(self.url(name), "rb", cache_type="none") as file:
+                yield from iter(lambda: file.read(size), b"")
+        else:
+            with open(self.url(name), "rb") as file:
+                yield from iter(lambda: file.read(size), b"")
+
+    def lines(self, name: str) -> Iterator[bytes]:
+        rest = b""
+        for chunk in self.chunks(name, 1 << 20):
+            *lines, rest = (rest + chunk).split(b"\n")
+            yield from lines
+        if rest:
+            yield rest
+
+    def exists(self, name: str) -> bool:
+        if not self.remote:
+            return os.path.exists(self.url(name))
+        with self._fs(name) as fs:
+            return fs.exists(self.url(name))
+
+    def sizes(self, folder: str = "") -> dict[str, int]:
+        """The size of everything directly inside a folder, by name. A missing folder is empty."""
+        found = {}
+        with suppress(FileNotFoundError):
+            if self.remote:
+                with self._fs(folder) as fs:
+                    own = fs._strip_protocol(self.url(folder))
+                    for info in fs.ls(self.url(folder), detail=True):
+                        if (path := info["name"].rstrip("/")) != own:
+                            found[path.rpartition("/")[2]] = info["size"] or 0
+            else:
+                for entry in os.scandir(self.url(folder)):
+                    with suppress(FileNotFoundError):  # another process renamed it meanwhile
+                        found[entry.name] = entry.stat(follow_symlinks=False).st_size
+        return found
+
+    def write(self, name: str, data: bytes) -> None:
+        with self.create(name) as file:
+            file.write(data)
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[IO[bytes]]:
+        """A file to write, which appears under its name whole or not at all."""
+        draft = Draft(self, name)
+        try:
+            yield draft.file
+            draft.commit()
+        finally:
+            draft.discard()
+
+    def remove(self, name: str) -> None:
+        """Remove one file, if it is there."""
+        with suppress(FileNotFoundError):
+            if self.remote:
+                with self._fs(name) as fs:
+                    fs.rm(self.url(name))
+            else:
+                os.remove(self.url(name))
+
+    def remove_matching(self, folder: str, pattern: str, *, drafts_only: bool = False) -> None:
+        """Remove the files in a folder whose names have a form that only we write, and drafts of them."""
+        for name in self.sizes(folder):
+            if re.fullmatch(pattern, draft_of(name) or ("" if drafts_only else name)):
+                self.remove(f"{folder}/{name}".lstrip("/"))
+
+    def remove_if_empty(self, folder: str) -> None:
+        with suppress(OSError):
+            os.rmdir(self.url(folder))
+
+
+class Draft:
+    """A file being written: locally under a temporary name, and for an object store on the local disk."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store = store
+        self._url = store.url(name)
+        self._temporary = f"{self._url}.{os.urandom(4).hex()}.partial"
+        self.file: IO[bytes]
+        if store.remote:
+            self.file = tempfile.TemporaryFile()  # noqa: SIM115
+        else:
+            os.makedirs(os.path.dirname(self._url), exist_ok=True)
+            self.file = open(self._temporary, "xb")  # noqa: SIM115
+
+    def commit(self) -> None:
+        self.file.flush()
+        if self._store.remote:
+            self._upload()
+        else:
+            # Without this, a power cut could leave a receipt for bytes that never reached the disk.
+            os.fsync(self.file.fileno())
+            os.replace(self._temporary, self._url)
+        self.file.close()
+
+    def _upload(self) -> None:
+        self.file.seek(0)
+        with as_os_error(self._url):
+            fs, _ = filesystem(self._url)
+            if not fs.async_impl:  # object stores have no folders, and would try to make a bucket
+                fs.makedirs(self._url.rpartition("/")[0], exist_ok=True)
+            # Not a `with` block: that would commit a partial object when the copy fails.
+            target = fs.open(self._url, "wb", autocommit=False)
+            shutil.copyfileobj(self.file, target, 8 << 20)
+            target.close()
+            target.commit()
+
+    def discard(self) -> None:
+        """Drop whatever was not committed."""
+        with suppress(OSError):  # closing flushes, which fails again on a full disk
+            self.file.close()
+        if not self._store.remote:
+            with suppress(FileNotFoundError):
+                os.remove(self._temporary)
