@@ -4,60 +4,95 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from zlib import crc32
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from pydantic import ValidationError
 
-from prep.dataset.info import FORMAT_VERSION, INFO_FILE, REJECTED_FILE, DatasetInfo, ShardInfo
-from prep.dataset.store import Store
+from prep.dataset.info import FORMAT_VERSION, INFO_FILE, MARKS, REJECTED_FILE, DatasetInfo, ShardInfo
+from prep.dataset.payloads import Payload, payload_for
+from prep.dataset.sample import Sample, checked_sample, split_shard
 from prep.dataset.table import SampleRow, decode_table
 from prep.errors import DatasetError, Reason, UsageError
-from prep.values import Rejection
+from prep.manifest.rows import Rejection
+from prep.media.store import Store
 
 _CHUNK = 8 << 20
+MISMATCH = "it does not match its checksum"
+
+
+def read_checked(store: Store, name: str, sha256: str) -> bytes:
+    data = store.read(name)
+    if hashlib.sha256(data).hexdigest() != sha256:
+        raise DatasetError(f"{store.url(name)} is damaged: {MISMATCH}")
+    return data
 
 
 class DatasetReader:
-    """Opening reads `dataset.json` alone. Keeps no file open and caches nothing, so it pickles and forks."""
+    """Samples are numbered from 0 through all shards. It keeps no file open, so it pickles and forks."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.store = Store(location)
         self.info = self._read_info()
+        self.recipe, self.shards = self.info.recipe, self.info.shards
+        self.starts = [0, *accumulate(shard.samples for shard in self.shards)]
+        self._indexes: dict[int, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return self.starts[-1]
+
+    @cached_property
+    def payload(self) -> Payload:
+        return payload_for(self.recipe)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256("".join(shard.sha256 for shard in self.shards).encode()).hexdigest()[:16]
 
     def index(self, shard: ShardInfo) -> np.ndarray:
         """A record for each sample: `key` (bytes), and the `offset`, `size` and `crc32` of its members."""
         return np.load(io.BytesIO(self.read_checked(shard.index_file, shard.index_sha256)))
 
     def table(self, shard: ShardInfo) -> list[SampleRow]:
-        return decode_table(self.read_checked(shard.table_file, shard.table_sha256), SampleRow)
+        return decode_table(self.read_checked(shard.table_file, shard.table_sha256))
 
-    def read_sample(self, shard: ShardInfo, entry: np.void) -> bytes:
-        """The packed sample of one record of the index; `split_sample` gives its members."""
-        _, offset, size, _ = entry.item()
-        sample = self.read_range(shard.tar_file, offset, size)
-        self.check_sample(shard, entry, sample)
-        return sample
-
-    def read_range(self, name: str, offset: int, size: int) -> bytes:
+    def sample(self, number: int) -> Sample:
+        """Any sample, from any thread. Its shard's index is kept."""
+        which = bisect_right(self.starts, number) - 1
+        if which not in self._indexes:
+            self._indexes[which] = self.index(self.shards[which])
+        name, (key, offset, size, crc) = (
+            self.shards[which].tar_file,
+            self._indexes[which][number - self.starts[which]].item(),
+        )
         with self._reading(name):
-            return self.store.read_range(name, offset, size)
+            return checked_sample(
+                self.store.url(name), key, self.store.read_range(name, offset, size), size, crc
+            )
 
-    def check_sample(self, shard: ShardInfo, entry: np.void, sample: bytes | memoryview) -> None:
-        _, _, size, checksum = entry.item()
-        if len(sample) != size or crc32(sample) != checksum:
-            key = entry["key"].decode()
-            cause = "is cut short" if len(sample) < size else "does not match its checksum"
-            raise DatasetError(f"{self.store.url(shard.tar_file)} is damaged: sample {key} {cause}")
+    def samples(self, shard: ShardInfo, places: Sequence[int]) -> Iterator[Sample]:
+        """The samples at these rising places of a shard. Neighbours come in one read."""
+        entries, url, first = self.index(shard)[list(places)].tolist(), self.store.url(shard.tar_file), 0
+        for after, (_, offset, size, _) in enumerate(entries, 1):
+            start, end = entries[first][1], offset + size
+            if after == len(entries) or entries[after][1] > end or end - start > _CHUNK:
+                with self._reading(shard.tar_file):
+                    data = self.store.read_range(shard.tar_file, start, end - start)
+                yield from split_shard(url, entries[first:after], iter([data]))
+                first = after
+
+    def scan(self, shard: ShardInfo, wanted: range) -> Iterator[Sample]:
+        """Adjacent samples of a shard that is read from its start, for storage that cannot seek."""
+        url, entries = self.store.url(shard.tar_file), self.index(shard)[: wanted.stop].tolist()
+        return split_shard(url, entries, self.chunks(shard.tar_file), wanted.start)
 
     def read_checked(self, name: str, sha256: str) -> bytes:
         with self._reading(name):
-            data = self.store.read(name)
-        if hashlib.sha256(data).hexdigest() != sha256:
-            raise DatasetError(f"{self.store.url(name)} is damaged: it does not match its checksum")
-        return data
+            return read_checked(self.store, name, sha256)
 
     def chunks(self, name: str) -> Iterator[bytes]:
         """A file of any size, in pieces."""
@@ -70,13 +105,13 @@ class DatasetReader:
         return {name: self.read_checked(name, self.info.files[name]) for name in names}
 
     def rejections(self) -> Iterator[Rejection]:
-        rest = b""
-        for chunk in self.chunks(REJECTED_FILE):
-            *lines, rest = (rest + chunk).split(b"\n")
-            for line in lines:
+        with self._reading(REJECTED_FILE):
+            for line in self.store.lines(REJECTED_FILE):
                 try:
                     fields = json.loads(line)
                     rejection = Rejection(**{**fields, "reason": Reason(fields["reason"])})
+                    if rejection.row >= self.info.counts.rows:  # of an append that is not yet published
+                        continue
                 except (ValueError, TypeError, KeyError):
                     raise DatasetError(f"{self.store.url(REJECTED_FILE)} is damaged: {line[:80]!r}") from None
                 yield rejection
@@ -93,10 +128,11 @@ class DatasetReader:
             try:
                 text = self.store.read(INFO_FILE)
             except (FileNotFoundError, NotADirectoryError):
-                if self.store.exists("plan"):
-                    raise DatasetError(
-                        f"the build of {self.store.root} is not finished: run its `prep build` command again"
-                    ) from None
+                for job, mark in MARKS.items():
+                    if self.store.exists(mark):
+                        raise DatasetError(
+                            f"{self.store.root} is not finished: run its `prep {job}` command again"
+                        ) from None
                 raise UsageError(f"{self.store.root} is not a dataset: it has no {INFO_FILE}") from None
         url = self.store.url(INFO_FILE)
         try:

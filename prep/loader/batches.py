@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from prep.dataset.sample import Sample
 from prep.loader.choices import Choice
 from prep.loader.decode import SampleDecoder
-from prep.loader.samples import Stored
 from prep.pixels.lookup.memory import Recycler
 from prep.pixels.normalize import Normalize
 
-SampleRequest = tuple[Callable[[], Stored], Choice]  # how to get a sample, and what to take from it
+SampleRequest = tuple[Callable[[], Sample], Choice]  # how to get a sample, and what to take from it
 Spread = Callable[[Callable[[int], Any], int], Iterable[Any]]  # calls a function on range(n), in threads
 
 
@@ -37,7 +37,7 @@ class HostBatches:
         decoder = self._decoder
         out = self._memory.empty((len(jobs), self._frames, 3, self._size, self._size), decoder.dtype)
 
-        def place(slot: int, sample: Stored, choice: Choice) -> None:
+        def place(slot: int, sample: Sample, choice: Choice) -> None:
             decoder.normalize(decoder.pixels(sample, choice), out[slot])
 
         return Batch(out, *_gather(decoder, jobs, spread, place))
@@ -81,14 +81,14 @@ class DeviceBatches:
     def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
         """A batch whose pixels are on the device, as a [B, T, H, W, 3] view of the stored values."""
         clips, picture, pinned = (len(jobs), self._frames), (self._size, self._size), self._stream is not None
-        if self._decoder.recipe.storage == "float16":
+        if self._decoder.payload.normalized:
             shape, dtype, channels = (*clips, 3, *picture), torch.float16, 2
         else:
             shape, dtype, channels = (*clips, *picture, 3), torch.uint8, -1
         staged = torch.empty(shape, dtype=dtype, device="cpu", pin_memory=pinned).movedim(channels, -1)
         slots = staged.numpy()
 
-        def place(slot: int, sample: Stored, choice: Choice) -> None:
+        def place(slot: int, sample: Sample, choice: Choice) -> None:
             slots[slot] = self._decoder.pixels(sample, choice)
 
         input_ids, keys = _gather(self._decoder, jobs, spread, place)
@@ -99,7 +99,7 @@ class DeviceJpegBatches(DeviceBatches):
     """The JPEGs themselves travel, and the device decodes a batch of them in one call."""
 
     def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
-        samples: dict[int, tuple[Stored, Choice]] = {}
+        samples: dict[int, tuple[Sample, Choice]] = {}
         input_ids, keys = _gather(self._decoder, jobs, spread, lambda slot, *job: samples.update({slot: job}))
         shape = (len(jobs), self._frames, 3, self._size, self._size)
         pixels = torch.empty(shape, dtype=torch.uint8, device=self._device)
@@ -111,7 +111,7 @@ class DeviceJpegBatches(DeviceBatches):
             raise
         return Batch(pixels.movedim(2, -1), input_ids, keys)
 
-    def _decode(self, samples: list[tuple[Stored, Choice]], out: torch.Tensor) -> None:
+    def _decode(self, samples: list[tuple[Sample, Choice]], out: torch.Tensor) -> None:
         from torchcodec.decoders import decode_jpeg
 
         if not samples:
@@ -128,7 +128,7 @@ def _gather(
     decoder: SampleDecoder,
     jobs: Sequence[SampleRequest],
     spread: Spread,
-    place: Callable[[int, Stored, Choice], None],
+    place: Callable[[int, Sample, Choice], None],
 ) -> tuple[torch.Tensor, list[str]]:
     """Read each job's sample and have `place` deal with its pixels. Gives the batch's ids and keys."""
     input_ids = np.empty((len(jobs), decoder.recipe.context_length), np.int64)

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from prep.dataset.reader import DatasetReader
 from prep.loader.choices import Chooser
 from prep.loader.decode import SampleDecoder
 from prep.loader.items import Items
-from prep.loader.samples import Samples
 
 
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
@@ -27,19 +27,19 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         flip: bool = False,
         frames: int | None = None,
     ) -> None:
-        self._samples = Samples(dataset)
-        recipe = self._samples.recipe
+        self._reader = DatasetReader(dataset)
+        recipe = self._reader.recipe
         self._items = Items(SampleDecoder(recipe, dtype), Chooser(recipe, evaluate, crop, flip, frames), seed)
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return len(self._reader)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"sample {index} is out of range: the dataset has {len(self)}")
         number = index % len(self)
-        return self._items.make(number, self._samples.read(number))
+        return self._items.make(number, self._reader.sample(number))
 
     def set_epoch(self, epoch: int) -> None:
         """Draw other captions and augmentations."""

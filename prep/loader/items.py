@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from prep.dataset.sample import Sample
 from prep.loader.choices import Chooser
 from prep.loader.decode import SampleDecoder
 from prep.loader.order import require_integer
-from prep.loader.samples import Stored
 
 
 class Items:
@@ -27,7 +27,7 @@ class Items:
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(require_integer("epoch", epoch, 0))
 
-    def make(self, number: int, sample: Stored) -> dict[str, Any]:
+    def make(self, number: int, sample: Sample) -> dict[str, Any]:
         decoder, chooser = self._decoder, self._chooser
         (choice,) = chooser.choose(np.array([number]), self.seed, self.epoch)
         pixels = torch.empty(chooser.frames, 3, chooser.size, chooser.size, dtype=decoder.dtype, device="cpu")

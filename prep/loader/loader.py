@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError
 from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
 from prep.loader.choices import Chooser
@@ -14,7 +15,6 @@ from prep.loader.decode import SampleDecoder
 from prep.loader.order import Order, require_integer
 from prep.loader.prefetch import Threads, ahead
 from prep.loader.ranks import find_rank
-from prep.loader.samples import Samples
 
 _BATCHES_AHEAD = 2
 _REMOTE_READS = 32  # ranged requests in flight, and half the number of samples read ahead at least
@@ -68,9 +68,9 @@ class Loader:
         self._workers = require_integer("num_workers", num_workers, 0)
         self._progress = _Progress(require_integer("seed", seed, 0))
         self._resuming = False
-        self._samples = Samples(dataset)
-        recipe = self._samples.recipe
-        self._order = Order(len(self._samples), batch_size, *find_rank(rank, world_size), bool(evaluate))
+        self._reader = DatasetReader(dataset)
+        recipe = self._reader.recipe
+        self._order = Order(len(self._reader), batch_size, *find_rank(rank, world_size), bool(evaluate))
         self._chooser = Chooser(recipe, evaluate, crop, flip, frames)
 
         device = _usable(device)
@@ -118,20 +118,20 @@ class Loader:
             raise UsageError(f"this is not the state of a prep.Loader: it has no {', '.join(missing)}")
         if state["dataset"] != identity["dataset"]:
             raise UsageError(
-                f"the state was saved on other shards than those of {self._samples.reader.store.root}; "
+                f"the state was saved on other shards than those of {self._reader.store.root}; "
                 "start an epoch with set_epoch instead"
             )
         if state["evaluate"] != identity["evaluate"]:
             raise UsageError(f"the state was saved by a loader with evaluate={state['evaluate']}")
-        require_integer("the state's position", state["position"], 0, len(self._samples))
+        require_integer("the state's position", state["position"], 0, len(self._reader))
         values = {name: require_integer(f"the state's {name}", state[name], 0) for name in counters}
         self._progress, self._resuming = _Progress(**values), True
 
     def _identity(self) -> dict[str, Any]:
-        return {"dataset": self._samples.fingerprint, "evaluate": self._order.evaluate}
+        return {"dataset": self._reader.fingerprint, "evaluate": self._order.evaluate}
 
     def _iterate(self, progress: _Progress) -> Iterator[dict[str, Any]]:
-        remote = self._samples.reader.store.remote
+        remote = self._reader.store.remote
         with (
             Threads(_REMOTE_READS if remote else 0, "read") as readers,
             Threads(self._workers, "decode") as decoders,
@@ -150,7 +150,7 @@ class Loader:
     def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int]]:
         """Each step's jobs, with their reads started, and the position after it."""
         for numbers, end in self._order.batches(start.seed, start.epoch, start.position):
-            reads = [readers.start(self._samples.read, number) for number in numbers.tolist()]
+            reads = [readers.start(self._reader.sample, number) for number in numbers.tolist()]
             yield list(zip(reads, self._chooser.choose(numbers, start.seed, start.epoch), strict=True)), end
 
 

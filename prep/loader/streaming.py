@@ -1,6 +1,5 @@
 """A webdataset pipeline that reads shards from front to back, for storage that cannot seek."""
 
-import io
 import os
 import random
 from collections.abc import Iterator
@@ -10,13 +9,14 @@ import numpy as np
 import torch
 import webdataset
 
+from prep.dataset.reader import DatasetReader
+from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.loader.choices import Chooser
 from prep.loader.decode import SampleDecoder
 from prep.loader.items import Items
 from prep.loader.order import require_integer, share, shuffled
 from prep.loader.ranks import find_rank
-from prep.loader.samples import Samples, Stored
 
 
 def stream(
@@ -38,7 +38,7 @@ def stream(
     Shards are shuffled, then the samples that each worker holds in a buffer of `shuffle_buffer`. Every rank
     gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
     """
-    samples = Samples(dataset)
+    samples = DatasetReader(dataset)
     items = Items(
         SampleDecoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed
     )
@@ -56,7 +56,7 @@ class _Source:
     webdataset would deal out whole shards, which leaves ranks unequal and some workers with nothing.
     """
 
-    def __init__(self, samples: Samples, items: Items, own: range, buffer: int | None) -> None:
+    def __init__(self, samples: DatasetReader, items: Items, own: range, buffer: int | None) -> None:
         self.samples, self.items, self.own, self.buffer = samples, items, own, buffer
 
     def __call__(self) -> Iterator[dict[str, Any]]:
@@ -73,7 +73,7 @@ class _Source:
             stored = mix(self._read_stretch(shuffled(shards, len(shards), seed, epoch), own))
         return (self.items.make(number, sample) for number, sample in stored)
 
-    def _read_stretch(self, shards: np.ndarray, own: range) -> Iterator[tuple[int, Stored]]:
+    def _read_stretch(self, shards: np.ndarray, own: range) -> Iterator[tuple[int, Sample]]:
         at = 0
         for which in shards.tolist():
             count = self.samples.shards[which].samples
@@ -81,19 +81,9 @@ class _Source:
                 yield from self._read_shard(which, wanted)
             at += count
 
-    def _read_shard(self, which: int, wanted: range) -> Iterator[tuple[int, Stored]]:
-        # Cutting by the index and not with tarfile is what lets every sample be checked.
-        reader, shard = self.samples.reader, self.samples.shards[which]
-        chunks, held = reader.chunks(shard.tar_file), io.BytesIO()
-        for place, entry in enumerate(reader.index(shard)[: wanted.stop]):
-            size = int(entry["size"])
-            data = held.read(size)
-            while len(data) < size and (chunk := next(chunks, b"")):
-                held = io.BytesIO(chunk)
-                data += held.read(size - len(data))
-            if place in wanted:
-                reader.check_sample(shard, entry, data)
-                yield self.samples.starts[which] + place, self.samples.unpack(which, entry, data)
+    def _read_shard(self, which: int, wanted: range) -> Iterator[tuple[int, Sample]]:
+        samples = self.samples.scan(self.samples.shards[which], wanted)
+        return enumerate(samples, self.samples.starts[which] + wanted.start)
 
 
 class _Stream(webdataset.DataPipeline):

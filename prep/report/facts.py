@@ -45,4 +45,5 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     )
     yield "Decoder", f"{info.decoder} on {info.device}{fallbacks}"
     if info.selection:
-        yield "Selected", ", ".join(f"{key}: {value}" for key, value in info.selection.items())
+        steps = (f"{key}: {value}" for key, value in info.selection.items() if key != "media_roots")
+        yield "Selected", ", ".join(steps)

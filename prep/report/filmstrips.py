@@ -3,15 +3,12 @@
 import base64
 import io
 import random
-from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from prep.curate.samples import description, frames, read_places
 from prep.curate.table import SampleTable
 from prep.dataset.reader import DatasetReader
 from prep.text.pretrained import load_pretrained
@@ -30,19 +27,17 @@ class Filmstrip(NamedTuple):
 
 
 def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int) -> Iterator[Filmstrip]:
-    recipe, shards = reader.info.recipe, reader.info.shards
+    recipe = reader.recipe
     _, tokenizer = load_pretrained(recipe.replace(tokenizer=reader.store.root))
-    starts = list(accumulate((shard.samples for shard in shards), initial=0))
-    for number in sorted(random.Random(seed).sample(range(starts[-1]), min(count, starts[-1]))):
-        which = bisect_right(starts, number) - 1
-        ((_, sample),) = read_places(reader, shards[which], [number - starts[which]])
-        about = description(sample)
-        tokens = sample.array("tokens.npy", np.int32, (recipe.context_length,))[:_MOST_CAPTIONS]
+    for number in sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader)))):
+        sample = reader.sample(number)
+        about = sample.description()
+        tokens = sample.tokens(recipe.context_length)[:_MOST_CAPTIONS]
         texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
         score = None
         if table.model:
             (score,) = table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()
-        yield Filmstrip(sample.key, about, _picture(frames(sample, recipe)), texts, score)
+        yield Filmstrip(sample.key, about, _picture(reader.payload.pictures(sample)), texts, score)
 
 
 def _picture(pixels: np.ndarray) -> str:

@@ -7,10 +7,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from prep.curate.table import SampleTable
 from prep.dataset.reader import DatasetReader
+from prep.manifest.rows import Rejection
 from prep.report.facts import describe, token_fit
 from prep.report.filmstrips import filmstrips
 from prep.report.histograms import histograms
-from prep.values import Rejection
 
 _EXAMPLES = 3
 

@@ -9,9 +9,9 @@ from PIL import Image
 from torchvision.transforms import v2
 
 from prep import Recipe, VideoReader
-from prep.pixels.storage import encode_frames
+from prep.dataset.payloads import payload_for
 from prep.recipe import CLIP_MEAN, CLIP_STD
-from prep.values import Span
+from prep.values import Clip, Span
 from prep.video.extract import extract_clips
 from tests.media import paint, psnr, read_number, write_video
 
@@ -43,9 +43,9 @@ def test_the_cpu_decodes_what_nvdec_does_not_take_and_says_so(tmp_path, device):
 
 def test_tensors_are_encoded_on_their_device(device):
     frames = np.stack([paint(number, 96, 96) for number in range(2)])
-    pixels = torch.from_numpy(frames).to(device)
-    jpegs = encode_frames(pixels, Recipe())
+    clip = Clip(torch.from_numpy(frames).to(device), *[None] * 8)
+    jpegs = payload_for(Recipe(frames=2)).encode(clip)
     assert psnr([Image.open(BytesIO(jpegs[f"00{number}.jpg"])) for number in range(2)], frames) > 30
-    stored = np.load(BytesIO(encode_frames(pixels, Recipe(storage="float16"))["frames.npy"]))
+    stored = np.load(BytesIO(payload_for(Recipe(storage="float16")).encode(clip)["frames.npy"]))
     expected = v2.Normalize(CLIP_MEAN, CLIP_STD)(torch.from_numpy(frames).permute(0, 3, 1, 2) / 255)
     assert np.array_equal(stored, expected.half())

@@ -1,0 +1,31 @@
+"""How a sample holds its frames. Each value of `Recipe.storage` has a file of that name here."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Protocol
+
+import numpy as np
+
+from prep.dataset.sample import Sample
+from prep.recipe import Recipe
+from prep.values import Clip
+
+
+class Payload(Protocol):
+    """The storage's file makes one with `open_payload(recipe)`. It holds nothing that changes."""
+
+    suffixes: list[str]  # of the members that it writes
+    normalized: bool  # `decode` gives float16 that is ready for a model, and not uint8
+
+    def encode(self, clip: Clip) -> dict[str, bytes]:
+        """The members by suffix."""
+
+    def decode(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
+        """The frames at these rising places, or all, as RGB `[T, H, W, 3]`. Raises `DatasetError`."""
+
+    def pictures(self, sample: Sample) -> np.ndarray:
+        """All the frames as uint8, for people and for models with other statistics."""
+
+
+def payload_for(recipe: Recipe) -> Payload:
+    return import_module(f"{__name__}.{recipe.storage}").open_payload(recipe)

@@ -1,0 +1,44 @@
+"""A JPEG file for each frame."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import simplejpeg
+
+from prep.dataset.sample import Sample
+from prep.pixels.jpeg import encode_jpegs
+from prep.recipe import Recipe
+from prep.values import Clip
+
+
+class JpegPayload:
+    normalized = False
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe = recipe
+        numbered = [f"{number:03d}.jpg" for number in range(recipe.frames or 8)]
+        self.suffixes = ["jpg"] if recipe.frames == 1 else numbered
+
+    def encode(self, clip: Clip) -> dict[str, bytes]:
+        return dict(zip(self.suffixes, encode_jpegs(clip.pixels, self._recipe), strict=True))
+
+    def files(self, sample: Sample, frames: Sequence[int] | None = None) -> list[memoryview]:
+        suffixes = self.suffixes if frames is None else [self.suffixes[frame] for frame in frames]
+        return list(map(sample.member, suffixes))
+
+    def decode(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
+        files, size = self.files(sample, frames), self._recipe.size
+        pixels = np.empty((len(files), size, size, 3), np.uint8)
+        for frame, file in zip(pixels, files, strict=True):
+            try:
+                shape = simplejpeg.decode_jpeg(file, buffer=frame).shape
+            except ValueError as error:
+                raise sample.damaged(f"has a bad JPEG: {error}") from None
+            if shape != frame.shape:
+                raise sample.damaged(f"has a JPEG of {shape[1]}x{shape[0]}, which the recipe does not make")
+        return pixels
+
+    pictures = decode
+
+
+open_payload = JpegPayload

@@ -1,0 +1,82 @@
+"""One stored sample, and its members as arrays."""
+
+import io
+import json
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import numpy as np
+
+from prep.dataset.tar import split_sample
+from prep.errors import DatasetError
+
+
+class Sample(NamedTuple):
+    """A sample as its shard holds it, checked against its checksum."""
+
+    shard: str  # path or URL
+    key: str
+    packed: bytes  # its tar members, which can be copied into another shard as they are
+    members: dict[str, memoryview]
+
+    def description(self) -> dict[str, Any]:
+        return json.loads(bytes(self.member("json")))
+
+    def tokens(self, context_length: int) -> np.ndarray:
+        """A row for each caption."""
+        return self.array("tokens.npy", np.int32, (context_length,))
+
+    def member(self, suffix: str) -> memoryview:
+        if suffix not in self.members:
+            raise self.damaged(f"has no {suffix}")
+        return self.members[suffix]
+
+    def array(self, suffix: str, dtype: type[np.generic], row_shape: tuple[int, ...]) -> np.ndarray:
+        """A `.npy` member of one or more rows, without copying it."""
+        data = self.member(suffix)
+        try:
+            start = 10 + int.from_bytes(data[8:10], "little")
+            shape, fortran, found = _npy_header(bytes(data[:start]))
+            if (found, shape[1:], fortran) != (dtype, row_shape, False) or math.prod(shape) == 0:
+                raise ValueError(f"it is {found} {list(shape)}, which the recipe does not make")
+            return np.frombuffer(data[start:], found).reshape(shape)
+        except ValueError as error:
+            raise self.damaged(f"has a bad {suffix}: {error}") from None
+
+    def damaged(self, cause: str) -> DatasetError:
+        return DatasetError(f"{self.shard} is damaged: sample {self.key} {cause}")
+
+
+def checked_sample(shard: str, key: bytes, packed: bytes, size: int, checksum: int) -> Sample:
+    if len(packed) != size or crc32(packed) != checksum:
+        cause = "is cut short" if len(packed) < size else "does not match its checksum"
+        raise Sample(shard, key.decode(), packed, {}).damaged(cause)
+    return Sample(shard, key.decode(), packed, split_sample(packed))
+
+
+def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes], skip: int = 0) -> Iterator[Sample]:
+    """The samples of adjacent index records, from the bytes that begin with the first of them."""
+    held = io.BytesIO()
+    for place, (key, _, size, checksum) in enumerate(entries):
+        packed = held.read(size)
+        while len(packed) < size and (chunk := next(chunks, b"")):
+            held = io.BytesIO(chunk)
+            packed += held.read(size - len(packed))
+        if place >= skip:
+            yield checked_sample(shard, key, packed, size, checksum)
+
+
+@lru_cache(256)
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    """Parsing one takes longer than the rest of a sample's Python, and a dataset has only a few."""
+    file = io.BytesIO(header)
+    np.lib.format.read_magic(file)
+    return np.lib.format.read_array_header_1_0(file)
+
+
+def to_npy(array: np.ndarray) -> bytes:
+    np.save(file := io.BytesIO(), np.ascontiguousarray(array))
+    return file.getvalue()
