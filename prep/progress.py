@@ -44,6 +44,11 @@ class Stage:
 class Progress:
     def __init__(self, shown: bool) -> None:
         self._shown = shown
+        self.notes: list[str] = []
+
+    def tell(self, message: str) -> None:
+        """Keep what the user must hear at the end, even when no progress is shown."""
+        self.notes.append(message)
 
     def note(self, message: str) -> None:
         if self._shown:

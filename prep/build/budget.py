@@ -2,22 +2,24 @@
 
 from collections import Counter
 
-from prep.build.work import Failure
 from prep.errors import Reason
+from prep.manifest.rows import Rejection
 
 _HOPELESS_DOWNLOADS = 1000
 
 
-class Rejections:
+class RejectionTally:
     def __init__(self) -> None:
         self.reasons: Counter[Reason] = Counter()
         self.count = 0
-        self._first: dict[Reason, Failure] = {}
+        self._first: dict[Reason, Rejection] = {}
+        self.any_can_pass = False
 
-    def add(self, failure: Failure) -> None:
-        self.reasons[failure.reason] += len(failure.sample.rows)
-        self.count += len(failure.sample.rows)
-        self._first.setdefault(failure.reason, failure)
+    def add(self, rejection: Rejection) -> None:
+        self.reasons[rejection.reason] += 1
+        self.count += 1
+        self._first.setdefault(rejection.reason, rejection)
+        self.any_can_pass |= rejection.can_pass
 
     @property
     def commonest(self) -> Reason:
@@ -26,13 +28,15 @@ class Rejections:
     def describe(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.reasons.most_common())
         example = self._first[self.commonest]
-        return f"{self.count:,} rejected ({reasons}). Row {example.sample.rows[0]}: {example.message}."
+        return f"{self.count:,} rejected ({reasons}). Row {example.row}: {example.message}."
 
 
 class Budget:
     """`max_rejected` is a count, or below 1 a share of `rows`."""
 
-    def __init__(self, max_rejected: float | None, rows: int, rejections: Rejections, built: bool) -> None:
+    def __init__(
+        self, max_rejected: float | None, rows: int, rejections: RejectionTally, built: bool
+    ) -> None:
         self._max_rejected, self._rows, self._rejections = max_rejected, rows, rejections
         self._downloads_before = rejections.reasons[Reason.DOWNLOAD_FAILED]
         self.built = built

@@ -6,18 +6,17 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import islice
 
-from prep.build.budget import Rejections
-from prep.build.engine import Engine, Runner
+from prep.build.budget import RejectionTally
 from prep.build.execution import Execution
-from prep.build.planner import group_rows
-from prep.build.rows import Row
-from prep.build.survey import Survey, media_exists
-from prep.build.work import Built, Failure, Job, Task
+from prep.build.plan.planner import group_rows
+from prep.build.plan.survey import Survey
+from prep.build.plan.tasks import BuiltSample, MediaTask
+from prep.build.runner import Runner, TaskSettings
+from prep.engines.engine import Engine
 from prep.manifest.manifest import Manifest
-from prep.media.locations import is_url, is_web
+from prep.manifest.rows import Record, Rejection
 from prep.recipe import Recipe
 from prep.text.tokenizer import Tokenizer
-from prep.values import Record, Rejection
 
 _RECORDS_SHOWN = 5
 _FILES_TRIED = 8
@@ -29,7 +28,7 @@ class Preview:
     records: list[Record] = field(default_factory=list)
     rows: int = 0
     unselected: int = 0
-    rejections: Rejections = field(default_factory=Rejections)
+    rejections: RejectionTally = field(default_factory=RejectionTally)
     spans: int = 0  # of the media that is not known to be missing
     found: int = 0
     missing: int = 0
@@ -44,13 +43,11 @@ def preview(
 ) -> Preview:
     seen, survey = Preview(), Survey(manifest, download=True)
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[Record | Rejection]:
         for row in manifest.rows():
             seen.rows += 1
-            if isinstance(row, Record):
-                yield row, None
-            elif isinstance(row, Rejection):
-                yield Failure.of_row(row, 0)
+            if isinstance(row, Record | Rejection):
+                yield row
             else:
                 seen.unselected += 1
 
@@ -63,40 +60,40 @@ def preview(
         for _ in present:
             pass
     recipe = recipe.replace(frames=recipe.frames or survey.default_frames)
-    job = Job(recipe, tokenizer, "pyav", "cpu", False, execution.timeout, execution.max_memory)
-    with closing(Runner(engine, job, execution, tempfile.gettempdir())) as runner:
-        _estimate(seen, [task._replace(samples=task.samples[:2]) for task in tried], runner)
+    settings = TaskSettings(recipe, tokenizer, "pyav", "cpu")
+    with closing(Runner(engine, settings, execution, tempfile.gettempdir())) as runner:
+        _estimate(seen, [task._replace(items=task.items[:2]) for task in tried], runner)
     return seen
 
 
-def _count(task: Task, seen: Preview) -> bool:
+def _count(task: MediaTask, seen: Preview) -> bool:
     """Whether the media is known to be there."""
-    seen.spans += len(task.samples)
-    if is_web(task.path):
+    seen.spans += len(task.items)
+    if task.subject.needs_download:
         seen.urls += 1
-    elif is_url(task.path) and not task.member and seen.found + seen.missing >= _STORE_REQUESTS:
+    elif task.subject.is_remote and not task.subject.member and seen.found + seen.missing >= _STORE_REQUESTS:
         seen.unchecked += 1
-    elif task.member or media_exists(task.path):
+    elif task.subject.member or task.subject.exists():
         seen.found += 1
         return True
     else:
         seen.missing += 1
-        seen.spans -= len(task.samples)
+        seen.spans -= len(task.items)
     return False
 
 
-def _estimate(seen: Preview, tasks: list[Task], runner: Runner) -> None:
+def _estimate(seen: Preview, tasks: list[MediaTask], runner: Runner) -> None:
     clips_a_span = 1.0
-    if tasks and tasks[0].samples[0].clip is None:
+    if tasks and tasks[0].items[0].clip is None:
         cuts = [
             (task, span, clips) for task, span, clips in runner.run(iter(tasks)) if isinstance(clips, list)
         ]
         clips_a_span = sum(len(clips) for *_, clips in cuts) / max(len(cuts), 1)
         tasks = [
-            task._replace(samples=[span._replace(start=clips[0].start, end=clips[0].end, clip=0)])
+            task._replace(items=[span._replace(start=clips[0].start, end=clips[0].end, clip=0)])
             for task, span, clips in cuts
         ]
-    sizes = [len(result.sample) for *_, result in runner.run(iter(tasks)) if isinstance(result, Built)]
+    sizes = [len(result.packed) for *_, result in runner.run(iter(tasks)) if isinstance(result, BuiltSample)]
     if sizes:
         seen.samples = round(seen.spans * clips_a_span)
         seen.bytes = seen.samples * sum(sizes) // len(sizes)

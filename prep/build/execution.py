@@ -1,33 +1,13 @@
 """How a build is run. Only the decoder and the device can change a byte of a shard."""
 
 import math
-import os
-import re
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from prep.errors import UsageError, require_choice
+from prep.values import Part
 
+TASK_MODULE = "prep.build.task"
 CUDA_WORKERS = 4  # enough to keep a GPU's decoders busy, and each one holds a CUDA context
-
-
-class Part(NamedTuple):
-    """One of `of` processes that share a build."""
-
-    number: int = 0
-    of: int = 1
-
-    @classmethod
-    def parse(cls, text: str) -> "Part":
-        """N/N is 0/N, so a job array may count from 0 or from 1."""
-        match = re.fullmatch(r"(\d+)/([1-9]\d*)", text)
-        if not match or int(match[1]) > int(match[2]):
-            raise UsageError(f"part is {text!r}; it must be I/N, with I from 0 to N-1 or from 1 to N")
-        return cls(int(match[1]) % int(match[2]), int(match[2]))
-
-    def share(self, items: range) -> range:
-        """Adjacent items, so that few videos are decoded by two parts."""
-        return items[len(items) * self.number // self.of : len(items) * (self.number + 1) // self.of]
 
 
 @dataclass(frozen=True)
@@ -66,7 +46,3 @@ class Execution:
     @property
     def own_part(self) -> Part:
         return Part.parse(self.part)
-
-    def local_workers(self, device: str) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.workers or (cores if device == "cpu" else CUDA_WORKERS)

@@ -1,24 +1,43 @@
-"""A receipt is written after a shard's files, and is what marks the shard as done on any storage."""
+"""How far a build has come. A receipt is written after a shard's files, and marks the shard as done."""
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from prep.build.plan import Plan
-from prep.build.work import Failure
-from prep.dataset.info import ShardInfo
-from prep.dataset.store import Store
+from prep.build.budget import RejectionTally
+from prep.build.plan.stored import Plan
+from prep.dataset.commit import published_info
+from prep.dataset.info import SHARD_FOLDERS, ShardInfo, shard_files, shard_name
+from prep.dataset.verify import DAMAGE_FOLDER, check_shard
 from prep.errors import DatasetError
+from prep.manifest.rows import Rejection
+from prep.media.store import Store, draft_of
+from prep.values import Part
 
 FOLDER = "receipts"
+FILES = r"\d{6,}\.json"
 
 
 class Receipt(NamedTuple):
     shard: ShardInfo | None  # None when every sample was rejected
     counts: dict[str, int]
     versions: dict[str, str]
-    failures: list[Failure]
+    rejections: list[Rejection]
+    planning: int  # the newest one at the time: any later retry has taken the rejections over
+
+
+@dataclass
+class BuildState:
+    pending: dict[int, int]  # the planned samples of each shard that this part has still to build
+    replaced: dict[int, ShardInfo | None]  # those of them that exist in some form, and their checksums
+    done: int  # planned samples in this part's finished shards
+    captions: int  # in all samples, built or to be built
+    any_built: bool
+    rejections: RejectionTally
+    leftovers: list[str]  # drafts of this part's shards, and notes of damage that is not there
 
 
 def receipt_file(number: int) -> str:
@@ -26,7 +45,10 @@ def receipt_file(number: int) -> str:
 
 
 def write_receipt(store: Store, number: int, receipt: Receipt) -> None:
-    fields = receipt._asdict() | {"shard": receipt.shard and receipt.shard.model_dump()}
+    fields = receipt._asdict() | {
+        "shard": receipt.shard and receipt.shard.model_dump(),
+        "rejections": [rejection.stored() for rejection in receipt.rejections],
+    }
     store.write(receipt_file(number), json.dumps(fields | {"sha256": _digest(fields)}).encode())
 
 
@@ -35,7 +57,88 @@ def numbers_with_receipts(plan: Plan) -> list[int]:
     return [number for number in range(plan.shard_count) if receipt_file(number) in names]
 
 
-def read_receipts(store: Store, numbers: Sequence[int]) -> Iterator[Receipt | None]:
+def all_receipts(plan: Plan) -> Iterator[Receipt]:
+    numbers = numbers_with_receipts(plan)
+    for number, receipt in zip(numbers, _read(plan.store, numbers), strict=True):
+        if receipt is None:
+            raise DatasetError(f"{plan.store.url(receipt_file(number))} is damaged: run the build again")
+        yield receipt
+
+
+def standing_rejections(plan: Plan) -> Iterator[Rejection]:
+    """All that is rejected so far, and has not been retried."""
+    yield from _rejected_in_planning(plan)
+    for receipt in all_receipts(plan):
+        yield from (one for one in receipt.rejections if plan.stands(one, receipt.planning))
+
+
+def read_state(plan: Plan, part: Part) -> BuildState:
+    store, tally = plan.store, RejectionTally()
+    sizes = {shard: one.shard_size(shard) for one in plan.plannings for shard in part.share(one.shards)}
+    for rejection in _rejected_in_planning(plan):
+        tally.add(rejection)
+    pending, captions, any_built = (
+        dict(sizes),
+        tally.count + sum(one.captions for one in plan.plannings),
+        False,
+    )
+
+    numbers = numbers_with_receipts(plan)
+    # Listed after the receipts, so that a shard which another part finishes meanwhile is not taken for lost.
+    folders = (*SHARD_FOLDERS, FOLDER, DAMAGE_FOLDER)
+    files = {f"{folder}/{name}": size for folder in folders for name, size in store.sizes(folder).items()}
+    known: dict[int, ShardInfo] = {}
+    for number, receipt in zip(numbers, _read(store, numbers), strict=True):
+        if receipt is None:
+            continue
+        if receipt.shard and _is_damaged(store, receipt.shard, files):
+            known[number] = receipt.shard
+            continue
+        pending.pop(number, None)
+        any_built = any_built or receipt.shard is not None
+        for rejection in receipt.rejections:
+            if plan.stands(rejection, receipt.planning):
+                tally.add(rejection)
+            else:
+                captions -= 1  # it is counted again in the retry
+
+    present = [number for number in pending if any(name in files for name in shard_files(number))]
+    if present and (info := published_info(store)):
+        known = {int(shard.stem): shard for shard in info.shards} | known
+    # An index and a table without their tar are all that is left of a known shard, or the start of a new one.
+    replaced = {n: known.get(n) for n in present if n in known or shard_files(n)[0] in files}
+    leftovers = [name for name in files if _drafted_shard(name) in sizes]
+    leftovers += [name for n in sizes.keys() - pending.keys() if (name := damage_note(n)) in files]
+    done = sum(sizes.values()) - sum(pending.values())
+    return BuildState(pending, replaced, done, captions, any_built, tally, leftovers)
+
+
+def damage_note(number: int) -> str:
+    return f"{DAMAGE_FOLDER}/{shard_name(number)}"
+
+
+def _rejected_in_planning(plan: Plan) -> Iterator[Rejection]:
+    for planning in plan.plannings:
+        yield from (one for one in plan.rejections(planning) if plan.stands(one, planning.number))
+
+
+def _drafted_shard(name: str) -> int | None:
+    """The number of the shard, when this is a draft of one of its files or of its receipt."""
+    target = draft_of(name)
+    if target and (digits := re.search(r"/(\d+)\.", target)):
+        number = int(digits[1])
+        return number if target in (*shard_files(number), receipt_file(number)) else None
+    return None
+
+
+def _is_damaged(store: Store, shard: ShardInfo, files: dict[str, int]) -> bool:
+    """Reading every shard would take hours, so only those that `prep verify` has named are read."""
+    if files.get(shard.tar_file) != shard.bytes or not files.keys() >= {shard.index_file, shard.table_file}:
+        return True
+    return damage_note(int(shard.stem)) in files and check_shard(store, shard) is not None
+
+
+def _read(store: Store, numbers: Sequence[int]) -> Iterator[Receipt | None]:
     """None for one that is damaged."""
     for data in store.read_many([receipt_file(number) for number in numbers]):
         try:
@@ -43,28 +146,15 @@ def read_receipts(store: Store, numbers: Sequence[int]) -> Iterator[Receipt | No
             intact = fields.pop("sha256") == _digest(fields)
         except (ValueError, KeyError, TypeError, AttributeError):
             intact = False
-        if intact:
-            shard = fields["shard"] and ShardInfo(**fields["shard"])
-            failures = [Failure.restore(failure) for failure in fields["failures"]]
-            yield Receipt(shard, fields["counts"], fields["versions"], failures)
-        else:
+        if not intact:
             yield None
-
-
-def all_receipts(plan: Plan) -> Iterator[Receipt]:
-    numbers = numbers_with_receipts(plan)
-    for number, receipt in zip(numbers, read_receipts(plan.store, numbers), strict=True):
-        if receipt is None:
-            raise DatasetError(f"{plan.store.url(receipt_file(number))} is damaged: run the build again")
-        yield receipt
-
-
-def standing_failures(plan: Plan) -> Iterator[Failure]:
-    """All that is rejected so far, and has not been retried."""
-    for run in plan.runs:
-        yield from filter(plan.stands, plan.failures(run))
-    for receipt in all_receipts(plan):
-        yield from filter(plan.stands, receipt.failures)
+            continue
+        if "failures" in fields:  # version 1 of the plan, where each of them ends with the planning's number
+            fields["rejections"] = fields.pop("failures")
+            fields["planning"] = max((stored[-1] for stored in fields["rejections"]), default=0)
+        rejections = [one for stored in fields["rejections"] for one in Rejection.restore(stored)]
+        shard = fields["shard"] and ShardInfo(**fields["shard"])
+        yield Receipt(shard, fields["counts"], fields["versions"], rejections, fields["planning"])
 
 
 def _digest(fields: dict[str, object]) -> str:

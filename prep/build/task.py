@@ -1,45 +1,58 @@
 """The task function, which every engine runs: one piece of media in, packed samples out."""
 
 import json
-from collections.abc import Iterator
-from io import BytesIO
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 
-import numpy as np
-
-from prep.build.media import open_media
-from prep.build.work import Built, Job, Planned, Result, Task
+from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
+from prep.build.runner import TaskSettings
+from prep.dataset.payloads import payload_for
+from prep.dataset.sample import to_npy
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample
 from prep.errors import MediaError
 from prep.pixels.measure import measure
-from prep.pixels.storage import encode_frames
-from prep.values import Clip
+from prep.values import Clip, Span
 from prep.video.cutting import cut_spans
+from prep.video.decode import decoder_versions
 from prep.video.extract import extract_clips
 
 
-def run_task(task: Task, job: Job) -> Iterator[tuple[int, Result]]:
-    spans = [sample.span for sample in task.samples]
+def load(settings: TaskSettings) -> None:
+    """Import the decoder's and the storage's libraries, for all workers to share."""
+    decoder_versions(settings.decoder)
+    payload_for(settings.recipe)
+
+
+def run_task(
+    task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
+) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
+    """Build the task's samples, or cut them into clips when they wait for that."""
+    recipe, _, decoder, device = settings
+    spans = [sample.span for sample in task.items]
     try:
-        with open_media(task, download=job.download) as media:
-            if task.samples[0].clip is None:
-                yield from enumerate(cut_spans(media, spans, job.recipe, threads=task.threads))
+        with (
+            nullcontext(task.fetched)
+            if isinstance(task.fetched, str | bytes)
+            else task.subject.open() as media
+        ):
+            if task.items[0].clip is None:
+                yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))
                 return
-            clips = extract_clips(
-                media, spans, job.recipe, decoder=job.decoder, device=job.device, threads=task.threads
-            )
+            clips = extract_clips(media, spans, recipe, decoder=decoder, device=device, threads=task.threads)
             for index, clip in clips:
-                yield index, clip if isinstance(clip, MediaError) else _pack(task.samples[index], clip, job)
+                yield (
+                    index,
+                    clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings),
+                )
     except MediaError as error:  # only opening raises it, so no result has gone out yet
         yield from ((index, error) for index in range(len(spans)))
 
 
-def _pack(sample: Planned, clip: Clip, job: Job) -> Built:
-    key = sample.span.key
+def _pack(sample: PlannedSample, clip: Clip, settings: TaskSettings) -> BuiltSample:
+    key = sample.key
     start, end, fps = float(clip.start), float(clip.end), float(clip.fps)
-    encoded = job.tokenizer.encode(sample.captions)
-    tokens = BytesIO()
-    np.save(tokens, encoded.ids)
+    encoded = settings.tokenizer.encode(sample.captions)
     description = {
         "source": _valid(sample.source),
         "rows": sample.rows,
@@ -54,12 +67,12 @@ def _pack(sample: Planned, clip: Clip, job: Job) -> Built:
         "timestamps": [float(time) for time in clip.timestamps],
         "synthetic": clip.synthetic,
     }
-    members = encode_frames(clip.pixels, job.recipe) | {
-        "tokens.npy": tokens.getvalue(),
+    members = payload_for(settings.recipe).encode(clip) | {
+        "tokens.npy": to_npy(encoded.ids),
         "txt": sample.captions[0].encode(),
         "json": json.dumps(description, ensure_ascii=False).encode(),
     }
-    measures = measure(clip.pixels if isinstance(clip.pixels, np.ndarray) else clip.pixels.cpu().numpy())
+    measures = measure(clip.host_pixels)
     lengths = encoded.lengths.tolist()
     row = SampleRow(
         key=key,
@@ -79,7 +92,7 @@ def _pack(sample: Planned, clip: Clip, job: Job) -> Built:
         phash=measures.phash,
     )
     counts = encoded.counts() | {"cpu_fallbacks": int(clip.cpu_fallback)}
-    return Built(pack_sample(key, members), row, counts)
+    return BuiltSample(pack_sample(key, members), row, counts)
 
 
 def _valid(name: str) -> str:

@@ -94,12 +94,12 @@ def build(
     quiet: Annotated[bool, _flag("Show no progress.")] = False,
 ) -> None:
     """Build a dataset, or carry on with one that was stopped."""
-    from prep.build.run import Request
+    from prep.build.api import BuildRequest
 
     given = {name: value for name, value in context.params.items() if value is not None}
     for name in ("source", "out", "config", "dry_run", "quiet"):
         del given[name]
-    with Request.open(source, config, **given) as request:
+    with BuildRequest.open(source, config, **given) as request:
         from prep.cli import summary
 
         if dry_run:
@@ -107,8 +107,11 @@ def build(
             return
         result = request.build(out, progress=not quiet)
     rate = f"{result.built:,} clips in {result.seconds:.1f} s ({result.built / result.seconds:,.1f} clips/s)"
-    say(f"Built {rate}." if result.built else "Nothing was left to build.")
+    if result.built or not result.notes:
+        say(f"Built {rate}." if result.built else "Nothing was left to build.")
     if result.dataset:
         summary.show_dataset(out, result.dataset)
     else:
         say(f"Part {part} is done. The last part to finish publishes the dataset.")
+    for note in result.notes:
+        say(note, error=True)

@@ -19,12 +19,14 @@ def report(
 ) -> None:
     """Write one HTML page with counts, rejections, histograms and filmstrips."""
     from prep.dataset.reader import DatasetReader
-    from prep.dataset.store import Store
+    from prep.media.store import Store
     from prep.report.page import render_page
 
     if output and not output.lower().endswith((".html", ".htm")):
         raise UsageError(f"--output is {output!r}; it must name an .html file")
     reader = DatasetReader(out)
     target = Store(output or reader.store.url("report.html"))
+    if not output and target.exists("") and b"prep report</title>" not in target.read_range("", 0, 4096):
+        raise UsageError(f"{target.root} is not a report of prep's: name another file with --output")
     target.write("", render_page(reader, samples=samples, seed=seed).encode(errors="backslashreplace"))
     say(f"Wrote {target.root}")

@@ -26,7 +26,7 @@ def select(
     from prep.curate.choose import Selection
     from prep.curate.select import select_dataset
     from prep.dataset.reader import DatasetReader
-    from prep.dataset.store import Store
+    from prep.media.store import Store
     from prep.progress import Progress
 
     selection, reader = Selection(where, dedup, split, val_share, seed), DatasetReader(out)

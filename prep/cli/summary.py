@@ -23,7 +23,7 @@ def show_preview(manifest: "Manifest", seen: "Preview") -> None:
 
 
 def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
-    from prep.build.survey import advice  # it loads the manifest readers, which `inspect` does not need
+    from prep.build.plan.survey import advice  # it loads the manifest readers, which `inspect` does not need
 
     yield "Layout", manifest.layout
     if manifest.columns:

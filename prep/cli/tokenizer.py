@@ -33,8 +33,8 @@ def train(
     """Train a YouTokenToMe tokenizer on captions."""
     from prep.manifest.open import open_manifest
     from prep.manifest.options import ManifestOptions
+    from prep.manifest.rows import Record, Rejection
     from prep.text.training import train_tokenizer
-    from prep.values import Record, Rejection
 
     options = ManifestOptions(
         layout=layout,

@@ -1,18 +1,15 @@
 """Which samples `prep select` keeps."""
 
-import posixpath
-import re
 from dataclasses import asdict, dataclass
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
 from prep.curate.duplicates import find_copies
+from prep.curate.sides import held_out
 from prep.curate.table import SampleTable
+from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError, require_choice
-
-_SPAN_IN_ID = re.compile(r"_\d{6}_\d{6}(\.\w+)?$")  # VATEX and Kinetics name a clip after its video
 
 
 @dataclass(frozen=True)
@@ -35,7 +32,9 @@ class Selection:
         return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
 
 
-def choose(table: SampleTable, selection: Selection) -> tuple[np.ndarray, dict[str, int]]:
+def choose(
+    reader: DatasetReader, table: SampleTable, selection: Selection
+) -> tuple[np.ndarray, dict[str, int]]:
     """The rising numbers of the kept samples, and how many each step dropped.
 
     Copies go before the split, so that none is on both sides of it.
@@ -46,8 +45,8 @@ def choose(table: SampleTable, selection: Selection) -> tuple[np.ndarray, dict[s
         before, numbers = len(numbers), _without_copies(table, numbers)
         dropped["--dedup"] = before - len(numbers)
     if selection.split:
-        held_out = _held_out(table, selection.val_share or 0.1, selection.seed or 0)[numbers]
-        before, numbers = len(numbers), numbers[held_out == (selection.split == "val")]
+        in_val = held_out(reader, table, selection.val_share or 0.1, selection.seed or 0)[numbers]
+        before, numbers = len(numbers), numbers[in_val == (selection.split == "val")]
         dropped["--split"] = before - len(numbers)
     return numbers, {step: count for step, count in dropped.items() if count}
 
@@ -62,13 +61,3 @@ def _without_copies(table: SampleTable, numbers: np.ndarray) -> np.ndarray:
     hashes = np.frombuffer(digits, np.uint8).reshape(-1, 32)[best_first]
     originals = find_copies(hashes, columns["brightness"][best_first], columns["duration"][best_first])
     return np.sort(best_first[np.unique(originals)])
-
-
-def _held_out(table: SampleTable, share: float, seed: int) -> np.ndarray:
-    """A video's side depends on its name alone, so it stays the same as a dataset grows."""
-    rows, digests = table.query("SELECT source FROM samples"), bytearray()
-    while chunk := rows.fetchmany(1 << 16):
-        for (source,) in chunk:
-            video = _SPAN_IN_ID.sub("", posixpath.normpath(source.replace("\\", "/")))
-            digests += blake2b(f"{seed} {video}".encode(), digest_size=4).digest()
-    return np.frombuffer(digests, "<u4") < share * 2**32

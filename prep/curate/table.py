@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow.parquet as pq
 
-from prep.curate.scores import scored_shards
+from prep.dataset.annotations import SCORE, Annotation
 from prep.dataset.reader import DatasetReader
 from prep.dataset.table import SampleRow
 from prep.errors import UsageError
@@ -21,9 +22,9 @@ class SampleTable:
         self._database = duckdb.connect(config={"temp_directory": str(folder / "spill")})
         self._database.execute("SET enable_progress_bar = false")
         models = []
-        for shard, model, data in scored_shards(reader.store, shards):
-            (folder / f"{shard.stem}.scores").write_bytes(data)
-            models.append(model)
+        for shard, origin, scores in Annotation(reader.store, SCORE).stored(shards):
+            pq.write_table(scores, folder / f"{shard.stem}.scores")
+            models.append(origin["model"])
         self.model = models[0] if len(models) == len(shards) and len(set(models)) == 1 else None
         self._partly_scored = bool(models)
         for shard in shards:

@@ -1,23 +1,33 @@
-"""The files that describe a whole dataset. `dataset.json` comes last, and makes it readable."""
+"""Publishing the files that describe a whole dataset. `dataset.json` comes last, and makes it readable.
+
+No storage replaces several files at once. So the new checksums are noted in a journal first, and until
+`dataset.json` has followed, a file is sound when it matches either of the two.
+"""
 
 import hashlib
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, DatasetInfo
-from prep.dataset.store import Store
-from prep.values import Rejection
+from prep.dataset.lock import DatasetLock
+from prep.errors import PrepError
+from prep.manifest.rows import Rejection
+from prep.media.store import Draft, Store
+
+_JOURNAL = "unfinished-commit.json"
 
 
-def publish_dataset(
-    store: Store, info: DatasetInfo, files: Mapping[str, bytes], rejections: Iterable[Rejection] = ()
+def commit(
+    lock: DatasetLock, info: DatasetInfo, files: Mapping[str, bytes], rejections: Iterable[Rejection] = ()
 ) -> DatasetInfo:
     """Write `files` (config.json and the tokenizer's), the lists for other readers, and `info`.
 
     The counts of samples and rejections, and the checksums in `info.files`, are filled in here.
     """
+    store, reasons = lock.store, Counter[str]()
     shardlist = [{"url": s.name, "nsamples": s.samples, "filesize": s.bytes} for s in info.shards]
     wids = {"__kind__": "wids-shard-index-v1", "wids_version": 1, "shardlist": shardlist}
     files = {
@@ -25,43 +35,99 @@ def publish_dataset(
         "shards/sizes.json": json.dumps({shard.name: shard.samples for shard in info.shards}).encode(),
         "shards/shardindex.json": json.dumps(wids).encode(),
     }
-    for name, data in files.items():
-        _write_if_changed(store, name, data)
-    reasons, rejected_sha256 = write_rejections(store, rejections)
+    contents: dict[str, Iterable[bytes]] = {name: [data] for name, data in sorted(files.items())}
+    checksums = _replace(lock, contents | {REJECTED_FILE: _lines(rejections, reasons)})
+
     counts = {
         "samples": sum(shard.samples for shard in info.shards),
         "rejected": reasons.total(),
         "reasons": dict(sorted(reasons.items())),
     }
-    digests = {name: hashlib.sha256(data).hexdigest() for name, data in sorted(files.items())}
-    info = info.model_copy(
-        update={
-            "counts": info.counts.model_copy(update=counts),
-            "files": digests | {REJECTED_FILE: rejected_sha256},
-        }
-    )
-    _write_if_changed(store, INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
+    info = info.model_copy(update={"counts": info.counts.model_copy(update=counts), "files": checksums})
+    text = info.model_dump_json(indent=2).encode() + b"\n"
+    if checksum(store, INFO_FILE) != hashlib.sha256(text).hexdigest():
+        store.write(INFO_FILE, text)
+    store.remove(_JOURNAL)
+    ours = "|".join(re.escape(name.rpartition("/")[2]) for name in [*checksums, INFO_FILE, _JOURNAL])
+    for folder in ("", "shards"):
+        store.remove_matching(folder, ours, drafts_only=True)
     return info
 
 
-def write_rejections(store: Store, rejections: Iterable[Rejection]) -> tuple[Counter[str], str]:
-    """Write rejected.jsonl, and give its count of each reason and its sha256."""
-    reasons: Counter[str] = Counter()
+def list_rejections(lock: DatasetLock, rejections: Iterable[Rejection]) -> None:
+    """Write `rejected.jsonl` alone, for a build that stops before it has published anything."""
+    _replace(lock, {REJECTED_FILE: _lines(rejections, Counter())})
+    lock.store.remove(_JOURNAL)
+
+
+def published_info(store: Store) -> DatasetInfo | None:
+    """None when `dataset.json` is absent or damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        return DatasetInfo.model_validate_json(store.read(INFO_FILE))
+    return None
+
+
+def journal(store: Store) -> dict[str, list[str]]:
+    """For each file, the checksums that unfinished commits may have given it."""
+    with suppress(FileNotFoundError, ValueError):
+        return json.loads(store.read(_JOURNAL))
+    return {}
+
+
+def checksum(store: Store, name: str) -> str | None:
     digest = hashlib.sha256()
-    with store.create(REJECTED_FILE) as file:
-        for rejection in rejections:
-            # A file name that is not UTF-8 holds lone surrogates; escaped, they are valid JSON.
-            line = (
-                json.dumps(rejection._asdict(), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
-            )
-            file.write(line)
-            digest.update(line)
-            reasons[str(rejection.reason)] += 1
-    return reasons, digest.hexdigest()
+    try:
+        for chunk in store.chunks(name, 8 << 20):
+            digest.update(chunk)
+    except FileNotFoundError:
+        return None
+    return digest.hexdigest()
 
 
-def _write_if_changed(store: Store, name: str, data: bytes) -> None:
-    with suppress(FileNotFoundError):
-        if store.read(name) == data:
-            return
-    store.write(name, data)
+def _replace(lock: DatasetLock, contents: Mapping[str, Iterable[bytes]]) -> dict[str, str]:
+    """Write the files that have changed, but over none that we cannot show to be ours. Gives checksums."""
+    store, changed, checksums = lock.store, [], dict[str, str]()
+    published, noted = getattr(published_info(store), "files", {}), journal(store)
+    with ExitStack() as stack:
+        for name, chunks in contents.items():
+            draft, digest = Draft(store, name), hashlib.sha256()
+            stack.callback(draft.discard)
+            for chunk in chunks:
+                draft.file.write(chunk)
+                digest.update(chunk)
+            new, found = checksums.setdefault(name, digest.hexdigest()), checksum(store, name)
+            if found == new:
+                continue
+            known = found in (None, published.get(name), *noted.get(name, ()))
+            if known or (name == REJECTED_FILE and not published and _only_rejections(store)):
+                noted.setdefault(name, []).append(new)
+                changed.append(draft)
+            elif new == published.get(name):
+                lock.progress.tell(
+                    f"{store.url(name)} was edited and is left so. Remove it to get ours back."
+                )
+            else:
+                raise PrepError(
+                    f"{store.url(name)} has to be replaced, but it is not as prep wrote it:"
+                    " move it away, and run the same command again"
+                )
+        lock.check()
+        if changed:
+            store.write(_JOURNAL, json.dumps(noted).encode())
+        for draft in changed:
+            draft.commit()
+    return checksums
+
+
+def _lines(rejections: Iterable[Rejection], reasons: Counter[str]) -> Iterator[bytes]:
+    for rejection in rejections:
+        reasons[str(rejection.reason)] += 1
+        # A file name that is not UTF-8 holds lone surrogates. Escaped, they are valid JSON.
+        yield json.dumps(rejection.listed(), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
+
+
+def _only_rejections(store: Store) -> bool:
+    """A build that stopped early has left its list without a checksum, so it is known by its lines."""
+    return all(
+        re.fullmatch(rb'\{"row": \d+, .*"message": ".*"\}', line) for line in store.lines(REJECTED_FILE)
+    )

@@ -9,6 +9,10 @@ from prep.recipe import Recipe
 FORMAT_VERSION = 1
 INFO_FILE = "dataset.json"
 REJECTED_FILE = "rejected.jsonl"
+# The file that shows a folder to be the work of each command that makes datasets.
+MARKS = {"build": "plan/made-by-prep", "select": "unfinished-selection"}
+# The folder of each of a shard's three files, and the form of their names.
+SHARD_FOLDERS = {"shards": r"\d{6,}\.tar", "indexes": r"\d{6,}\.npy", "tables": r"\d{6,}\.parquet"}
 
 
 def shard_name(number: int) -> str:

@@ -1,14 +1,13 @@
 """The Parquet table beside each shard, with a row for each sample in the shard's order."""
 
-import json
+import errno
 import os
 import tempfile
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple
 
-_Row = TypeVar("_Row", bound=NamedTuple)
+import numpy as np
 
 
 class SampleRow(NamedTuple):
@@ -29,28 +28,26 @@ class SampleRow(NamedTuple):
     phash: str  # 256 bits, in hexadecimal
 
 
-def encode_table(rows: Iterable[_Row], row_type: type[_Row]) -> bytes:
+def encode_table(rows: list[SampleRow]) -> bytes:
     import duckdb
 
-    kinds = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
-    columns = {name: kinds[kind] for name, kind in get_type_hints(row_type).items()}
+    kinds: dict[type, Any] = {str: object, int: np.int64, float: np.float64}
+    columns = zip(SampleRow.__annotations__.items(), zip(*rows, strict=True), strict=True)
+    # DuckDB writes only to files. It takes NumPy arrays without importing pandas, which pyarrow does not.
     with tempfile.TemporaryDirectory(prefix="prep-") as folder, _database(os.getpid()).cursor() as cursor:
-        # DuckDB takes Python rows quickly only through pandas or pyarrow, which are slow to import.
-        lines, table = Path(folder, "rows.jsonl"), Path(folder, "table.parquet")
-        lines.write_text("".join(json.dumps(row._asdict()) + "\n" for row in rows))
+        cursor.register("samples", {name: np.array(values, kinds[kind]) for (name, kind), values in columns})
         try:
-            relation = cursor.read_json(str(lines), columns=columns, format="newline_delimited")
-            relation.write_parquet(str(table), compression="zstd")
+            cursor.table("samples").write_parquet(f"{folder}/table", compression="zstd")
         except duckdb.IOException as error:
-            raise OSError(str(error)) from None
-        return table.read_bytes()
+            raise OSError(errno.EIO, str(error), folder) from None
+        return Path(folder, "table").read_bytes()
 
 
-def decode_table(data: bytes, row_type: type[_Row]) -> list[_Row]:
-    with tempfile.NamedTemporaryFile(prefix="prep-") as file, _database(os.getpid()).cursor() as cursor:
-        file.write(data)
-        file.flush()
-        return [row_type._make(row) for row in cursor.read_parquet(file.name).fetchall()]
+def decode_table(data: bytes) -> list[SampleRow]:
+    import pyarrow.parquet
+
+    table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(SampleRow._fields, use_threads=False)
+    return list(map(SampleRow, *table.to_pydict().values()))
 
 
 def load_table_library() -> None:

@@ -2,20 +2,20 @@
 
 import hashlib
 import io
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from zlib import crc32
 
 import numpy as np
 
-from prep.dataset.info import INFO_FILE, REJECTED_FILE, ShardInfo
-from prep.dataset.reader import DatasetReader
-from prep.dataset.store import Store
-from prep.dataset.table import SampleRow, decode_table
-from prep.dataset.tar import split_sample
+from prep.dataset.commit import checksum, journal
+from prep.dataset.info import INFO_FILE, MARKS, REJECTED_FILE, ShardInfo
+from prep.dataset.reader import MISMATCH, DatasetReader, read_checked
+from prep.dataset.sample import split_shard
+from prep.dataset.table import decode_table
 from prep.errors import DatasetError
-from prep.recipe import Recipe
+from prep.media.store import Store
 
 DAMAGE_FOLDER = "plan/damaged"  # a file for each shard that the next build should check and make again
 _CHUNK = 8 << 20
@@ -28,9 +28,10 @@ def verify_dataset(
     """A message for each problem. `counting` sees the shards go by, for a progress bar."""
     store, info = reader.store, reader.info
     yield from _check_lists(reader)
-    repairable = store.exists("plan")
+    repairable = store.exists(MARKS["build"])
+    members = {*reader.payload.suffixes, "tokens.npy", "txt", "json"}
     with ThreadPoolExecutor(_THREADS) as threads:
-        results = threads.map(lambda shard: check_shard(store, shard, info.recipe), info.shards)
+        results = threads.map(lambda shard: check_shard(store, shard, members), info.shards)
         for shard, problem in zip(counting(info.shards), results, strict=True):
             if problem and repairable:
                 with suppress(OSError):  # storage that is read-only can still be verified
@@ -39,73 +40,50 @@ def verify_dataset(
                 yield problem
 
 
-def check_shard(store: Store, shard: ShardInfo, recipe: Recipe | None = None) -> str | None:
-    """What is wrong with a shard, its index or its table. With a recipe, members are checked too."""
+def check_shard(store: Store, shard: ShardInfo, members: set[str] | None = None) -> str | None:
+    """What is wrong with a shard, its index or its table. `members` are those that each sample must have."""
     name = shard.index_file
     try:
-        index = np.load(io.BytesIO(_read(store, name, shard.index_sha256)))
+        index = np.load(io.BytesIO(read_checked(store, name, shard.index_sha256)))
         name = shard.table_file
-        keys = [row.key.encode() for row in decode_table(_read(store, name, shard.table_sha256), SampleRow)]
+        keys = [row.key.encode() for row in decode_table(read_checked(store, name, shard.table_sha256))]
         name = shard.tar_file
         if len(index) != shard.samples or keys != index["key"].tolist():
-            raise DatasetError(f"its index and table do not hold the {shard.samples} samples of {INFO_FILE}")
-        _check_tar(store, shard, index, recipe)
+            return (
+                f"{store.url(name)} is damaged: its index and table do not hold its {shard.samples} samples"
+            )
+        digest = hashlib.sha256()
+        chunks = _passing_through(digest.update, store.chunks(name, _CHUNK))
+        for sample in split_shard(store.url(name), index.tolist(), chunks):
+            if members and sample.members.keys() != members:
+                raise sample.damaged("does not have the members that the recipe calls for")
+        deque(chunks, 0)
     except FileNotFoundError:
         return f"{store.url(name)} is missing"
     except OSError as error:
         return f"{store.url(name)} cannot be read: {error.strerror}"
     except DatasetError as error:
-        return f"{store.url(name)} is damaged: {error}"
-    return None
+        return str(error)
+    return None if digest.hexdigest() == shard.sha256 else f"{store.url(name)} is damaged: {MISMATCH}"
 
 
-def _read(store: Store, name: str, sha256: str) -> bytes:
-    data = store.read(name)
-    if hashlib.sha256(data).hexdigest() != sha256:
-        raise DatasetError("it does not match its checksum")
-    return data
-
-
-def _check_tar(store: Store, shard: ShardInfo, index: np.ndarray, recipe: Recipe | None) -> None:
-    digest, chunks, buffer = hashlib.sha256(), store.chunks(shard.tar_file, _CHUNK), bytearray()
-    members = recipe and _members(recipe)
-    for key, _, size, checksum in index.tolist():
-        while len(buffer) < size:
-            if not (chunk := next(chunks, b"")):
-                raise DatasetError(f"it is cut short in sample {key.decode()}")
-            digest.update(chunk)
-            buffer += chunk
-        sample = bytes(buffer[:size])
-        del buffer[:size]
-        if crc32(sample) != checksum:
-            raise DatasetError(f"sample {key.decode()} does not match its checksum")
-        if members and split_sample(sample).keys() != members:
-            raise DatasetError(f"sample {key.decode()} does not have the members that the recipe calls for")
+def _passing_through(see: Callable[[bytes], None], chunks: Iterator[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
-        digest.update(chunk)
-    if digest.hexdigest() != shard.sha256:
-        raise DatasetError("it does not match its checksum")
-
-
-def _members(recipe: Recipe) -> set[str]:
-    frames = {"jpg"} if recipe.frames == 1 else {f"{number:03d}.jpg" for number in range(recipe.frames or 0)}
-    return (frames if recipe.storage == "jpeg" else {"frames.npy"}) | {"tokens.npy", "txt", "json"}
+        see(chunk)
+        yield chunk
 
 
 def _check_lists(reader: DatasetReader) -> Iterator[str]:
-    store, info = reader.store, reader.info
+    store, info, noted = reader.store, reader.info, journal(reader.store)
+    counted = {"samples": len(reader)}
     for name, sha256 in info.files.items():
-        digest, lines = hashlib.sha256(), 0
-        try:
-            for chunk in reader.chunks(name):
-                digest.update(chunk)
-                lines += chunk.count(b"\n")
-        except DatasetError as error:
-            yield str(error)
-            continue
-        if digest.hexdigest() != sha256:
-            yield f"{store.url(name)} is damaged: it does not match its checksum"
-        elif name == REJECTED_FILE and lines != info.counts.rejected:
-            yield f"{store.url(INFO_FILE)} counts {info.counts.rejected} rejections, and {name} has {lines}"
-    if (samples := sum(shard.samples for shard in info.shards)) != info.counts.samples:
-        yield f"{store.url(INFO_FILE)} counts {info.counts.samples} samples, and its shards have {samples}"
+        found = checksum(store, name)
+        if found is None:
+            yield f"{store.url(name)} is missing"
+        elif found not in (sha256, *noted.get(name, ())):
+            yield f"{store.url(name)} is damaged or edited: {MISMATCH}. Remove it to have it written again"
+        elif name == REJECTED_FILE and found == sha256:
+            counted["rejected"] = sum(1 for _ in store.lines(name))
+    for what, count in counted.items():
+        if count != (stated := getattr(info.counts, what)):
+            yield f"{store.url(INFO_FILE)} counts {stated} {what}, and there are {count}"

@@ -8,9 +8,9 @@ from zlib import crc32
 import numpy as np
 
 from prep.dataset.info import ShardInfo, shard_name
-from prep.dataset.store import Draft, Store
 from prep.dataset.table import SampleRow, encode_table
 from prep.dataset.tar import archive_end
+from prep.media.store import Draft, Store
 
 
 class ShardWriter:
@@ -39,7 +39,7 @@ class ShardWriter:
 
     def finish(self) -> ShardInfo:
         self._write(archive_end(self._size))
-        index, table = self._index(), encode_table(self._rows, SampleRow)
+        index, table = self._index(), encode_table(self._rows)
         info = ShardInfo(
             name=self._name,
             samples=len(self._rows),

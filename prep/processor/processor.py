@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import torch
 
-from prep.dataset.store import Store
 from prep.errors import UsageError, require_choice
+from prep.media.store import Store
 from prep.pixels.normalize import Normalize
 from prep.processor.batches import list_images, list_texts, list_videos
 from prep.processor.fitting import fit_images, fit_videos

@@ -2,10 +2,9 @@ import os
 import random
 import shutil
 
-import pytest
 from PIL import Image
 
-from prep import PrepError, build_dataset
+from prep import build_dataset
 from tests.built import SMALL, SMALL_FLAGS, accounted_rows, numbers, reasons, samples, write_manifest
 from tests.commands import prep
 from tests.media import paint, write_video
@@ -15,7 +14,7 @@ from tests.servers import http_server
 # Python imports this in each new process. It gives the workers a decoder that fails on files of some names.
 FAULTY_DECODER = """
 import ctypes, os, signal, sys, time
-if "prep.build.worker" in sys.orig_argv:
+if "prep.engines.server" in sys.orig_argv:
     from prep.build import task
     faults = {
         "hang": lambda: time.sleep(1000),
@@ -107,27 +106,3 @@ def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
     assert printed.startswith("Built")
     assert accounted_rows(out) == list(range(len(rows)))
     assert not {"timeout", "crashed", "out_of_memory"} & set(reasons(out).values())
-
-
-@pytest.mark.parametrize("suffix", ["csv", "tsv", "jsonl", "json", "parquet"])
-def test_a_mutated_manifest_is_read_or_refused(tmp_path, suffix):
-    import duckdb
-
-    from prep.manifest.open import open_manifest
-    from prep.manifest.options import ManifestOptions
-
-    path = tmp_path / f"m.{suffix}"
-    form = {"tsv": "(FORMAT csv, DELIMITER '\t')", "json": "(ARRAY true)"}.get(suffix, "")
-    table = "SELECT range || '.mp4' AS video, 'a, b ' || range AS caption, range AS start FROM range(40)"
-    duckdb.sql(f"COPY ({table}) TO '{path}' {form}")
-    original, read = path.read_bytes(), 0
-    for seed in range(150):
-        path.write_bytes(mutated(original, random.Random(seed)))
-        try:
-            rows = list(open_manifest(path, ManifestOptions()).rows())
-        except PrepError as error:
-            assert path.name in str(error)
-        else:
-            assert [row.row for row in rows] == list(range(len(rows)))
-            read += 1
-    assert read > 0

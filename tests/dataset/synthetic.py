@@ -2,12 +2,14 @@
 
 from itertools import islice
 
-from prep.dataset.commit import publish_dataset
+from prep.dataset.commit import commit
 from prep.dataset.info import Counts, DatasetInfo
-from prep.dataset.store import Store
+from prep.dataset.lock import locked
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample, sample_key
 from prep.dataset.writer import ShardWriter
+from prep.media.store import Store
+from prep.progress import Progress
 from prep.recipe import Recipe
 
 
@@ -44,4 +46,5 @@ def write_dataset(out, samples, recipe=None, *, files=None, rejections=(), rows=
     total = sum(shard.samples for shard in shards)
     counts = Counts(rows=total + len(rejections), captions=total)
     info = DatasetInfo(recipe=recipe, decoder="pyav", device="cpu", versions={}, counts=counts, shards=shards)
-    return publish_dataset(store, info, files or {}, rejections)
+    with locked(store, "test", Progress(False)) as lock:
+        return commit(lock, info, files or {}, rejections)

@@ -8,12 +8,12 @@ import tarfile
 import pytest
 
 from prep.dataset.reader import DatasetReader
-from prep.dataset.store import Store
 from prep.dataset.tar import archive_end, pack_sample, split_sample
 from prep.dataset.writer import ShardWriter
 from prep.errors import DatasetError, Reason, UsageError
+from prep.manifest.rows import Rejection
+from prep.media.store import Store
 from prep.recipe import Recipe
-from prep.values import Rejection
 from tests.dataset.synthetic import table_row, write_dataset
 
 SAMPLES = [{"000.jpg": random.Random(n).randbytes(n * 256), "txt": f"кот {n}".encode()} for n in range(5)]
@@ -40,9 +40,9 @@ def test_a_dataset_reads_back(tmp_path, scheme):
     write_dataset(out, SAMPLES, RECIPE, files={"config.json": b"{}"}, rejections=rejections)
     reader = pickle.loads(pickle.dumps(DatasetReader(out)))
     shards = reader.info.shards
-    assert [
-        split_sample(reader.read_sample(s, entry)) for s in shards for entry in reader.index(s)
-    ] == SAMPLES
+    assert [reader.sample(number).members for number in range(5)] == SAMPLES
+    for read in (reader.samples, reader.scan):
+        assert [sample.members for shard in shards for sample in read(shard, range(shard.samples))] == SAMPLES
     assert [row for shard in shards for row in reader.table(shard)] == [table_row(n) for n in range(5)]
     assert list(reader.rejections()) == rejections
     assert reader.pretrained_files() == {"config.json": b"{}"}
@@ -61,11 +61,9 @@ def test_a_damaged_sample_is_named_and_its_neighbour_still_reads(tmp_path):
     tar = tmp_path / "shards/000001.tar"
     tar.write_bytes(tar.read_bytes().replace("кот 3".encode(), "кит 3".encode()))
     reader = DatasetReader(tmp_path)
-    shard = reader.info.shards[1]
-    first, second = reader.index(shard)
-    assert split_sample(reader.read_sample(shard, first)) == SAMPLES[2]
+    assert reader.sample(2).members == SAMPLES[2]
     with pytest.raises(DatasetError, match=r"000001\.tar is damaged: sample 000000003_0000"):
-        reader.read_sample(shard, second)
+        reader.sample(3)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Making a run: rows are filtered, grouped by media, cut, placed in shards and stored."""
+"""Making a planning: rows are filtered, grouped by media, cut, placed in shards and stored."""
 
 import hashlib
 import json
@@ -7,41 +7,39 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from prep.build import cuts
-from prep.build.engine import Runner
-from prep.build.grouping import Grouping
-from prep.build.identity import Settings, Source
-from prep.build.placement import place
-from prep.build.plan import Block, Plan, Run, pack, run_file
-from prep.build.receipts import standing_failures
-from prep.build.rows import NewRows, Row, retried_rows
-from prep.build.survey import Survey
-from prep.build.work import Failure, Task
+from prep.build.plan import cuts
+from prep.build.plan.grouping import Grouping, place
+from prep.build.plan.identity import DatasetSettings, RowOrigin
+from prep.build.plan.rows import NewRows, retried_rows
+from prep.build.plan.stored import VERSION, Block, Plan, Planning, pack, planning_file
+from prep.build.plan.survey import Survey
+from prep.build.plan.tasks import MediaTask, stored_task
+from prep.build.receipts import standing_rejections
+from prep.build.runner import Runner
 from prep.errors import PrepError, Reason
 from prep.manifest.manifest import Manifest
+from prep.manifest.rows import Record, Rejection
 from prep.progress import Progress
 from prep.recipe import Recipe
-from prep.values import Record, Rejection
 
 # Up to here, a first build without media goes on: it takes no time, and gives every row its rejection.
 _FEW_ROWS = 1000
 
 
 def group_rows(
-    rows: Iterable[Row], recipe: Recipe, survey: Survey, reject: Callable[[Failure], None], run: int = 0
+    rows: Iterable[Record | Rejection], recipe: Recipe, survey: Survey, reject: Callable[[Rejection], None]
 ) -> Grouping:
     grouping = Grouping()
     for row in rows:
-        if isinstance(row, Failure):
-            survey.see_failure(row)
+        if isinstance(row, Rejection):
+            survey.see_rejection(row)
             reject(row)
             continue
-        record, clip = row
-        survey.see(record)
-        if rejection := _filter_caption(record, recipe):
-            reject(Failure.of_row(rejection, run))
+        survey.see(row)
+        if rejection := _filter_caption(row, recipe):
+            reject(rejection)
         else:
-            grouping.add(record, 0 if recipe.cut == "none" else clip)
+            grouping.add(row, 0 if recipe.cut == "none" else row.clip)
     return grouping
 
 
@@ -49,30 +47,30 @@ def group_rows(
 class Planner:
     plan: Plan
     manifest: Manifest
-    source: Source
-    settings: Settings
+    source: RowOrigin
+    settings: DatasetSettings
     download: bool
     runner: Callable[[Recipe], Runner]
     progress: Progress
 
     def add_rows(self) -> None:
-        rows = NewRows(self.plan, self.manifest, self.source)
-        self._make_run(rows, rows)
+        rows = NewRows(self.plan, self.manifest)
+        self._add_planning(rows, rows)
         if rows.known:
-            self.progress.note(f"{rows.known:,} rows of {self.source.name} are in the dataset already")
+            self.progress.tell(f"{rows.known:,} rows of {self.source.name} are in the dataset already.")
 
     def add_retry(self) -> None:
-        self._make_run(
-            retried_rows(self.plan, self.manifest, self.source, lambda: standing_failures(self.plan)), None
+        self._add_planning(
+            retried_rows(self.plan, self.manifest, self.source, lambda: standing_rejections(self.plan)), None
         )
 
-    def _make_run(self, rows: Iterable[Row], new: NewRows | None) -> None:
-        plan, number = self.plan, len(self.plan.runs)
-        settings = plan.runs[0].settings if plan.runs else self.settings
+    def _add_planning(self, rows: Iterable[Record | Rejection], new: NewRows | None) -> None:
+        plan, number = self.plan, len(self.plan.plannings)
+        settings = plan.settings if plan.plannings else self.settings
         recipe, survey = settings.recipe, Survey(self.manifest, self.download)
         with self._rejecting(number) as reject, ExitStack() as stack:
             with self.progress.stage("Reading", "rows") as stage:
-                grouping = group_rows(stage.counting(rows), recipe, survey, reject, number)
+                grouping = group_rows(stage.counting(rows), recipe, survey, reject)
             stack.enter_context(closing(grouping))
             if new and (message := survey.nothing_found()) and (number or survey.rows > _FEW_ROWS):
                 raise PrepError(message)
@@ -85,12 +83,15 @@ class Planner:
             else:
                 runner = stack.enter_context(closing(self.runner(recipe)))
                 stage = stack.enter_context(self.progress.stage("Cutting", "spans"))
-                tasks = cuts.cut_tasks(tasks, recipe, runner, plan.store, stage, run=number, reject=reject)
+                tasks = cuts.cut_tasks(
+                    tasks, recipe, runner, plan.store, stage, planning=number, reject=reject
+                )
             blocks, samples, captions = self._store_tasks(tasks, recipe, number)
         identities = new.identities.tobytes() if new else b""
-        plan.store.write(run_file(number, "rows"), identities)
+        plan.store.write(planning_file(number, "rows"), identities)
         plan.add(
-            Run(
+            Planning(
+                version=VERSION,
                 number=number,
                 retry=new is None,
                 settings=settings,
@@ -107,25 +108,25 @@ class Planner:
         )
 
     def _store_tasks(
-        self, tasks: Iterable[Task], recipe: Recipe, number: int
+        self, tasks: Iterable[MediaTask], recipe: Recipe, number: int
     ) -> tuple[list[Block], int, int]:
         blocks = []
         offset = samples = captions = 0
-        with self.plan.store.create(run_file(number, "tasks")) as file:
+        with self.plan.store.create(planning_file(number, "tasks")) as file:
             for block, count in place(tasks, recipe, self.plan.shard_count):
-                size = file.write(pack([task.stored() for task in block]))
+                size = file.write(pack([stored_task(task) for task in block]))
                 blocks.append(Block(offset, size, -(-count // recipe.shard_size)))
                 offset, samples = offset + size, samples + count
-                captions += sum(len(sample.rows) for task in block for sample in task.samples)
+                captions += sum(len(sample.rows) for task in block for sample in task.items)
         return blocks, samples, captions
 
     @contextmanager
-    def _rejecting(self, number: int) -> Iterator[Callable[[Failure], None]]:
+    def _rejecting(self, number: int) -> Iterator[Callable[[Rejection], None]]:
         deflater = zlib.compressobj(1)
-        with self.plan.store.create(run_file(number, "failures")) as file:
+        with self.plan.store.create(planning_file(number, "failures")) as file:
 
-            def reject(failure: Failure) -> None:
-                file.write(deflater.compress(json.dumps(failure).encode() + b"\n"))
+            def reject(rejection: Rejection) -> None:
+                file.write(deflater.compress(json.dumps(rejection.stored()).encode() + b"\n"))
 
             yield reject
             file.write(deflater.flush())

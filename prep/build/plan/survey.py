@@ -1,18 +1,10 @@
 """What planning notices about the media without opening any: its kind, and whether it is there."""
 
-import os
-
-from prep.build.work import Failure
-from prep.dataset.store import Store
 from prep.errors import Reason
 from prep.manifest.files import suffix
 from prep.manifest.manifest import Manifest
-from prep.media.locations import is_url, is_web
-from prep.values import STILL_SUFFIXES, Record
-
-
-def media_exists(path: str) -> bool:
-    return Store(path).exists("") if is_url(path) else os.path.exists(path)
+from prep.manifest.rows import Record, Rejection
+from prep.values import STILL_SUFFIXES
 
 
 def advice(reason: Reason, media_root: str) -> str:
@@ -34,23 +26,22 @@ class Survey:
 
     def see(self, record: Record) -> None:
         self.rows += 1
-        if self._only_stills:
-            name = record.source if record.member else record.path
-            self._only_stills = suffix(name.partition("?")[0] if is_url(name) else name) in STILL_SUFFIXES
+        media = record.media
+        self._only_stills = self._only_stills and suffix(media.name) in STILL_SUFFIXES
         if self._found:
             return
-        if is_web(record.path):
+        if media.needs_download:
             self._found = self._download
-            self._absent = self._absent or (Reason.NEEDS_DOWNLOAD, f"{record.path} is a URL")
-        elif not is_url(record.path) or self.rows >= self._next_request:
+            self._absent = self._absent or (Reason.NEEDS_DOWNLOAD, f"{media.location} is a URL")
+        elif not media.is_remote or self.rows >= self._next_request:
             self._next_request = self.rows * 1.02  # a store is asked about ever fewer of the rows
-            self._found = media_exists(record.path)
-            self._absent = self._absent or (Reason.MISSING, f"{record.path}: no such file")
+            self._found = media.exists()
+            self._absent = self._absent or (Reason.MISSING, f"{media.location}: no such file")
 
-    def see_failure(self, failure: Failure) -> None:
-        if failure.reason is Reason.MISSING:
+    def see_rejection(self, rejection: Rejection) -> None:
+        if rejection.reason is Reason.MISSING:
             self.rows += 1
-            self._absent = self._absent or (failure.reason, failure.message)
+            self._absent = self._absent or (rejection.reason, rejection.message)
 
     @property
     def default_frames(self) -> int:

@@ -8,9 +8,11 @@ from pydantic import BaseModel
 from prep.manifest.manifest import Manifest
 from prep.recipe import Recipe
 
+_SELECTING = ("limit", "split")  # options that choose rows, and do not change how one is read
 
-class Settings(BaseModel, frozen=True, defer_build=True):
-    """The same for every run of a dataset."""
+
+class DatasetSettings(BaseModel, frozen=True, defer_build=True):
+    """The same for every planning of a dataset."""
 
     recipe: Recipe
     frames_chosen: bool = False  # `recipe.frames` came from the kind of media, not from the user
@@ -31,8 +33,8 @@ class Settings(BaseModel, frozen=True, defer_build=True):
         return changes + _changes(next(kinds), next(kinds), "the ")
 
 
-class Source(BaseModel, frozen=True, defer_build=True):
-    """Where one run's rows came from."""
+class RowOrigin(BaseModel, frozen=True, defer_build=True):
+    """Where one planning's rows came from."""
 
     name: str
     fingerprint: str
@@ -54,6 +56,17 @@ class Source(BaseModel, frozen=True, defer_build=True):
         if self.media_root != now.media_root and not any_root:
             changes.append(f"the media root was {self.media_root}, and is now {now.media_root}")
         return changes + _changes(self.options, now.options, "")
+
+    def remedy(self, now: Self) -> str:
+        """What to do about `changes`. It never suggests a command that would add the same clips again."""
+        reading = (
+            {key: value for key, value in one.options.items() if key not in _SELECTING} for one in (self, now)
+        )
+        if self.fingerprint == now.fingerprint and next(reading) != next(reading):
+            return "Restore those options, or use a new folder"
+        if self.fingerprint == now.fingerprint and self.media_root != now.media_root:
+            return "If the media has moved, --retry-rejected looks for the missing rows there"
+        return "--append adds the rows that it does not have yet"
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any], owner: str) -> list[str]:

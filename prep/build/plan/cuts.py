@@ -11,15 +11,17 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from prep.build.engine import Runner
-from prep.build.plan import pack
-from prep.build.work import Failure, Task
-from prep.dataset.store import Store
+from prep.build.plan.stored import pack
+from prep.build.plan.tasks import MediaTask, stored_task
+from prep.build.runner import Runner
 from prep.errors import MediaError, Reason
+from prep.manifest.rows import Rejection
+from prep.media.store import Store
 from prep.progress import Stage
 from prep.recipe import Recipe
 
 FOLDER = "plan/cuts"
+FILES = "[0-9a-f]{32}"
 _TASKS_A_FILE = 64
 
 # By a span's first row: the start and end of each clip, or a reason and a message.
@@ -27,22 +29,22 @@ _Cuts = dict[str, Any]
 
 
 def cut_tasks(
-    tasks: Iterator[Task],
+    tasks: Iterator[MediaTask],
     recipe: Recipe,
     runner: Runner,
     store: Store,
     stage: Stage,
     *,
-    run: int,
-    reject: Callable[[Failure], None],
-) -> Iterator[Task]:
+    planning: int,
+    reject: Callable[[Rejection], None],
+) -> Iterator[MediaTask]:
     """The same tasks in the same order, with clips in place of spans."""
     batches = iter(lambda: list(islice(tasks, _TASKS_A_FILE)), [])
     while group := list(islice(batches, max(runner.size // 2, 1))):
-        names = [f"{FOLDER}/{_digest(batch, recipe, run)}" for batch in group]
+        names = [f"{FOLDER}/{_digest(batch, recipe, planning)}" for batch in group]
         cuts = [_stored(store, name) for name in names]
         missing = [at for at, found in enumerate(cuts) if not found]
-        homes = {sample.rows[0]: at for at in missing for task in group[at] for sample in task.samples}
+        homes = {sample.rows[0]: at for at in missing for task in group[at] for sample in task.items}
         for _, sample, result in runner.run(_uncut([task for at in missing for task in group[at]])):
             if isinstance(result, MediaError):
                 value: Any = {"reason": result.reason, "message": result.message}
@@ -55,29 +57,32 @@ def cut_tasks(
         for at in missing:
             store.write(names[at], pack(cuts[at]))
         for batch, found in zip(group, cuts, strict=True):
-            yield from (_apply(task, found, run, reject) for task in batch)
+            yield from (_apply(task, found, reject) for task in batch)
 
 
-def _uncut(tasks: list[Task]) -> Iterator[Task]:
+def _uncut(tasks: list[MediaTask]) -> Iterator[MediaTask]:
     for task in tasks:
-        if samples := [sample for sample in task.samples if sample.clip is None]:
-            yield task._replace(samples=samples)
+        if samples := [sample for sample in task.items if sample.clip is None]:
+            yield task._replace(items=samples)
 
 
-def _apply(task: Task, cuts: _Cuts, run: int, reject: Callable[[Failure], None]) -> Task:
+def _apply(task: MediaTask, cuts: _Cuts, reject: Callable[[Rejection], None]) -> MediaTask:
     samples = []
-    for sample in task.samples:
+    for sample in task.items:
         if sample.clip is not None:
             samples.append(sample)
         elif isinstance(found := cuts[str(sample.rows[0])], dict):
-            reject(Failure.of_task(task, sample, MediaError(Reason(found["reason"]), found["message"]), run))
+            for rejection in sample.rejections(
+                task.subject, MediaError(Reason(found["reason"]), found["message"])
+            ):
+                reject(rejection)
         else:
             samples += [sample._replace(start=a, end=b, clip=clip) for clip, (a, b) in enumerate(found)]
-    return task._replace(samples=samples)
+    return task._replace(items=samples)
 
 
-def _digest(tasks: list[Task], recipe: Recipe, run: int) -> str:
-    content = json.dumps([run, recipe.model_dump(), [task.stored() for task in tasks]])
+def _digest(tasks: list[MediaTask], recipe: Recipe, planning: int) -> str:
+    content = json.dumps([planning, recipe.model_dump(), [stored_task(task) for task in tasks]])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

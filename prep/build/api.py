@@ -7,13 +7,13 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
-from prep.build.execution import Execution
-from prep.build.pool import ForkServer
-from prep.errors import PrepError
+from prep.build.execution import TASK_MODULE, Execution
+from prep.engines.engine import Engine, open_engine
+from prep.engines.pool import ForkServer
+from prep.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep.build.dry_run import Preview
-    from prep.build.engine import Engine
     from prep.dataset.info import DatasetInfo
     from prep.manifest.manifest import Manifest
     from prep.recipe import Recipe
@@ -27,6 +27,7 @@ class BuildResult:
     dataset: "DatasetInfo | None"  # what dataset.json holds; None while other parts are still building
     built: int  # samples that this call wrote
     seconds: float
+    notes: tuple[str, ...] = ()  # what the command would print beside its summary
 
 
 def build_dataset(
@@ -43,17 +44,17 @@ def build_dataset(
     underscores (`media_root="videos"`, `workers=4`), and any key of a recipe. Raises `UsageError` for a wrong
     argument, and `PrepError` when the build fails.
     """
-    with Request.open(source, recipe, **flags) as request:
+    with BuildRequest.open(source, recipe, **flags) as request:
         return request.build(out, progress=progress)
 
 
 @dataclass(frozen=True)
-class Request:
+class BuildRequest:
     manifest: "Manifest"
     recipe: "Recipe"
     tokenizer: "Tokenizer"
     execution: Execution
-    engine: "Engine"
+    engine: Engine
     started: float
 
     @classmethod
@@ -64,8 +65,7 @@ class Request:
         flags = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in flags.items()}
         execution = Execution(**_take(flags, Execution))
         # The other imports come after this, so that the workers' own run meanwhile.
-        with closing(ForkServer()) as server:
-            from prep.build.engine import open_engine
+        with closing(ForkServer(TASK_MODULE)) as server:
             from prep.manifest.open import open_manifest
             from prep.manifest.options import ManifestOptions
             from prep.recipe import Recipe
@@ -75,39 +75,48 @@ class Request:
             chosen = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe, **flags)).replace(**flags)
             chosen, tokenizer = load_pretrained(chosen)
             manifest = open_manifest(source, options)
-            with closing(open_engine(execution, server)) as engine:
+            with closing(
+                open_engine(execution.engine, execution.address, server, execution.workers)
+            ) as engine:
                 yield cls(manifest, chosen, tokenizer, execution, engine, started)
 
     def build(self, out: Location, *, progress: bool) -> BuildResult:
-        from prep.build.driver import Driver
-        from prep.build.identity import Settings
-        from prep.dataset.store import Store
+        from prep.build.pipeline import Pipeline
+        from prep.build.plan.identity import DatasetSettings
+        from prep.media.store import Store
         from prep.progress import Progress
 
-        device, fingerprint = self.execution.device, self.tokenizer.fingerprint
-        decoder = self.engine.choose_decoder(self.execution.decoder, device)
-        settings = Settings(recipe=self.recipe, tokenizer=fingerprint, decoder=decoder, device=device)
-        driver = Driver(
-            Store(out),
-            self.manifest,
-            settings,
-            self.tokenizer,
-            self.execution,
-            self.engine,
-            Progress(progress),
+        settings = DatasetSettings(
+            recipe=self.recipe,
+            tokenizer=self.tokenizer.fingerprint,
+            decoder=self._decoder(),
+            device=self.execution.device,
         )
+        shown = Progress(progress)
+        pipeline = Pipeline(self.manifest, settings, self.tokenizer, self.execution, self.engine, shown)
         try:
-            return BuildResult(driver.run(), driver.built, time.monotonic() - self.started)
+            info = pipeline.run(Store(out))
         except OSError as error:
             raise PrepError(
                 f"cannot use {error.filename or os.fspath(out)}: {error.strerror or error}."
                 " Once that is mended, the same command carries on"
             ) from error
+        return BuildResult(info, pipeline.built, time.monotonic() - self.started, tuple(shown.notes))
 
     def preview(self) -> "Preview":
         from prep.build.dry_run import preview
 
         return preview(self.manifest, self.recipe, self.tokenizer, self.engine, self.execution)
+
+    def _decoder(self) -> str:
+        from prep.video.decode import choose_decoder, decoder_for
+
+        decoder, device = self.execution.decoder, self.execution.device
+        if self.execution.engine == "local" or device == "cpu":
+            return choose_decoder(decoder, device)
+        if device != "cuda":
+            raise UsageError(f"device is {device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
+        return decoder_for(decoder, device)  # the GPUs may all be on other nodes
 
 
 def _take(flags: dict[str, Any], kind: Any) -> dict[str, Any]:

@@ -1,0 +1,234 @@
+"""One command's work on a folder: plan what is new, build what is missing, publish."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain, islice
+from typing import Any
+
+from prep import __version__
+from prep.build import receipts
+from prep.build.assemble import Assembler
+from prep.build.budget import Budget, RejectionTally
+from prep.build.execution import Execution
+from prep.build.plan import cuts
+from prep.build.plan.identity import DatasetSettings, RowOrigin
+from prep.build.plan.planner import Planner
+from prep.build.plan.stored import Plan
+from prep.build.plan.survey import advice
+from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
+from prep.build.receipts import BuildState, read_state, standing_rejections
+from prep.build.repair import OldShard
+from prep.build.runner import Runner, TaskSettings
+from prep.dataset.commit import commit, list_rejections
+from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo, shard_files
+from prep.dataset.lock import locked
+from prep.engines.engine import Engine
+from prep.errors import PrepError, Reason, UsageError
+from prep.manifest.manifest import Manifest
+from prep.manifest.rows import Rejection
+from prep.media.store import Store
+from prep.progress import Progress
+from prep.recipe import Recipe
+from prep.text.pretrained import pretrained_files
+from prep.text.tokenizer import Tokenizer
+from prep.video.decode import decoder_versions
+
+_REPAIRED_AT_ONCE = 32  # each holds files open until its last sample has come
+_SORTED_AT_ONCE = 200_000
+
+
+@dataclass
+class Pipeline:
+    manifest: Manifest
+    settings: DatasetSettings
+    tokenizer: Tokenizer
+    execution: Execution
+    engine: Engine
+    progress: Progress
+    built: int = 0  # samples that this command wrote
+
+    def run(self, store: Store) -> DatasetInfo | None:
+        """None when other parts have still to finish."""
+        source, execution = RowOrigin.of(self.manifest), self.execution
+        with locked(store, "build", self.progress, execution.own_part) as self._lock:
+            with self._lock.alone():
+                plan = Plan(store)
+                planner = Planner(
+                    plan,
+                    self.manifest,
+                    source,
+                    self.settings,
+                    execution.download,
+                    self._runner,
+                    self.progress,
+                )
+                if self._has_new_rows(plan, source):
+                    planner.add_rows()
+            resumed_retry = self._build(plan) and plan.plannings[-1].retry
+            if execution.retry_rejected and not resumed_retry:
+                if read_state(plan, execution.own_part).rejections.any_can_pass:
+                    planner.add_retry()
+                    self._build(plan)
+                else:
+                    self.progress.note("No row was rejected for a reason that can pass")
+            with self._lock.alone():
+                return self._publish(Plan(store))
+
+    def _has_new_rows(self, plan: Plan, source: RowOrigin) -> bool:
+        if not plan.plannings:
+            return True
+        began = f"{plan.store.root} was begun with other"
+        if changes := plan.settings.changes(self.settings):
+            raise UsageError(f"{began} settings: {'; '.join(changes)}. Restore them, or use a new folder")
+        any_root = self.execution.retry_rejected and not self.execution.append
+        origins = [planning.source for planning in plan.plannings[::-1]]
+        nearest = min(origins, key=lambda origin: len(origin.changes(source, any_root=any_root)))
+        changes = nearest.changes(source, any_root=any_root)
+        if changes and not self.execution.append:
+            raise UsageError(f"{began} rows: {'; '.join(changes)}. {nearest.remedy(source)}")
+        return bool(changes)
+
+    def _runner(self, recipe: Recipe) -> Runner:
+        settings = TaskSettings(recipe, self.tokenizer, self.settings.decoder, self.settings.device)
+        return Runner(self.engine, settings, self.execution, str(self._lock.scratch))
+
+    def _build(self, plan: Plan) -> bool:
+        """Build this part's missing shards, and say whether there were any."""
+        recipe, state = plan.settings.recipe, read_state(plan, self.execution.own_part)
+        for name in state.leftovers:
+            plan.store.remove(name)
+        # A retry is there to lower the count, so the budget does not stand in its way.
+        limit = None if self.execution.retry_rejected and not state.pending else self.execution.max_rejected
+        budget = Budget(limit, state.captions, state.rejections, state.any_built)
+        if why := budget.passed():
+            raise self._stop_early(plan, why)
+        if not state.pending:
+            return False
+
+        retried = plan.retried_after(min(state.pending))
+        versions = cache(lambda: {"prep": __version__} | decoder_versions(self.settings.decoder))
+        total, missing = state.done + sum(state.pending.values()), state.rejections.reasons[Reason.MISSING]
+        with (
+            closing(Assembler(plan, state.pending, versions)) as assembler,
+            closing(self._runner(recipe)) as runner,
+            self.progress.stage("Building", "clips", total, state.done) as stage,
+        ):
+            for task, sample, result in self._results(plan, state, runner, assembler):
+                self._lock.check()
+                stage.done += 1
+                if retried.get((sample.rows[0], sample.clip), -1) > sample.position // recipe.shard_size:
+                    assembler.add(sample.position, [])
+                elif isinstance(result, BuiltSample):
+                    assembler.add(sample.position, result)
+                    self.built, budget.built = self.built + 1, True
+                else:
+                    assembler.add(sample.position, rejections := sample.rejections(task.subject, result))
+                    for rejection in rejections:
+                        state.rejections.add(rejection)
+                    if why := budget.passed():
+                        raise self._stop_early(plan, why, list(assembler.unrecorded_rejections()))
+                stage.rejected = state.rejections.count
+            assembler.wait()
+        if assembler.refusals:
+            raise _not_mended(plan.store, assembler.refusals)
+        if missing := state.rejections.reasons[Reason.MISSING] - missing:
+            self.progress.tell(
+                f"The media of {missing:,} row{'s' * (missing > 1)} is missing. Once it is there, or with the"
+                " --media-root that it has moved to, --retry-rejected adds it."
+            )
+        return True
+
+    def _results(
+        self, plan: Plan, state: BuildState, runner: Runner, assembler: Assembler
+    ) -> Iterator[tuple[MediaTask, PlannedSample, Any]]:
+        """The result for each pending sample. What is sound in an old shard is taken from there."""
+        damaged, size, kept = iter(state.replaced), plan.settings.recipe.shard_size, 0
+        while group := list(islice(damaged, _REPAIRED_AT_ONCE)):
+            old = {n: OldShard(plan.store, n, state.replaced[n], state.pending[n]) for n in group}
+            assembler.replacing.update(old)
+            rest = []
+            for task in plan.tasks(old):
+                left = []
+                for sample in task.items:
+                    if found := old[sample.position // size].sound(sample.key):
+                        kept, counts = kept + 1, self.tokenizer.encode(sample.captions).counts()
+                        yield (
+                            task,
+                            sample,
+                            BuiltSample(found[0].packed, found[1], counts | {"cpu_fallbacks": 0}),
+                        )
+                    else:
+                        left.append(sample)
+                rest += [task._replace(items=left)] * bool(left)
+            yield from runner.run(rest)
+        if kept:
+            self.progress.tell(f"{kept:,} sound samples were taken over from the shards that were there.")
+        yield from runner.run(plan.tasks(state.pending.keys() - state.replaced.keys()))
+
+    def _publish(self, plan: Plan) -> DatasetInfo | None:
+        if len(receipts.numbers_with_receipts(plan)) < plan.shard_count:
+            return None
+        counts = Counter(rows=plan.rows, unselected=sum(planning.unselected for planning in plan.plannings))
+        shards = []
+        versions: dict[str, dict[str, None]] = {}  # libraries may be upgraded between two commands
+        for receipt in receipts.all_receipts(plan):
+            counts.update(receipt.counts)
+            if receipt.shard:
+                shards.append(receipt.shard)
+                for library, version in receipt.versions.items():
+                    versions.setdefault(library, {})[version] = None
+        plan.remove_drafts()
+        plan.store.remove_matching(cuts.FOLDER, cuts.FILES)
+        if not shards:
+            raise self._give_up(plan)
+        info = DatasetInfo(
+            recipe=plan.settings.recipe,
+            decoder=plan.settings.decoder,
+            device=plan.settings.device.partition(":")[0],
+            versions={library: ", ".join(seen) for library, seen in versions.items()},
+            counts=Counts.model_validate(counts),
+            shards=shards,
+        )
+        files = pretrained_files(info.recipe, self.tokenizer)
+        return commit(self._lock, info, files, _in_order(standing_rejections(plan)))
+
+    def _stop_early(self, plan: Plan, why: str, unrecorded: Iterable[Rejection] = ()) -> PrepError:
+        """Lists the rejections so far, unless that would change a published dataset."""
+        if plan.store.exists(INFO_FILE):
+            return PrepError(why)
+        list_rejections(self._lock, _in_order(chain(standing_rejections(plan), unrecorded)))
+        return PrepError(f"{why} See {plan.store.url(REJECTED_FILE)}")
+
+    def _give_up(self, plan: Plan) -> PrepError:
+        """With no sample there is nothing to keep, so the plan goes and a corrected command starts afresh."""
+        tally, source = RejectionTally(), plan.plannings[-1].source
+        for rejection in standing_rejections(plan):
+            tally.add(rejection)
+        error = PrepError(f"no sample was written: {source.name} has no rows")
+        if tally.count:
+            remedy = advice(tally.commonest, source.media_root)
+            if plan.store.exists(INFO_FILE):
+                remedy += " Once that is mended, pass --retry-rejected."
+            error = self._stop_early(plan, f"no sample was written: {tally.describe()}{remedy}")
+        if not plan.store.exists(INFO_FILE):
+            plan.store.remove_matching(receipts.FOLDER, receipts.FILES)
+            plan.erase()
+        return error
+
+
+def _not_mended(store: Store, refusals: dict[int, str]) -> PrepError:
+    number = min(refusals)
+    others = f" So are {len(refusals) - 1:,} more shards." * (len(refusals) > 1)
+    return PrepError(
+        f"{store.url(shard_files(number)[0])} is left as it was, because {refusals[number]}.{others}"
+        " Bring the media back, and run the same command. Or give the shard up: remove its tar, index and"
+        " table, build again, and add its rows with --retry-rejected when their media is found"
+    )
+
+
+def _in_order(rejections: Iterator[Rejection]) -> Iterator[Rejection]:
+    while chunk := sorted(islice(rejections, _SORTED_AT_ONCE), key=lambda rejection: rejection.row):
+        yield from chunk

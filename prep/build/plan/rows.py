@@ -1,0 +1,105 @@
+"""The rows of a new planning, under the numbers that they have in the dataset."""
+
+import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from prep.build.plan.identity import RowOrigin
+from prep.build.plan.stored import Plan, Planning
+from prep.manifest.manifest import Manifest
+from prep.manifest.rows import Record, Rejection, Unselected
+from prep.media.locations import is_url
+from prep.media.ref import MediaRef
+
+
+class NewRows:
+    """The manifest's rows that the dataset does not have, so that a manifest that grew can be appended."""
+
+    def __init__(self, plan: Plan, manifest: Manifest) -> None:
+        self.identities = array("Q")
+        self.unselected = self.known = 0
+        self._plan, self._manifest = plan, manifest
+
+    def __iter__(self) -> Iterator[Record | Rejection]:
+        plan, root = self._plan, self._manifest.media_root
+        here = _Matcher(plan, [one for one in plan.plannings if one.source.media_root == root])
+        elsewhere = _Matcher(plan, [one for one in plan.plannings if one.source.media_root != root])
+        first = plan.rows
+        for row, identity in self._manifest.identified_rows():
+            if (
+                first
+                and identity
+                and (here.take(identity) is not None or self._has_moved(row, elsewhere.take(identity)))
+            ):
+                self.known += 1
+                continue
+            number = first + len(self.identities)
+            self.identities.append(identity)
+            if isinstance(row, Unselected):
+                self.unselected += 1
+            else:
+                yield row if row.row == number else row._replace(row=number)
+
+    def _has_moved(self, row: Record | Rejection | Unselected, twin: int | None) -> bool:
+        """A row that was built from another media root is the same one, unless the two files differ."""
+        if twin is None or not isinstance(row, Record):
+            return twin is not None
+        plannings, root = self._plan.plannings, self._manifest.media_root
+        before = plannings[bisect_right(plannings, twin, key=lambda one: one.first_row) - 1].source.media_root
+        if not row.media.location.startswith(f"{root}/"):
+            return True
+        old = MediaRef(before + row.media.location.removeprefix(root))
+        return not row.media.differs_from(old)
+
+
+def retried_rows(
+    plan: Plan, manifest: Manifest, source: RowOrigin, rejections: Callable[[], Iterable[Rejection]]
+) -> Iterator[Record | Rejection]:
+    """What failed for a passing reason. Rows that this manifest has are looked for afresh."""
+    cut = plan.settings.recipe.cut != "none"
+
+    def is_whole_row(rejection: Rejection) -> bool:
+        return not (cut and rejection.record and rejection.record.clip is not None)
+
+    def is_related(earlier: RowOrigin) -> bool:
+        gone = not is_url(earlier.media_root) and not os.path.exists(earlier.media_root)
+        return gone or source.fingerprint == earlier.fingerprint or source.media_root == earlier.media_root
+
+    waiting = np.zeros(plan.rows, bool)
+    for rejection in rejections():
+        if rejection.can_pass and is_whole_row(rejection):
+            waiting[rejection.row] = True
+    if waiting.any():
+        matcher = _Matcher(plan, [one for one in plan.plannings if is_related(one.source)])
+        for row, identity in manifest.identified_rows():
+            number = matcher.take(identity)
+            if number is not None and waiting[number] and not isinstance(row, Unselected):
+                waiting[number] = False
+                yield row._replace(row=number)
+    for rejection in rejections():
+        if rejection.can_pass and (waiting[rejection.row] or not is_whole_row(rejection)):
+            # Without a record it is another manifest's row, whose media was never found. It stays rejected.
+            yield rejection.record or rejection
+
+
+class _Matcher:
+    """Finds a row's number by its identity. Rows that are alike are matched in turn, each once."""
+
+    def __init__(self, plan: Plan, plannings: list[Planning]) -> None:
+        identities = np.concatenate([np.empty(0, np.uint64), *map(plan.identities, plannings)])
+        numbers = (np.arange(one.rows, dtype=np.uint32) + one.first_row for one in plannings)
+        order = np.argsort(identities, kind="stable")
+        self._identities = identities[order]
+        self._numbers = np.concatenate([np.empty(0, np.uint32), *numbers])[order]
+        self._taken = np.zeros(len(order) + 1, np.uint32)
+
+    def take(self, identity: int) -> int | None:
+        first = int(self._identities.searchsorted(np.uint64(identity)))
+        at = first + int(self._taken[first])
+        if at >= len(self._identities) or int(self._identities[at]) != identity:
+            return None
+        self._taken[first] += 1
+        return int(self._numbers[at])
