@@ -1,7 +1,10 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
+
+TESTS = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +30,18 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"only GPU tests may skip in CI: {report.longrepr}"
     return report
+
+
+@pytest.hookimpl(tryfirst=True)  # This must see the tests before -k and -m deselect any.
+def pytest_collection_modifyitems(config, items):
+    """Fail a run of the whole suite when pytest passes over a file of tests, which it does in silence."""
+    asked = {(config.invocation_params.dir / argument).resolve() for argument in config.args}
+    narrowed = any(config.getoption(option, None) for option in ("ignore", "ignore_glob", "lf"))
+    if narrowed or not asked & {TESTS.resolve(), TESTS.resolve().parent}:
+        return
+    for file in sorted(set(TESTS.rglob("*.py")) - {item.path for item in items}):
+        if file.name.startswith("test_") or re.search(rb"^(def test_|class Test)", file.read_bytes(), re.M):
+            # An exception here would crash a worker of xdist, whereas a report reaches the summary.
+            name = file.relative_to(TESTS.parent).as_posix()
+            message = f"no test was collected from {name}: check its name, and norecursedirs"
+            config.hook.pytest_collectreport(report=pytest.CollectReport(name, "failed", message, []))
