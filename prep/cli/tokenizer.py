@@ -71,6 +71,7 @@ def train(
 
 def _lines(path: str, encoding: str | None) -> Iterator[str]:
     from prep.manifest.files import read_lines
+    from prep.manifest.locating import without_caption_number
     from prep.media.locations import absolute
 
     for number, line in read_lines(absolute(path), encoding):
@@ -80,5 +81,8 @@ def _lines(path: str, encoding: str | None) -> Iterator[str]:
             raise UsageError(
                 f"{path}, line {number} is not {encoding or 'utf-8'} text; name its encoding with --encoding"
             )
+        name, _, caption = line.partition("\t")
+        if without_caption_number(name) != name:  # Flickr8k's table is a .txt file too
+            line = caption
         if line.strip():
             yield line

@@ -1,23 +1,18 @@
 """Matching a file's columns to a layout and to the columns that the user named."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from prep.errors import UsageError
-from prep.manifest.layouts import LAYOUTS, Layout
+from prep.manifest.entries import RowError, Table
+from prep.manifest.layouts import LAYOUTS, Layout, plain
 from prep.manifest.options import ManifestOptions
 
 _ROLES = ("media", "caption", "start", "end", "span", "url", "split")
 _NOT_SECONDS = re.compile(r"(start|end)(time)?(ms|msec|millis|milliseconds|frame|frames)")
-
-
-@lru_cache(4096)
-def plain(name: str) -> str:
-    """`Start Time`, `start_time` and `startTime` are one name."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
 def find_roles(layout: Layout, columns: Sequence[str]) -> dict[str, str]:
@@ -31,24 +26,43 @@ def find_roles(layout: Layout, columns: Sequence[str]) -> dict[str, str]:
     return roles
 
 
-def match_layout(columns: Sequence[str], options: ManifestOptions) -> str | None:
-    """The name of the first layout that finds its media and captions among these columns."""
+def match_layout(
+    columns: Sequence[str],
+    options: ManifestOptions,
+    rows: Callable[[], Iterable[tuple[str, Any]]] | None = None,
+) -> str | None:
+    """The name of the first layout that finds its media and captions among these columns.
+
+    Given the rows, it also passes over a layout that the first rows do not fit.
+    """
     present = set(map(plain, columns))
     for name in [options.layout] if options.layout in LAYOUTS else LAYOUTS:
-        marks = () if options.layout == name else LAYOUTS[name].marks
-        if marks is not None and present.issuperset(map(plain, marks)):
-            roles = find_roles(_with_flags(LAYOUTS[name], options), columns)
-            if "media" in roles and "caption" in roles:
+        layout = LAYOUTS[name]
+        if name == options.layout or _is_marked(layout, present):
+            roles = find_roles(_with_flags(layout, options), columns)
+            if "media" in roles and "caption" in roles and (rows is None or _fits(layout, rows)):
                 return name
     return None
 
 
-def choose_layout(
-    file: str, columns: Sequence[str], known: str | None, options: ManifestOptions
-) -> tuple[str, Layout]:
+def _is_marked(layout: Layout, present: set[str]) -> bool:
+    return (
+        layout.marks is not None
+        and all(present.intersection(map(plain, mark.split("|"))) for mark in layout.marks)
+        and present.isdisjoint(map(plain, layout.unless))
+    )
+
+
+def _fits(layout: Layout, rows: Callable[[], Iterable[tuple[str, Any]]]) -> bool:
+    return layout.fits is None or any(
+        layout.fits(row) for _, row in islice(rows(), 100) if not isinstance(row, RowError)
+    )
+
+
+def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[str, Layout]:
     """The layout to read a file with, or a UsageError that says which column is lacking."""
-    forced = options.layout if options.layout in LAYOUTS else None
-    name = forced or known or match_layout(columns, options) or "table"
+    columns, forced = table.columns, options.layout if options.layout in LAYOUTS else None
+    name = forced or table.layout or match_layout(columns, options, table.rows) or "table"
     layout = _with_flags(LAYOUTS[name], options)
     roles = find_roles(layout, columns)
     shown = ", ".join(repr(column[:40]) for column in columns[:30])
@@ -68,7 +82,7 @@ def choose_layout(
             )
     for column in columns:
         unit = _NOT_SECONDS.fullmatch(plain(column))
-        if name == "table" and unit and unit[1] not in roles | options.columns:
+        if name in ("table", "webvid", "openvid") and unit and unit[1] not in roles | options.columns:
             raise UsageError(
                 f"{file}: column {column!r} is not in seconds; convert it, "
                 "or pass --start-column '' --end-column '' to take whole files"
@@ -81,4 +95,6 @@ def _with_flags(layout: Layout, options: ManifestOptions) -> Layout:
     changes: dict[str, Any] = {role: (column,) if column else () for role, column in options.columns.items()}
     if "start" in changes or "end" in changes:
         changes["span"] = ()
+    if options.media_column and options.media_column not in layout.media:
+        changes["pairs"] = None
     return replace(layout, **changes) if changes else layout

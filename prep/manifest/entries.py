@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from prep.errors import Reason
 from prep.media.ref import Member
@@ -45,6 +45,7 @@ class Table:
     rows: Callable[[], Iterator[tuple[str, dict[str, Any] | RowError]]]
     layout: str | None = None  # set when the file's structure, not its column names, shows the layout
     decimal_comma: bool = False
+    keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
 
 
 @dataclass(frozen=True)
@@ -53,9 +54,9 @@ class Reader:
 
     layout: str
     entries: Callable[[], Iterator[Entry]]
-    content: Callable[[], Iterator[bytes]]  # changes when the rows do
+    content: Callable[[], Iterator[bytes]]  # bytes for the fingerprint, which change when the rows do
     columns: dict[str, str] = field(default_factory=dict)
-    stills: bool = False
+    holds: Literal["videos", "stills", "either"] = "either"  # what the file says that its media are
     decimal_comma: bool = False
 
 

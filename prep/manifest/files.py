@@ -33,11 +33,14 @@ def reading(location: str) -> Iterator[None]:
     """Turn whatever stops a whole file from being read into a message that names it."""
     try:
         yield
+    except UsageError:
+        raise
     except FileNotFoundError:
         raise UsageError(f"{location} does not exist") from None
     except UnicodeError as error:
         raise UsageError(f"cannot read {location}: {error}; name its encoding with --encoding") from None
-    except (OSError, EOFError, zlib.error) as error:
+    # fsspec raises ValueError when it has to seek on a server that cannot.
+    except (OSError, EOFError, ValueError, zlib.error) as error:
         raise UsageError(f"cannot read {location}: {getattr(error, 'strerror', None) or error}") from None
 
 
@@ -46,7 +49,11 @@ def open_stored(location: str) -> IO[bytes]:
     if not is_url(location):
         return open(location, "rb")
     store, path = filesystem(location)
-    return store.open(path, "rb")
+    file = store.open(path, "rb")
+    if is_http(location) and 0 < (file.size or 0) <= file.blocksize:
+        with file:  # any read would fetch this much, and whole it needs no server that honours `Range`
+            return io.BytesIO(file.read())
+    return file
 
 
 @contextmanager
@@ -64,7 +71,7 @@ def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str |
         while line := file.readline(MAX_ROW_CHARACTERS + 1):
             number += 1
             if len(line) <= MAX_ROW_CHARACTERS:
-                yield number, line.removeprefix("\ufeff")  # on any line: joined files have a BOM each
+                yield number, line.removeprefix("\ufeff")  # joined files have a BOM in each part
                 continue
             yield number, row_too_large()
             while line and not line.endswith("\n"):

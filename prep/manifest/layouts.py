@@ -1,17 +1,35 @@
 """The layouts of published datasets: which columns say what. docs/inputs.md shows how to add one.
 
-Column names are compared by their letters and digits alone, in any case. The first that a file has wins.
+Column names are compared by their letters and digits alone, in any case. Of the names that a layout
+lists for a role, the first that a file has is taken.
 """
 
+import ast
+import json
 import re
+import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
-from prep.manifest.entries import malformed
-from prep.manifest.literals import parse_list
+from prep.errors import Reason
+from prep.manifest.entries import RowError, malformed
 
 Cells = dict[str, Any]
+
+_MAX_LIST_SYNTAX = 2**17  # characters outside strings; Python's parser takes hundreds of bytes for each
+_STRING_OR_BLANK = re.compile(
+    r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(\s*+['"])?|\b(?:nan|null)\b""", re.DOTALL
+)
+_MEDIA_TOKEN = re.compile(r"<(?:__dj__)?(video|image|audio)>")
+
+
+@lru_cache(4096)
+def plain(name: str) -> str:
+    """`Start Time`, `start_time` and `startTime` are one name."""
+    return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
 class Candidate(NamedTuple):
@@ -34,9 +52,12 @@ class Layout:
     span: tuple[str, ...] = ()  # a list of [start, end], one per caption
     url: tuple[str, ...] = ()
     split: tuple[str, ...] = ("split", "subset")
-    marks: tuple[str, ...] | None = None  # a file with all these columns has this layout
+    marks: tuple[str, ...] | None = None  # a file with all these columns has this layout; `a|b` is either
+    unless: tuple[str, ...] = ()  # a file with one of these columns only resembles it
+    fits: Callable[[Cells], bool] | None = None  # so does a file where this is true of none of the first rows
     holds: Literal["videos", "stills", "either"] = "videos"
     reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
+    pairs: Callable[[Cells, Any], list[tuple[Any, str]]] | None = None  # for rows with several media
     candidates: Callable[[str, Cells], Iterator[Candidate]] = _same_name
 
 
@@ -60,9 +81,65 @@ def _vatex_names(identifier: str, _: Cells) -> Iterator[Candidate]:
 
 def _parse_lists(row: Cells) -> Cells:
     return {
-        column: parse_list(cell, column) if isinstance(cell, str) and cell.startswith("[") else cell
+        column: _parse_list(cell, column) if isinstance(cell, str) and cell.startswith("[") else cell
         for column, cell in row.items()
     }
+
+
+def _parse_list(cell: str, column: str) -> Any:
+    """A list as Python prints it. Tuples become lists, and `nan` and `null` become None."""
+    if len(cell) > _MAX_LIST_SYNTAX and len(_STRING_OR_BLANK.sub("_", cell)) > _MAX_LIST_SYNTAX:
+        raise RowError(
+            Reason.TOO_LARGE, f"{column} has over {_MAX_LIST_SYNTAX:,} characters outside its strings"
+        )
+    if '"' not in cell and "\\" not in cell:
+        # Most cells are JSON but for their quotes, and that parser is many times faster.
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell.replace("'", '"'), parse_constant=lambda _: None)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # an unknown escape stays as it is, with a warning
+            return json.loads(json.dumps(ast.literal_eval(_STRING_OR_BLANK.sub(_as_python, cell))))
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        raise malformed(f"{column} is not a list: {cell[:60]!r}") from None
+
+
+def _as_python(match: re.Match[str]) -> str:
+    if match[2]:
+        raise ValueError("Python would join two strings that have no comma between them")
+    return match[1].replace("\n", "\\n") if match[1] else "None"
+
+
+def _has_list(column: str, row: Cells) -> bool:
+    return any(str(cell).startswith("[") for name, cell in row.items() if plain(name) == column)
+
+
+def _is_data_juicer(row: Cells) -> bool:
+    """Without Data-Juicer's tokens, a list beside another media column may hold frames or thumbnails."""
+    others = set(map(plain, _FILES + _IDS + _URLS)) - {"id"}
+    lists = [cell for column in ("videos", "images") if isinstance(cell := row.get(column), list)]
+    return any(all(isinstance(name, str) for name in names) for names in lists) and (
+        "<__dj__" in str(row.get("text")) or others.isdisjoint(map(plain, row))
+    )
+
+
+def _data_juicer_pairs(row: Cells, text: Any) -> list[tuple[Any, str]]:
+    """Each token in the text stands for the next medium of its kind, whose caption is the chunk around it."""
+    media = {kind: row.pop(f"{kind}s", None) or [] for kind in ("video", "image")}
+    if not isinstance(text, str | None) or not all(isinstance(names, list) for names in media.values()):
+        raise malformed("the text is not a string, or the media are not a list")
+    chunks = (text or "").split("<|__dj__eoc|>")
+    captions = [" ".join(filter(None, map(str.strip, _MEDIA_TOKEN.split(chunk)[::2]))) for chunk in chunks]
+    tokens = [
+        (kind, n) for n, chunk in enumerate(chunks) for kind in _MEDIA_TOKEN.findall(chunk) if kind in media
+    ]
+    names = media["video"] + media["image"]
+    if not tokens and len(names) < 2:
+        return [(names, " ".join(captions))]
+    for kind in media:
+        if (count := sum(token == kind for token, _ in tokens)) != len(media[kind]):
+            raise malformed(f"the row has {len(media[kind])} {kind}s and {count} <__dj__{kind}> tokens")
+    unused = {kind: iter(media[kind]) for kind in media}
+    return [(next(unused[kind]), captions[chunk]) for kind, chunk in tokens]
 
 
 def _annotations_to_lists(row: Cells) -> Cells:
@@ -88,11 +165,31 @@ _FILES = _names(
     "media_path path file_path file file_name clip clip_path"
 )
 _IDS = _names("video_id youtube_id image_id clip_id clip_name id")
+_CAPTIONS = _names("caption captions text txt sentence sentences description prompt alt_text title")
+_STARTS = (*_time_names("start"), "begin", "begin_time")
+_ENDS = (*_time_names("end"), "stop", "stop_time")
 
 # The first layout whose marks a file has is taken, so the general ones come last.
 LAYOUTS = {
+    "datajuicer": Layout(
+        ("videos", "images"),
+        ("text", *_CAPTIONS),
+        _STARTS,
+        _ENDS,
+        marks=("videos|images",),
+        fits=_is_data_juicer,
+        holds="either",
+        pairs=_data_juicer_pairs,
+    ),
     "webvid": Layout(
-        ("videoid",), ("name",), url=("contentUrl",), marks=("videoid", "name"), candidates=_webvid_names
+        ("videoid",),
+        ("name",),
+        _STARTS,
+        _ENDS,
+        url=("contentUrl", *_URLS),
+        marks=("videoid", "name"),
+        unless=_CAPTIONS,
+        candidates=_webvid_names,
     ),
     "panda70m": Layout(
         ("videoID",),
@@ -100,6 +197,7 @@ LAYOUTS = {
         span=("timestamp",),
         url=("url",),
         marks=("videoID", "url", "timestamp", "caption"),
+        fits=partial(_has_list, "timestamp"),
         reshape=_parse_lists,
     ),
     "internvid": Layout(
@@ -114,6 +212,7 @@ LAYOUTS = {
         ("sentences",),
         span=("timestamps",),
         marks=("video_id", "timestamps", "sentences"),
+        fits=partial(_has_list, "timestamps"),
         candidates=_activitynet_names,
     ),
     "youcook2": Layout(
@@ -125,9 +224,17 @@ LAYOUTS = {
         reshape=_annotations_to_lists,
     ),
     "howto100m": Layout(
-        ("video_id",), ("text",), ("start",), ("end",), marks=("video_id", "start", "end", "text")
+        ("video_id",),
+        ("text",),
+        ("start",),
+        ("end",),
+        marks=("video_id", "start", "end", "text"),
+        unless=("caption", "captions"),
+        fits=partial(_has_list, "text"),
     ),
-    "vatex": Layout(("videoID",), ("enCap", "chCap"), marks=("videoID",), candidates=_vatex_names),
+    "vatex": Layout(
+        ("videoID",), ("enCap", "chCap"), marks=("videoID", "enCap|chCap"), candidates=_vatex_names
+    ),
     # Its `start time`, `end time` and `url` are those of the YouTube original, not of the supplied clip.
     "msrvtt": Layout(("video_id",), ("sentence", "caption"), marks=("video_id", "vid_key")),
     "coco": Layout(
@@ -135,13 +242,17 @@ LAYOUTS = {
     ),
     "cc3m": Layout(("url",), ("caption",), holds="stills"),
     "openvid": Layout(
-        ("video",), ("caption",), marks=("video", "caption", "aesthetic score", "motion score")
+        ("video",),
+        ("caption",),
+        _STARTS,
+        _ENDS,
+        marks=("video", "caption", "aesthetic score", "motion score"),
     ),
     "table": Layout(
         _FILES + _IDS + _URLS,
-        _names("caption captions text txt sentence sentences description prompt alt_text title"),
-        (*_time_names("start"), "begin", "begin_time"),
-        (*_time_names("end"), "stop", "stop_time"),
+        _CAPTIONS,
+        _STARTS,
+        _ENDS,
         url=_URLS,
         marks=(),
         holds="either",

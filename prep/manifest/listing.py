@@ -18,7 +18,7 @@ class Listing:
     def __init__(self, folder: str) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
-        # Bytes, because a file's name need not be valid UTF-8.
+        # The names are kept as bytes, because a file's name need not be valid UTF-8.
         self._database.execute("CREATE TABLE files (stem BLOB, path BLOB)")
         self._database.executemany("INSERT INTO files VALUES (?, ?)", _stems(folder))
         self._database.execute("CREATE INDEX by_stem ON files (stem, path)")

@@ -14,8 +14,20 @@ from prep.media.locations import absolute, is_http, is_url
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
 
 MEDIA_SUFFIXES = VIDEO_SUFFIXES | STILL_SUFFIXES
-_SUFFIXES = {"videos": VIDEO_SUFFIXES, "stills": STILL_SUFFIXES, "either": MEDIA_SUFFIXES}
+_SUFFIXES = {"videos": VIDEO_SUFFIXES, "stills": STILL_SUFFIXES | {".gif"}, "either": MEDIA_SUFFIXES}
 _WATCH_PAGE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/", re.IGNORECASE)
+_NUMBERED = re.compile(r"(.+)#\d+")
+
+
+def is_video_name(name: str) -> bool:
+    """A GIF does not count, because collections of images have those too."""
+    return (extension := suffix(name)) in VIDEO_SUFFIXES and extension != ".gif"
+
+
+def without_caption_number(name: str) -> str:
+    """Flickr8k calls the captions of `a.jpg` `a.jpg#0`, `a.jpg#1` and so on."""
+    match = _NUMBERED.fullmatch(name) if "#" in name and not is_url(name) else None
+    return match[1] if match and suffix(match[1]) in MEDIA_SUFFIXES else name
 
 
 class MediaRoot:
@@ -38,8 +50,11 @@ class MediaRoot:
             return f"{scheme}://{posixpath.normpath(rest + (quote(name) if self._web else name))}"
         return self._prefix + (quote(name) if self._web else name)
 
-    def locate(self, entry: Entry, layout: Layout) -> tuple[str, tuple[float, float] | None]:
-        """The row's media, and its span if the id gives one. A local file wins over the row's URL."""
+    def locate(self, entry: Entry, layout: Layout, holds: str) -> tuple[str, tuple[float, float] | None]:
+        """The row's media, and its span if the id gives one. A local file wins over the row's URL.
+
+        `holds` is the kind of media that an id stands for.
+        """
         if is_url(entry.source):
             return absolute(entry.source) if entry.source.startswith("file://") else entry.source, None
         name = entry.source.replace("\\", "/")
@@ -54,7 +69,12 @@ class MediaRoot:
         if name.startswith(("/", "../")):
             return self.join(name), None
         stem = posixpath.normpath(name[: len(name) - len(extension)])
-        suffixes = _SUFFIXES[layout.holds] | {extension} if extension else _SUFFIXES[layout.holds]
+        # Another extension will do, but not another kind: a.jpg is only the thumbnail of a missing a.mp4.
+        if extension:
+            holds = "stills" if extension in _SUFFIXES["stills"] else "videos"
+        elif holds == "either" and url and is_video_name(url.partition("?")[0]):
+            holds = "videos"
+        suffixes = VIDEO_SUFFIXES if extension == ".gif" and layout.holds != "stills" else _SUFFIXES[holds]
         for candidate in layout.candidates(stem, entry.extra or {}):
             if found := self.find(candidate.name, suffixes, extension):
                 return found, candidate.span
@@ -64,7 +84,7 @@ class MediaRoot:
             name
         ):
             return self.join(name), None  # not an id, but a file with an unusual extension or none
-        kind = {"videos": "video", "stills": "image", "either": "video or image"}[layout.holds]
+        kind = {"videos": "video", "stills": "image", "either": "video or image"}[holds]
         raise RowError(Reason.MISSING, f"no {kind} called {stem!r} is under {self.location}")
 
     def find(self, name: str, suffixes: frozenset[str], preferred: str = "") -> str | None:
@@ -77,7 +97,7 @@ class MediaRoot:
             # A picture with a video's name is its thumbnail.
             paths = (
                 [path for path in paths if suffix(path) == preferred]
-                or [path for path in paths if suffix(path) in VIDEO_SUFFIXES]
+                or [path for path in paths if (suffix(path) in VIDEO_SUFFIXES) == (".mp4" in suffixes)]
                 or paths
             )
             paths = [path for path in paths if posixpath.dirname(path) == folder] or paths

@@ -18,7 +18,7 @@ from prep.manifest.entries import (
     nested_too_deeply,
 )
 from prep.manifest.layouts import LAYOUTS
-from prep.manifest.locating import MediaRoot
+from prep.manifest.locating import MediaRoot, is_video_name
 from prep.manifest.options import ManifestOptions
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.manifest.times import parse_span
@@ -41,7 +41,9 @@ class Manifest:
         self.layout = reader.layout
         self.columns = reader.columns  # by role
         self.media_root = root.location
-        self.stills = reader.stills  # the layout says that its media are images, whatever their names
+        # The file calls its media images, so names without an extension are too. Reading a row that names a
+        # video takes this back, which makes it final only once the rows have been read.
+        self.stills = reader.holds == "stills"
         self.name, self.options = name, options
         self._reader, self._root = reader, root
         self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
@@ -63,7 +65,10 @@ class Manifest:
         return (row for row, _ in self._rows(locate))
 
     def identified_rows(self) -> Iterator[tuple[Record | Rejection | Unselected, int]]:
-        """Each row with 64 bits that stay the same when it moves, or its media arrives. Unselected is 0."""
+        """Each row with a 64-bit identity, by which `--append` knows it again. An unselected row has 0.
+
+        The identity stays the same when the row moves in the file, or when its missing media arrives.
+        """
         for row, entry in self._rows(locate=True):
             if isinstance(row, Unselected):
                 yield row, 0
@@ -108,11 +113,13 @@ class Manifest:
                 self._require_text(entry.source, caption, extra)
                 path = entry.path or entry.source
                 if locate and entry.path is None:
-                    path, span = self._root.locate(entry, self._naming)
+                    path, span = self._root.locate(entry, self._naming, self._reader.holds)
                     start, end = span or (start, end)
                 if not path.isascii() and _printable(path) != path:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
-                return Record(number, entry.source, MediaRef(path, entry.member), caption, start, end, extra)
+                media = MediaRef(path, entry.member)
+                self.stills = self.stills and not is_video_name(media.name)
+                return Record(number, entry.source, media, caption, start, end, extra)
         except RowError as raised:
             error = raised
         source, message = (
@@ -134,7 +141,10 @@ class Manifest:
         if not (source.isascii() and caption.isascii() and extra.isascii()):
             try:
                 (source + caption + extra).encode()
-            except UnicodeEncodeError:
+            except UnicodeEncodeError as error:
+                # Bytes that did not decode are kept as the surrogates in this range.
+                if not "\udc80" <= (half := error.object[error.start]) <= "\udcff":
+                    raise malformed(f"the row has {half!a}, which is half of a surrogate pair") from None
                 encoding = self.options.encoding or "utf-8"
                 message = f"the row is not {encoding} text; name the file's encoding with --encoding"
                 raise malformed(message) from None

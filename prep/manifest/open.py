@@ -8,7 +8,7 @@ from prep.manifest.files import is_folder, suffix
 from prep.manifest.folders.metadata import read_metadata
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
-from prep.manifest.folders.tars import read_tars
+from prep.manifest.folders.tars import read_tars, refuse_own_shards
 from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
@@ -51,16 +51,27 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
             )
     if root.location != location:
         raise UsageError(f"--media-root has no effect: the media are those in {location}")
-    tars = sorted(f"{location}/{name}" for name, _ in children(location) if suffix(name) == ".tar")
+    tars = _tars_in(location)
     if options.layout != "tars":
         try:
             return read_sidecars(root, options)
         except UsageError:
+            _refuse_own_dataset(location)
             if options.layout or not tars:
                 raise
     if not tars:
+        _refuse_own_dataset(location)
         raise UsageError(f"{location} holds no .tar files")
     return read_tars(tars, options)
+
+
+def _tars_in(folder: str) -> list[str]:
+    return sorted(f"{folder}/{name}" for name, _ in children(folder) if suffix(name) == ".tar")
+
+
+def _refuse_own_dataset(folder: str) -> None:
+    for tar in _tars_in(f"{folder}/shards")[:1] if ("shards", True) in children(folder) else []:
+        refuse_own_shards(tar)
 
 
 def _refuse_idle_options(name: str, reader: Reader, options: ManifestOptions) -> None:

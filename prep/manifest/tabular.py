@@ -1,30 +1,31 @@
 """Reading a table under a layout: each of its rows becomes an entry per caption."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
 from prep.errors import Reason
-from prep.manifest.columns import choose_layout, find_roles, plain
+from prep.manifest.columns import choose_layout, find_roles
 from prep.manifest.entries import Entry, Reader, RowError, Table, malformed
 from prep.manifest.files import read_blocks
 from prep.manifest.formats.open import open_table
-from prep.manifest.layouts import Cells, Layout
+from prep.manifest.layouts import Cells, Layout, plain
+from prep.manifest.locating import without_caption_number
 from prep.manifest.options import ManifestOptions
 
 
 def read_table(location: str, name: str, options: ManifestOptions) -> Reader:
     table = open_table(location, name, options)
-    layout_name, layout = choose_layout(name, table.columns, table.layout, options)
-    roles = find_roles(layout, table.columns)
-    return Reader(
-        layout_name,
-        partial(_entries, table, layout),
-        partial(read_blocks, location),
-        roles,
-        stills=layout.holds == "stills" or plain(roles["media"]).startswith(("image", "img")),
-        decimal_comma=table.decimal_comma,
-    )
+    layout_name, layout = choose_layout(name, table, options)
+    roles, holds = find_roles(layout, table.columns), layout.holds
+    media = "" if table.keyed and roles["media"] == "video_id" else plain(roles["media"])
+    if media.startswith(("image", "img")) and not layout.pairs:
+        holds = "stills"
+    elif media.startswith(("video", "youtube", "clip")) or plain(roles.get("url", "")) == "videourl":
+        holds = "either" if layout.pairs else "videos"
+    entries, content = partial(_entries, table, layout), partial(read_blocks, location)
+    return Reader(layout_name, entries, content, roles, holds, table.decimal_comma)
 
 
 def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
@@ -41,6 +42,11 @@ def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
         media, caption, start, end, span, url, split = columns_for(tuple(row))
         entry = Entry(place, split=row.get(split), url=row.get(url))
         try:
+            if layout.pairs:
+                entry.start, entry.end, entry.extra = row.pop(start, None), row.pop(end, None), row
+                pairs = layout.pairs(row, row.pop(caption, None))
+                yield from [replace(entry, source=_source(name, None), caption=text) for name, text in pairs]
+                continue
             entry.source = _source(row.pop(media, None), entry.url)
             if layout.reshape:
                 row = layout.reshape(row)
@@ -60,12 +66,14 @@ def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
 
 
 def _source(cell: Any, url: Any) -> str:
+    if isinstance(cell, list) and len(cell) < 2:
+        cell = cell[0] if cell else None
     if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
         return str(int(cell))
     if cell is not None and not isinstance(cell, str):
         raise malformed("the media cell is not a name, an id or a URL")
     if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
-        return source
+        return without_caption_number(source)
     raise malformed("the row names no media")
 
 

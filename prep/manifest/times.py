@@ -41,7 +41,7 @@ def parse_time(value: Any, name: str, decimal_comma: bool) -> float | None:
     if not 0 <= seconds < _LONGEST:
         wanted = "a time from 0 on, in seconds, MM:SS or H:MM:SS.mmm"
         raise RowError(Reason.BAD_SPAN, f"{name} is {str(value)[:40]!r}; it must be {wanted}")
-    return abs(float(seconds))  # -0.0 would be a span of its own
+    return abs(float(seconds))  # without abs, -0.0 and 0.0 would make two spans
 
 
 def _read(text: str) -> float:

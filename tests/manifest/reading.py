@@ -1,3 +1,6 @@
+import tarfile
+from io import BytesIO
+
 from prep.manifest.open import open_manifest
 from prep.manifest.options import ManifestOptions
 from prep.manifest.rows import Record, Rejection
@@ -26,3 +29,13 @@ def put(folder, files):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
     return folder / next(iter(files))
+
+
+def put_tar(path, members):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as tar:
+        for name, content in members.items():
+            data = content.encode() if isinstance(content, str) else content
+            (info := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(info, BytesIO(data))
+    return path

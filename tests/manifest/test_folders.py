@@ -1,13 +1,12 @@
 import json
-import tarfile
-from io import BytesIO
 
 import pytest
+from PIL import Image
 
 from prep import UsageError, build_dataset
 from tests.built import SMALL, numbers, reasons, samples
-from tests.manifest.reading import put, read
-from tests.media import write_video
+from tests.manifest.reading import manifest, put, put_tar, read
+from tests.media import paint, write_video
 
 SRT = (
     "1\r\n00:00:01,000 --> 00:00:02,500\r\n<i>Tom &amp;</i>\r\n{\\an8}Jerry\r\n\r\n"
@@ -57,6 +56,11 @@ def test_each_cue_is_a_clip_without_its_tags(tmp_path):
     assert read(tmp_path) == [("a.mp4", "Tom & Jerry", 1, 2.5), ("a.mp4", "42", 3, 4)]
 
 
+def test_a_cue_with_broken_times_does_not_join_the_one_before(tmp_path):
+    put(tmp_path, {"a.mp4": "", "a.srt": SRT.replace("00:00:03,000 --> 00:00:04,000", "00:00")})
+    assert read(tmp_path) == [("a.mp4", "Tom & Jerry", 1, 2.5), "malformed_row"]
+
+
 def test_rolling_captions_are_not_repeated_and_merge_up_to_a_length(tmp_path):
     put(tmp_path, {"a.webm": "", "a.en.vtt": ROLLING, "a.de.srt": SRT})
     assert read(tmp_path) == ["malformed_row"]  # two languages, and none chosen
@@ -83,12 +87,53 @@ def test_video2dataset_tars_are_not_cut_again_and_failed_rows_are_rejected(tmp_p
         "0.txt": b"one",
         "1.json": json.dumps({"caption": "two", "status": "failed_to_download"}).encode(),
     }
-    (folder := tmp_path / "tars").mkdir()
-    with tarfile.open(folder / "00000.tar", "w") as tar:
-        for name, data in members.items():
-            (info := tarfile.TarInfo(name)).size = len(data)
-            tar.addfile(info, BytesIO(data))
-    build_dataset(folder, tmp_path / "out", **SMALL)
+    build_dataset(put_tar(tmp_path / "tars/00000.tar", members).parent, tmp_path / "out", **SMALL)
     [sample] = samples(tmp_path / "out")
     assert (sample["captions"], numbers(sample)) == (["one"], [106, 118, 130, 142])
     assert reasons(tmp_path / "out") == {1: "missing"}
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("a.0.mp4 a.0.txt a.1.txt a.1.mp4", [("a.0.mp4", "a.0.txt"), ("a.1.mp4", "a.1.txt")]),
+        ("a.mp4 a.txt a.1.mp4 a.1.mp4.txt", [("a.mp4", "a.txt"), ("a.1.mp4", "a.1.mp4.txt")]),
+        ("a.0.mp4 a.1.mp4 a.1.txt a.1.small.jpg", ["empty_caption", ("a.1.mp4", "a.1.txt")]),
+        ("a.0.txt a.1.mp4 a.1.txt", ["missing", ("a.1.mp4", "a.1.txt")]),
+        ("a.0.mp4 a.0.en.txt a.1.mp4 a.1.en.txt", [("a.0.mp4", "a.0.en.txt"), ("a.1.mp4", "a.1.en.txt")]),
+        ("a.thumb.jpg a.mp4 a.en.txt", [("a.mp4", "a.en.txt")]),
+        ("a.video.mp4 a.caption.txt", [("a.video.mp4", "a.caption.txt")]),
+        ("a.jpg a.mp4 a.preview.mp4 a.txt", [("a.mp4", "a.txt")]),
+    ],
+)
+def test_a_dot_in_a_tar_is_part_of_a_key_or_of_an_extension(tmp_path, names, expected):
+    rows = read(put_tar(tmp_path / "0.tar", {name: name for name in names.split()}))
+    assert [
+        row if isinstance(row, str) else (row[0].removeprefix("0.tar/"), row[1]) for row in rows
+    ] == expected
+
+
+def test_a_tar_gives_one_frame_by_default_only_when_it_holds_nothing_but_stills(tmp_path):
+    Image.fromarray(paint(1)).save(tmp_path / "a.jpg")
+    still = {"0.jpg": (tmp_path / "a.jpg").read_bytes(), "0.json": '{"url": "photo", "caption": "one"}'}
+    video = {"1.mp4": write_video(tmp_path / "a.mp4").read_bytes(), "1.txt": "two"}
+    options = {name: value for name, value in SMALL.items() if name != "frames"}
+    for frames, members in [(1, still), (8, still | video)]:
+        build_dataset(put_tar(tmp_path / f"{frames}.tar", members), tmp_path / str(frames), **options)
+        assert {len(sample["frame_indices"]) for sample in samples(tmp_path / str(frames))} == {frames}
+
+
+def test_our_own_shards_are_refused_with_what_to_do(tmp_path):
+    write_video(tmp_path / "a.mp4")
+    build_dataset(put(tmp_path, {"m.csv": "video,caption\na.mp4,one\n"}), out := tmp_path / "out", **SMALL)
+    for source in (out, out / "shards", out / "shards/000000.tar"):
+        with pytest.raises(UsageError, match=r"000000\.tar.*`prep select`.*original media"):
+            manifest(source)
+    alike = {"0.jpg": "", "0.txt": "one", "0.tokens.npy": ""}
+    assert read(put_tar(tmp_path / "other.tar", alike)) == [("other.tar/0.jpg", "one", None, None)]
+
+
+def test_files_that_only_resemble_a_caption_file_are_not_taken_for_one(tmp_path):
+    files = {"a.mp4": "", "a.1.txt": "no", "a.backup.srt": SRT, "b.mp4": "", "b.jpg": "", "b.txt": "one"}
+    put(tmp_path, files | {"old_metadata.csv": "file_name,text\na.mp4,no\n", "README.txt": "no"})
+    assert read(tmp_path) == ["empty_caption", ("b.mp4", "one", None, None)]

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from prep.cli import tokenizer
 from tests.manifest.reading import manifest, put, read
 
 PANDA = """videoID,url,timestamp,caption
@@ -36,6 +37,13 @@ LAYOUTS = {
         "p/007.mp4",
         WHOLE,
     ),
+    "datajuicer": (
+        "a.jsonl",
+        {"videos": ["a.mp4"], "text": "<__dj__video> one <|__dj__eoc|>"},
+        "a.mp4",
+        WHOLE,
+    ),
+    "table": ("Flickr8k.token.txt", "a.jpg#0\tone\na.jpg#1\tone\n", "a.jpg", WHOLE * 2),
     "openvid": ("a.csv", "video,caption,aesthetic score,motion score\na.mp4,one,1,2\n", "a.mp4", WHOLE),
     "coco": ("a.json", COCO, "9.jpg", WHOLE),
     "panda70m": ("a.csv", PANDA, "-a.b.webm", [("one", 1, 80.88), ("it's two", 3600.5, 3602)]),
@@ -85,8 +93,49 @@ def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, m
 
 
 def test_lists_of_unequal_length_or_with_code_are_rejected(tmp_path):
-    for old, new in [("'one', ", ""), ("'one'", "print(1)")]:
+    for old, new in [("'one', ", ""), ("'one'", "print(1)"), ("'one'", "'one' 'more'"), ("'one'", "{1}")]:
         assert set(read(put(tmp_path, {"a.csv": PANDA.replace(old, new)}), locate=False)) == {"malformed_row"}
+
+
+def test_lists_in_cells_may_hold_tuples_and_blanks_up_to_a_size(tmp_path):
+    def row(scores):
+        text = "videoID,url,timestamp,caption,score\n"
+        text += f"""a,,"[(1, 2), (3, 4)]","['nan', 'a\\tb\\d']","{scores}"\n"""
+        return list(manifest(put(tmp_path, {"a.csv": text})).rows(locate=False))
+
+    assert [(r.caption, r.end, r.extra) for r in row("[nan, (null, 1.50, -2, True)]")] == [
+        ("nan", 2, '{"url": "", "score": null}'),
+        ("a\tb\\d", 4, '{"url": "", "score": [null, 1.5, -2, true]}'),
+    ]
+    assert [r.reason for r in row("[" + "1," * 100_000 + "]")] == ["too_large"]
+    assert [r.reason for r in row("[" * 5000 + "]" * 5000)] == ["malformed_row"]
+
+
+def test_each_medium_of_a_data_juicer_row_gets_the_text_of_its_chunk(tmp_path):
+    end = "<|__dj__eoc|>"
+    rows = [
+        {"videos": ["a.mp4", "b.mp4"], "text": f"<__dj__video> one {end} two\n<__dj__video>{end}"},
+        {"videos": [], "images": ["c.jpg"], "text": f"<__dj__image>\nthree <__dj__audio> {end}"},
+        {"videos": ["d.mp4"], "text": "four"},
+        {"videos": ["a.mp4", "b.mp4"], "text": "which?"},
+        {"videos": ["a.mp4", "b.mp4"], "text": "<__dj__video> which?"},
+        {"videos": [], "text": "none"},
+    ]
+    found = read(put(tmp_path, {"m.jsonl": "\n".join(map(json.dumps, rows))}))
+    assert [row[:2] for row in found[:4]] == [
+        ("a.mp4", "one"),
+        ("b.mp4", "two"),
+        ("c.jpg", "three"),
+        ("d.mp4", "four"),
+    ]
+    assert found[4:] == ["malformed_row"] * 3
+
+
+def test_a_tokenizer_is_not_trained_on_the_file_names_of_flickr8k(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr("prep.text.training.train_tokenizer", lambda lines, *_, **__: seen.extend(lines) or 5)
+    tokenizer.train(str(put(tmp_path, {"a.txt": "a.jpg#0\tone\ntake #2\ttwo\n"})), tmp_path / "new")
+    assert seen == ["one\n", "take #2\ttwo\n"]
 
 
 def seconds(clock):

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import json
 import tracemalloc
@@ -7,6 +8,7 @@ import pytest
 
 from prep import UsageError
 from tests.manifest.reading import manifest, put, read
+from tests.servers import http_server
 
 CLEAN = 'video,caption,start,end\n007.mp4,NA,1.5,80.88\nb.mp4,"café, ""two""\nlines",,\n'
 ROWS = [("007.mp4", "NA", 1.5, 80.88), ("b.mp4", 'café, "two"\nlines', None, None)]
@@ -121,3 +123,50 @@ def test_nan_is_an_empty_time_and_infinity_a_wrong_one(tmp_path):
         f'{{"video": "a.mp4", "caption": "c", "start": {word}, "end": 2}}' for word in ("NaN", "Infinity")
     ]
     assert read(put(tmp_path, {"m.jsonl": "\n".join(lines)})) == [("a.mp4", "c", None, 2), "bad_span"]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("columns", ["video caption", "caption video", "video caption note"])
+def test_a_quoted_caption_of_several_lines_is_one_row_whatever_it_mentions(tmp_path, separator, columns):
+    captions = [
+        "From:\nb.mp4| take two\nand others",
+        "From:\nb.mp4| take two",
+        "See\n\nb.mp4|x\nc.mp4|y\nend",
+    ]
+    captions = [caption.replace("|", separator) for caption in captions]
+    with (tmp_path / "m.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, columns.split(), "n", delimiter=separator)
+        writer.writeheader()
+        writer.writerows({"video": "a.mp4", "caption": caption} for caption in captions)
+    assert read(tmp_path / "m.csv") == [("a.mp4", caption, None, None) for caption in captions]
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
+    text = 'video,caption\na.mp4,"one\nb.mp4,two\nc.mp4,a 12"\n'
+    later = [("b.mp4", "two", None, None), ("c.mp4", 'a 12"', None, None)]
+    assert read(put(tmp_path, {"m.csv": text})) == ["malformed_row", *later]
+    assert read(put(tmp_path, {"m.tsv": text.replace(",", "\t")})) == [("a.mp4", '"one', None, None), *later]
+
+
+@pytest.mark.parametrize(("ranges", "padding"), [(False, 1), (True, 200_000), (False, 200_000)])
+def test_parquet_over_http(tmp_path, ranges, padding):
+    cells = "DATE '2020-01-02' AS day, 1.50 AS price, {'a': [1]} AS deep"
+    noise = f"(SELECT string_agg(md5(range::VARCHAR)) FROM range({padding}))::BLOB AS noise"
+    query = f"SELECT 'a.mp4' AS video, 'one' AS caption, {cells}, {noise}"
+    duckdb.sql(query).to_parquet(str(tmp_path / "m.parquet"), compression="uncompressed")
+    data = (tmp_path / "m.parquet").read_bytes()
+
+    def get(handler):
+        if ranges and "Range" in handler.headers:
+            first, last = map(int, handler.headers["Range"].removeprefix("bytes=").split("-"))
+            return handler.answer(206, data[first : last + 1])
+        return handler.answer(200, data)
+
+    with http_server(get) as url:
+        if padding > 1 and not ranges:
+            with pytest.raises(UsageError, match=r"m\.parquet.*range requests"):
+                manifest(f"{url}/m.parquet")
+            return
+        [row] = manifest(f"{url}/m.parquet?signature=[a]*").rows(locate=False)
+    assert (row.source, row.caption) == ("a.mp4", "one")
+    assert row.extra == '{"day": "2020-01-02", "price": 1.5, "deep": {"a": [1]}}'

@@ -52,7 +52,7 @@ def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
     for number, line in read_lines(location, encoding):
         if isinstance(line, RowError):
             size = MAX_ROW_CHARACTERS + 1
-        elif _LOOKS_TIMED.match(line):
+        elif _LOOKS_TIMED.match(line) or _is_broken_timing(line, body):
             if body and (body[-1].strip().isdigit() or (len(body) > 2 and body[-2] == "\n")):
                 body.pop()  # the next cue's number or name
             if timing:
@@ -62,6 +62,11 @@ def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
             body.append(line)
     if timing:
         yield _cue(start, timing, body, size)
+
+
+def _is_broken_timing(line: str, body: list[str]) -> bool:
+    """What is left of a time under a cue's number starts a cue, or it would join the caption before it."""
+    return body[-2:-1] == ["\n"] and body[-1].strip().isdigit() and bool(re.search(r"\d\d:|->", line))
 
 
 def _cue(line: int, timing: str, body: list[str], size: int) -> _Cue:

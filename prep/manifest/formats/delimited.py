@@ -6,18 +6,28 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import dropwhile, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep.errors import UsageError
+from prep.manifest.columns import match_layout
 from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, Table, malformed
-from prep.manifest.files import read_lines
-from prep.manifest.formats.header import Header, find_header, names_media
+from prep.manifest.files import read_lines, suffix
+from prep.manifest.locating import MEDIA_SUFFIXES, without_caption_number
 from prep.manifest.options import ManifestOptions
+from prep.media.locations import is_url
 
+_SEPARATORS = "\t,;|"
 _HEAD_LINES = 200
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+")
 
 _Line = tuple[int, str | RowError]
+
+
+class _Header(NamedTuple):
+    line: int  # the rows start after it; 0 when the file has no header
+    separator: str
+    columns: tuple[str, ...]
+    layout: str | None = None
 
 
 def open_delimited(location: str, name: str, options: ManifestOptions) -> Table:
@@ -26,7 +36,7 @@ def open_delimited(location: str, name: str, options: ManifestOptions) -> Table:
     head = list(_head(location, options.encoding))
     if not head:
         raise UsageError(f"{name} is empty")
-    header = find_header(name, head, options)
+    header = _find_header(name, head, options)
     cells = (cell for _, row in _split_rows(iter(head), header) if isinstance(row, list) for cell in row)
     decimal_comma = header.separator == ";" or any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
     rows = partial(_rows, location, name, header, options.encoding)
@@ -47,8 +57,82 @@ def _head(location: str, encoding: str | None) -> Iterator[tuple[int, str]]:
             return
 
 
+def _names_media(cell: str) -> bool:
+    cell = cell.strip('" \n')
+    return (is_url(cell) and " " not in cell) or suffix(without_caption_number(cell)) in MEDIA_SUFFIXES
+
+
+def _find_header(file: str, head: list[tuple[int, str]], options: ManifestOptions) -> _Header:
+    """The first line that names a media and a caption column is the header, whichever separator shows it."""
+    first = head[0][1]
+    not_text = (
+        f"{file} is not {options.encoding or 'utf-8'} text; name its encoding with --encoding, such as utf-16"
+    )
+    if "\0" in first:
+        raise UsageError(not_text)
+    numbered = all(options.columns.get(role, "").isdigit() for role in ("media", "caption"))
+    unknown: _Header | None = None
+    for number, line in head:
+        readings = list(_readings(line))
+        for separator, cells in readings:
+            if not numbered and match_layout(cells, options):
+                return _Header(number, separator, _named(cells))
+        if data := next((each for each in readings if any(map(_names_media, each[1]))), None):
+            if unknown and unknown.separator == data[0] and not numbered:
+                return unknown
+            return _without_header(file, *data, numbered, options)
+        if readings:
+            separator, cells = max(readings, key=lambda reading: len(reading[1]))
+            if unknown is None or len(cells) > len(unknown.columns):
+                unknown = _Header(number, separator, _named(cells))
+    if any("\udc80" <= character <= "\udcff" for character in first):
+        raise UsageError(not_text)
+    if unknown is None:
+        raise UsageError(f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}")
+    if numbered:
+        return _without_header(file, unknown.separator, list(unknown.columns), numbered, options)
+    return unknown
+
+
+def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
+    """The line's cells under each separator that gives it two or more."""
+    for separator in _SEPARATORS:
+        if separator in line:
+            cells = [
+                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            ]
+            if separator == "\t" and len(cells) < 2:  # a stray quote took in the tab
+                cells = [cell.strip() for cell in line.split(separator)]
+            while cells and not cells[-1]:
+                cells.pop()
+            if sum(map(bool, cells)) > 1:
+                yield separator, cells
+
+
+def _named(cells: list[str]) -> tuple[str, ...]:
+    """A column without a name is called by its number."""
+    return tuple(cell or str(position) for position, cell in enumerate(cells, 1))
+
+
+def _without_header(
+    file: str, separator: str, cells: list[str], numbered: bool, options: ManifestOptions
+) -> _Header:
+    if numbered:
+        return _Header(0, separator, _named([""] * len(cells)), "table")
+    # Two names, such as a file and its URL, leave no column for a caption.
+    paired = len(cells) == 2 and not all(_names_media(cell) and " " not in cell for cell in cells)
+    if options.layout == "cc3m" or (paired and separator == "\t" and is_url(cells[1])):
+        return _Header(0, separator, ("caption", "url"), "cc3m")
+    if paired:
+        return _Header(0, separator, ("media", "caption") if _names_media(cells[0]) else ("caption", "media"))
+    raise UsageError(
+        f"{file} has no header; add one, or give the columns by number, "
+        "as in --media-column 1 --caption-column 2"
+    )
+
+
 def _rows(
-    location: str, name: str, header: Header, encoding: str | None
+    location: str, name: str, header: _Header, encoding: str | None
 ) -> Iterator[tuple[str, dict[str, Any] | RowError]]:
     lines = dropwhile(lambda line: line[0] <= header.line, read_lines(location, encoding))
     columns = list(header.columns)
@@ -62,7 +146,7 @@ def _rows(
             yield place, dict(zip(columns, cells, strict=True))
 
 
-def _split_rows(lines: Iterator[_Line], header: Header) -> Iterator[tuple[int, list[str] | RowError]]:
+def _split_rows(lines: Iterator[_Line], header: _Header) -> Iterator[tuple[int, list[str] | RowError]]:
     """Each row's cells, as many as the header has. Blank rows are not rows."""
     separator, width = header.separator, len(header.columns)
     returned: deque[_Line] = deque()
@@ -78,7 +162,7 @@ def _split_rows(lines: Iterator[_Line], header: Header) -> Iterator[tuple[int, l
         if '"' in line:
             borrowed: list[_Line] = []
             quoted = _unquote(line, iter(next_line, None), borrowed, separator)
-            if borrowed and not (quoted and _is_one_row(quoted, borrowed, header)):
+            if borrowed and not (quoted and _fits(quoted, width) and not _are_rows(line, borrowed, header)):
                 # A stray quote costs its own line, and the lines that it took in are read again.
                 returned.extendleft(reversed(borrowed))
                 quoted = None
@@ -128,20 +212,24 @@ def _fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cell.strip() for cell in cells[width:])
 
 
-def _is_one_row(cells: list[str], borrowed: list[_Line], header: Header) -> bool:
-    """Two stray quotes make valid CSV too, but the lines between them look like rows."""
-    width = len(header.columns)
-    pieces = (str(line).split(header.separator) for _, line in borrowed)
-    return _fits(cells, width) and not any(
-        len(piece) >= width and len(piece) > 1 and any(map(names_media, piece)) and _inside(piece, cells)
-        for piece in pieces
-    )
+def _are_rows(first: str, borrowed: list[_Line], header: _Header) -> bool:
+    """Whether the quotes around several lines are two stray ones, which make valid CSV too.
+
+    They are when the first line, the last and most of the others are whole rows, all written alike.
+    """
+    lines = [first, *(str(line) for _, line in borrowed)]
+    shapes = [_shape(line, header) for line in lines if line.strip()]
+    return shapes[0] is not None and shapes[0] == shapes[-1] and 2 * shapes.count(shapes[0]) > len(shapes)
 
 
-def _inside(piece: list[str], cells: list[str]) -> bool:
-    """Whether a line's media name ended up within a cell of several lines."""
-    return any(name.strip() in cell for name in filter(names_media, piece) for cell in cells if "\n" in cell)
+def _shape(line: str, header: _Header) -> tuple[bool, bool] | None:
+    """Whether a whole row starts with its media, and whether a space follows the separator after that."""
+    pieces = line.split(header.separator)
+    at = next((at for at, piece in enumerate(pieces) if _names_media(piece)), None)
+    if at is None or len(pieces) < len(header.columns):
+        return None
+    return at == 0, "".join(pieces[at + 1 : at + 2]).startswith(" ")
 
 
-def _media_in(line: str, header: Header) -> str:
-    return next(filter(names_media, line.split(header.separator, 64)), "").strip('" \n')
+def _media_in(line: str, header: _Header) -> str:
+    return next(filter(_names_media, line.split(header.separator, 64)), "").strip('" \n')

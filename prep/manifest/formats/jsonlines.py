@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,13 +11,15 @@ from prep.manifest.entries import RowError, Table, malformed, nested_too_deeply
 from prep.manifest.files import read_lines
 
 Rows = Iterator[tuple[str, dict[str, Any] | RowError]]
+# pandas and Python write NaN for a missing value, and people leave tabs inside strings.
+_DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
 
 
 def open_json_lines(location: str, name: str, encoding: str | None) -> Table:
     return table_of_objects(name, partial(_rows, location, name, encoding))
 
 
-def table_of_objects(name: str, rows: Callable[[], Rows], layout: str | None = None) -> Table:
+def table_of_objects(name: str, rows: Callable[[], Rows], keyed: bool = False) -> Table:
     """A table whose columns are the keys of its first rows."""
     columns: dict[str, None] = {}
     problem = f"{name} has no rows"
@@ -28,18 +30,17 @@ def table_of_objects(name: str, rows: Callable[[], Rows], layout: str | None = N
             problem = f"{place}: {row.message}"
     if not columns:
         raise UsageError(problem)
-    return Table(list(columns), rows, layout)
-
-
-@cache
-def json_decoder() -> json.JSONDecoder:
-    """pandas and Python write NaN for a missing value, and people leave tabs inside strings."""
-    return json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
+    return Table(list(columns), rows, keyed=keyed)
 
 
 def parse_object(text: str) -> dict[str, Any] | RowError:
+    return as_object(parse_value(text))
+
+
+def parse_value(text: str) -> Any:
+    """The value of a JSON text, or a `RowError` that says why it has none."""
     try:
-        return as_object(json_decoder().decode(text))
+        return _DECODER.decode(text)
     except RecursionError:
         return nested_too_deeply()
     except json.JSONDecodeError as error:
@@ -51,7 +52,7 @@ def parse_object(text: str) -> dict[str, Any] | RowError:
 
 
 def as_object(value: Any) -> dict[str, Any] | RowError:
-    return value if isinstance(value, dict) else malformed("the row is not a JSON object")
+    return value if isinstance(value, dict | RowError) else malformed("the row is not a JSON object")
 
 
 def _rows(location: str, name: str, encoding: str | None) -> Rows:

@@ -1,116 +1,128 @@
-"""Walking a JSON file of any size, with one item in memory at a time.
+"""Reading a JSON file through ijson, with one item in memory at a time."""
 
-The standard decoder parses each item from a sliding window. Unlike an event parser, that bounds the size
-of one string too.
-"""
-
-import json
 import re
+from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO, Any
+from decimal import Decimal
+from itertools import chain
+from typing import Any
+
+import ijson
 
 from prep.errors import UsageError
-from prep.manifest.entries import MAX_ROW_CHARACTERS, nested_too_deeply, row_too_large
+from prep.manifest.entries import MAX_NESTING, MAX_ROW_CHARACTERS, RowError, nested_too_deeply, row_too_large
 from prep.manifest.files import open_text, reading
-from prep.manifest.formats.jsonlines import json_decoder
+from prep.manifest.formats.jsonlines import parse_value
 
-_WINDOW = 2**18
-_CONTENT = re.compile(r"[^\s\ufeff]")
+Events = Iterator[tuple[str, Any]]
 
-
-class JsonCursor:
-    """A position in a JSON file. Inside `members` and `items`, read or skip each value before going on."""
-
-    def __init__(self, file: IO[str], name: str) -> None:
-        self._file, self._name = file, name
-        self._text, self._at, self._lines_before = "", 0, 0
-
-    def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end of the file."""
-        while not (found := _CONTENT.search(self._text, self._at)):
-            self._at = len(self._text)
-            if not self._read_more():
-                return ""
-        self._at = found.start()
-        return found[0]
-
-    def value(self) -> Any:
-        self.peek()
-        while True:
-            try:
-                value, end = json_decoder().raw_decode(self._text, self._at)
-            except RecursionError:
-                raise self._error(nested_too_deeply().message) from None
-            except json.JSONDecodeError as error:
-                # The window may have cut the value short, which shows at its very end or as an open string.
-                cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
-                at = error.pos - self._at
-                if cut and len(self._text) - self._at > MAX_ROW_CHARACTERS:
-                    raise self._error(row_too_large().message) from None
-                if not (cut and self._read_more()):
-                    self._at += at
-                    raise self._error(f"not valid JSON: {error.msg.removesuffix(' at')}") from None
-            except ValueError:
-                raise self._error("a number has too many digits") from None
-            else:
-                # So may a number that still parses.
-                if end < len(self._text) - 2 or not isinstance(value, int | float) or not self._read_more():
-                    self._at = end
-                    return value
-
-    def items(self) -> Iterator[None]:
-        """Stop before each item of an array."""
-        return self._each("[", "]")
-
-    def members(self) -> Iterator[str]:
-        """Stop before each value of an object."""
-        for _ in self._each("{", "}"):
-            if self.peek() != '"':
-                raise self._error("not valid JSON: expected a name in double quotes")
-            key = self.value()
-            self._expect(":")
-            yield key
-
-    def skip(self) -> None:
-        """Pass over a value, which may be too large to hold as long as its items are not."""
-        opening = self.peek()
-        for _ in self.items() if opening == "[" else self.members() if opening == "{" else [None]:
-            self.value()
-
-    def finish(self) -> None:
-        if self.peek():
-            raise self._error("not valid JSON: more follows the end of the document")
-
-    def _each(self, opening: str, closing: str) -> Iterator[None]:
-        self._expect(opening)
-        while self.peek() != closing:
-            yield
-            if self.peek() != closing:
-                self._expect(",")
-        self._at += 1
-
-    def _expect(self, character: str) -> None:
-        if (found := self.peek()) != character:
-            raise self._error(
-                f"not valid JSON: expected {character!r}, found {repr(found) if found else 'the end'}"
-            )
-        self._at += 1
-
-    def _read_more(self) -> bool:
-        more = self._file.read(_WINDOW)
-        if more:
-            self._lines_before += self._text.count("\n", 0, self._at)
-            self._text, self._at = self._text[self._at :] + more, 0
-        return bool(more)
-
-    def _error(self, message: str) -> UsageError:
-        line = self._lines_before + self._text.count("\n", 0, self._at) + 1
-        near = self._text[max(self._at - 20, 0) : self._at + 20]
-        return UsageError(f"{self._name}, line {line}, near {near!r}: {message}")
+_BLOCK = 2**16
+_DEPTH = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_SHORTENED = '"\0\udfff'  # replaces the start of a string that is too long to hold
+# ijson gives up on a whole file for NaN, a tab in a string or a very long number, and it turns half a
+# surrogate pair into another character. Python's decoder reads these odd values, and ijson gets a stand-in.
+_TOKENS = re.compile(
+    r"""(?: [\s:\[\]{}]++ | ,(?!\s*+(?:[\]}]|\Z)) | (?!NaN|-?Inf)[-+.\w]{1,20}+(?![-+.\w]|\Z)
+          | "(?:[^"\\\0-\x1f\ud800-\udfff]++|\\["\\/bfnrt]|\\u(?![dD]|0000)[0-9a-fA-F]{4})*+" )++
+    | (?P<unfinished> (?: "(?:[^"\\]++|\\.)*+(?P<escape>\\)? | [-+.\w]++ | ,\s*+ ) \Z )
+    | (?P<odd> "(?:[^"\\]++|\\.)*+" | [-+.\w]++ )
+    | (?P<idle> [,\ufeff] )""",
+    re.VERBOSE | re.DOTALL | re.ASCII,
+)
 
 
-@contextmanager
-def open_json(location: str, name: str, encoding: str | None) -> Iterator[JsonCursor]:
+def read_events(location: str, name: str, encoding: str | None) -> Events:
+    """ijson's events. A string or number that cannot be read has a `RowError` as its value."""
+    return chain.from_iterable(_batches(location, name, encoding))
+
+
+def _batches(location: str, name: str, encoding: str | None) -> Iterator[list[tuple[str, Any]]]:
+    odd: deque[Any] = deque()
+    held, number = "", 1
+
+    def make_strict(token: re.Match[str]) -> str:
+        nonlocal held
+        text = token[0]
+        if token["odd"]:
+            odd.append(row_too_large() if text.startswith(_SHORTENED) else parse_value(text))
+            return '"\\u0000"' + "\n" * text.count("\n")
+        if token["unfinished"]:
+            held = text
+            if len(text) > MAX_ROW_CHARACTERS or text.startswith(_SHORTENED):
+                held = _SHORTENED + (token["escape"] or "") if text[0] == '"' else text[:_BLOCK]
+        return "" if token.lastgroup else text
+
+    def taken() -> list[tuple[str, Any]]:
+        batch, events[:] = events[:], []
+        return [(kind, odd.popleft() if value == "\0" else value) for kind, value in batch] if odd else batch
+
+    events = ijson.sendable_list()
+    parser = ijson.basic_parse_coro(events)
     with reading(location), open_text(location, encoding) as file:
-        yield JsonCursor(file, name)
+        try:
+            while block := file.read(max(_BLOCK, len(held))):
+                block, held = held + block, ""
+                for line in _TOKENS.sub(make_strict, block).encode(errors="replace").splitlines(True):
+                    parser.send(line)  # by the line, so that an error has its line number
+                    number += line[-1] == ord("\n")
+                yield taken()
+            parser.send(held.encode(errors="replace") + b" ")
+            parser.close()
+        except ijson.JSONError as error:
+            yield taken()
+            text = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+            cause, near, *_ = [*map(str.strip, text.split("\n")), ""]
+            raise UsageError(f"{name}, line {number}, near {near!r}: not valid JSON: {cause}") from None
+        yield taken()
+
+
+def members(events: Events, kind: str) -> Iterator[tuple[Any, str, Any]]:
+    """The key (None in a list) and first event of each value in the list or object that `kind` has opened.
+
+    The caller takes the rest of each value from `events`, with `build` or `skip`.
+    """
+    for first, value in events:
+        if first.startswith("end"):
+            return
+        yield (value, *next(events)) if kind == "start_map" else (None, first, value)
+
+
+def skip(events: Events, depth: int) -> None:
+    """Pass over events until `depth` open lists and objects have been closed."""
+    if depth > 0:
+        for kind, _ in events:
+            if kind in _DEPTH and not (depth := depth + _DEPTH[kind]):
+                return
+
+
+def build(events: Events, kind: str, value: Any) -> Any:
+    """The value that starts with this event, or a `RowError` when it is over a limit or cannot be read."""
+    if kind not in _DEPTH:
+        return value
+    inner: Any = {} if kind == "start_map" else []
+    opened, key, size = [inner], None, 0
+    for kind, value in events:
+        size += len(value) + 1 if type(value) is str else 1
+        if kind == "map_key" and type(value) is str:
+            key = value
+            continue
+        if kind == "end_map" or kind == "end_array":
+            if len(opened) == 1:
+                break
+            opened.pop()
+            inner = opened[-1]
+            continue
+        outer = inner
+        if kind in _DEPTH:
+            opened.append(inner := {} if kind == "start_map" else [])
+            value = inner if len(opened) <= MAX_NESTING + 1 else nested_too_deeply()
+        elif type(value) is Decimal:
+            value = float(value)
+        if size > MAX_ROW_CHARACTERS or type(value) is RowError:
+            skip(events, len(opened))
+            return row_too_large() if size > MAX_ROW_CHARACTERS else value
+        if type(outer) is dict:
+            outer[key] = value
+        else:
+            outer.append(value)
+    return inner

@@ -1,5 +1,6 @@
 """Telling the file formats of tables apart, by their content first."""
 
+from functools import partial
 from itertools import islice
 
 from prep.errors import UsageError
@@ -18,9 +19,8 @@ def open_table(location: str, name: str, options: ManifestOptions) -> Table:
     with reading(location), open_stored(location) as file:
         magic = file.read(4)
     if magic == b"PAR1" or extension == ".parquet":
-        from prep.manifest.formats.parquet import (
-            open_parquet,
-        )  # DuckDB takes longer to import than a small CSV to build
+        # DuckDB is imported only here, because that takes longer than building a small CSV.
+        from prep.manifest.formats.parquet import open_parquet
 
         return open_parquet(location, name)
     if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
@@ -49,7 +49,7 @@ def _has_an_object_a_line(location: str, options: ManifestOptions) -> bool:
         if isinstance(line, RowError):
             return False
         if line.startswith("{") and isinstance(row := parse_object(line), dict):
-            return match_layout(list(row), options) is not None or not any(
+            return match_layout(list(row), options, partial(iter, [("", row)])) is not None or not any(
                 isinstance(cell, dict | list) for cell in row.values()
             )
         if line.strip() == "{" or line.rstrip().endswith(("[", ",")):

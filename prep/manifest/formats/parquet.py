@@ -3,15 +3,18 @@
 import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import duckdb
+from fsspec import AbstractFileSystem
 
 from prep.errors import UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Table, row_too_large
+from prep.manifest.files import open_stored, reading
 from prep.manifest.formats.jsonlines import Rows, parse_object
-from prep.media.locations import filesystem, is_url
+from prep.media.locations import is_url
 
 _SETTINGS: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -20,6 +23,29 @@ _SETTINGS: dict[str, Any] = {
     "temp_directory": "",
     "threads": 1,
 }
+
+
+class _Remote(AbstractFileSystem):
+    """One remote file under a plain name. DuckDB would take its URL for a pattern, or want an extension."""
+
+    protocol, cachable = "manifest", False
+
+    def __init__(self, location: str) -> None:
+        super().__init__()
+        self._location = location
+        with reading(location), open_stored(location) as file:
+            self._size = file.seek(0, 2)
+            file.seek(max(self._size - 4, 0))
+            file.read(4)  # a server without ranges fails here, where DuckDB cannot hide the cause
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        return {"name": path, "size": self._size, "type": "file"}
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(0, UTC)
+
+    def _open(self, path: str, **_: Any) -> IO[bytes]:
+        return open_stored(self._location)
 
 
 def open_parquet(location: str, name: str) -> Table:
@@ -36,10 +62,11 @@ def _relation(location: str) -> Iterator[duckdb.DuckDBPyRelation]:
         with duckdb.connect(config=dict(_SETTINGS)) as connection:
             connection.execute("SET enable_progress_bar = false")
             if is_url(location):
-                connection.register_filesystem(filesystem(location)[0])
-            pattern = location if is_url(location) else glob.escape(location)
+                connection.register_filesystem(_Remote(location))
+            pattern = "manifest://table" if is_url(location) else glob.escape(location)
             yield connection.read_parquet(pattern, hive_partitioning=False)
-    except (duckdb.Error, UnicodeError, RuntimeError) as error:  # the last two: names that are not UTF-8
+    # A column whose name is not UTF-8 raises one of the last two.
+    except (duckdb.Error, UnicodeError, RuntimeError) as error:
         raise UsageError(f"cannot read {location} as Parquet: {str(error).splitlines()[0]}") from None
 
 

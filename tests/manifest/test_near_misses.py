@@ -1,0 +1,91 @@
+"""Files that resemble a layout and are not it, and media that resemble a row's and are not."""
+
+import json
+
+import pytest
+
+from prep import UsageError
+from tests.manifest.reading import manifest, put, read
+
+WHOLE, CUT = ("a", "right", None, None), ("a", "right", 2, 4)
+ROW = {"video_id": "a", "caption": "right"}
+SPAN = {"start": 2, "end": 4}
+
+# By the layout that it resembles: a file's content, and its one row or the words of its refusal.
+NEAR_MISSES = {
+    "webvid with a caption": ("video_id,name,caption,start,end\na,wrong,right,2,4\n", CUT),
+    "webvid with a description": ("VideoID,Name,Description\na,wrong,right\n", WHOLE),
+    "webvid with times": ("videoid,name,start,end\na,right,2,4\n", CUT),
+    "webvid with milliseconds": ("videoid,name,start_ms,end_ms\na,right,2,4\n", "not in seconds"),
+    "panda70m with a date": ("video_id,url,timestamp,caption,start,end\na,,2020-01-02,right,2,4\n", CUT),
+    "internvid without an end": ("YoutubeID,Start_timestamp,Caption\na,2,right\n", ("a", "right", 2, None)),
+    "activitynet with one sentence": ([{"video_id": "a", "timestamps": 9, "sentences": "right"} | SPAN], CUT),
+    "activitynet under a note": ({"about": {"title": "wrong"}, "data": [ROW]}, WHOLE),
+    "youcook2 with labels": (
+        {"database": {"a": {"annotations": [{"segment": [2, 4], "label": "x"}]}}},
+        "no caption",
+    ),
+    "howto100m with a caption": ("video_id,start,end,text,caption\na,2,4,wrong,right\n", CUT),
+    "howto100m with a URL": ("video_id,start,end,text,url\n,2,4,right,a\n", CUT),
+    "vatex with other captions": ([{"videoID": "a", "captions": ["right"]} | SPAN], CUT),
+    "msrvtt with timed captions": ({"videos": [{"video_id": "a"}], "sentences": [ROW | SPAN]}, CUT),
+    "msrvtt without references": (
+        {"videos": [{"n": 1}], "sentences": [{"video": "a", "text": "right"}]},
+        WHOLE,
+    ),
+    "coco with boxes": (
+        {"images": [{"id": 1, "file_name": "a"}], "annotations": [{"image_id": 1}]},
+        "no caption",
+    ),
+    "cc3m with names": ("a.mp4\thttp://127.0.0.1:1/a.mp4\n", "no header"),
+    "openvid with times": ("video,caption,aesthetic score,motion score,start,end\na,right,1,1,2,4\n", CUT),
+    "datajuicer with frames": ([ROW | {"images": ["1.jpg", "2.jpg"]}], WHOLE),
+    "datajuicer with a count": ("id,images,text\na,3,right\n", WHOLE),
+    "flickr8k with a numbered id": ("id,text\na#1,right\n", ("a#1", "right", None, None)),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_a_file_that_resembles_a_layout_is_read_for_what_it_is(tmp_path, name):
+    content, expected = NEAR_MISSES[name]
+    path = put(tmp_path, {"m.csv": content} if isinstance(content, str) else {"m.json": json.dumps(content)})
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            manifest(path)
+    else:
+        assert read(path, locate=False) == [expected]
+
+
+def test_naming_the_caption_column_does_not_lose_the_times(tmp_path):
+    path = put(tmp_path, {"m.csv": "video_id,label,start,end\na,right,2,4\n"})
+    assert read(path, locate=False, caption_column="label") == [CUT]
+
+
+@pytest.mark.parametrize(
+    ("table", "files", "expected"),
+    [
+        ("video,url,caption\na.mp4,s3://b/a.mp4,x", "a.jpg", "s3://b/a.mp4"),
+        ("video,url,caption\na.mp4,s3://b/a.mp4,x", "a.jpg a.webm", "a.webm"),
+        ("id,url,caption\na,s3://b/a.mp4,x", "a.jpg", "s3://b/a.mp4"),
+        ("video_id,caption\na,x", "a.jpg", "missing"),
+        ("clip_id,caption\na,x", "a.jpg", "missing"),
+        ("image,url,caption\na.jpg,s3://b/a.jpg,x", "a.mp4", "s3://b/a.jpg"),
+        ("image_id,caption\na,x", "a.jpg a.mp4", "a.jpg"),
+        ("file_name,coco_url,caption\na.mp4,,x", "a.jpg", "missing"),
+        ("id,caption\na,x", "a.jpg", "a.jpg"),
+        ('{"a": {"caption": "x"}}', "a.jpg", "a.jpg"),
+    ],
+)
+def test_a_video_and_its_thumbnail_never_stand_in_for_each_other(tmp_path, table, files, expected):
+    [row] = manifest(put(tmp_path, {"m": table} | dict.fromkeys(files.split(), ""))).rows()
+    assert (getattr(row, "reason", None) or row.media.location.removeprefix(f"{tmp_path}/")) == expected
+
+
+@pytest.mark.parametrize(("last", "stills"), [("b.gif", True), ("b.mp4?size=1", False)])
+@pytest.mark.parametrize("form", ["{}\ts3://b/{}\n", "caption,image\n{},s3://b/{}\n"])
+def test_a_table_of_images_that_names_a_video_is_not_all_stills(tmp_path, form, last, stills):
+    found = manifest(
+        put(tmp_path, {"m": form.format("one", "a") + form.splitlines()[-1].format("two", last)})
+    )
+    assert [row.caption for row in found.rows()] == ["one", "two"]
+    assert found.stills == stills
