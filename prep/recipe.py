@@ -1,6 +1,8 @@
 """Everything that changes the bytes of a dataset, as one validated value."""
 
 import tomllib
+from collections.abc import Iterator, Set
+from contextlib import contextmanager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
@@ -13,6 +15,9 @@ from prep.errors import UsageError
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+
+MIN_CUT_SECONDS = 0.001  # for window, stride and max_clip
+MAX_SAMPLE_PIXELS = 2**30  # of a sample's frames together
 
 _Positive = Annotated[float, Field(gt=0)]
 _Count = Annotated[int, Field(gt=0)]
@@ -74,10 +79,23 @@ class Recipe(BaseModel):
     max_caption: _Count | None = None
 
     def __init__(self, **settings: Any) -> None:
-        try:
+        with _explained():
             super().__init__(**settings)
-        except ValidationError as error:
-            raise UsageError("; ".join(_explain(problem) for problem in error.errors())) from None
+        self._check_limits(settings.keys())
+
+    # This mark tells pydantic not to call `__init__` when it reads a stored recipe. The limits are for new
+    # settings only: a dataset that exists must open whatever they say.
+    __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    def _check_limits(self, keys: Set[str]) -> None:
+        for key in sorted(keys & {"window", "stride", "max_clip"}):
+            if (seconds := getattr(self, key)) is not None and seconds < MIN_CUT_SECONDS:
+                raise UsageError(f"{key} is {seconds:g}: it must be at least {MIN_CUT_SECONDS:g} seconds")
+        if keys & {"frames", "size"} and (pixels := (self.frames or 1) * self.size**2) > MAX_SAMPLE_PIXELS:
+            raise UsageError(
+                f"{self.frames} frames of size {self.size} are {pixels:,} pixels in a sample,"
+                f" and the limit is {MAX_SAMPLE_PIXELS:,}"
+            )
 
     @field_validator(
         "sampling", "short_clips", "resize", "crop", "interpolation", "text_style", "storage",
@@ -119,7 +137,18 @@ class Recipe(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""
-        return type(self)(**self.model_dump(exclude_unset=True) | changes)
+        with _explained():
+            changed = self.model_validate(self.model_dump(exclude_unset=True) | changes)
+        changed._check_limits({key for key in changes if getattr(changed, key) != getattr(self, key)})
+        return changed
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise UsageError("; ".join(_explain(problem) for problem in error.errors())) from None
 
 
 def _explain(problem: Any) -> str:

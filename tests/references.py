@@ -20,7 +20,8 @@ def ffmpeg_frames(path, indices, filters="null"):
     distinct = sorted(set(indices))
     select = "+".join(f"eq(n\\,{index})" for index in distinct)
     graph = f"select={select},{filters},scale=flags=bicubic+accurate_rnd+full_chroma_int,format=rgb24"
-    data = BytesIO(ffmpeg("-i", path, "-vf", graph, "-vsync", "0", "-f", "image2pipe", "-c:v", "ppm", "-"))
+    output = "-vsync", "0", "-frames:v", len(distinct), "-f", "image2pipe", "-c:v", "ppm", "-"
+    data = BytesIO(ffmpeg("-threads", 1, "-i", path, "-vf", graph, *output))
     pictures = {}
     for index in distinct:
         _, size, _ = data.readline(), tuple(map(int, data.readline().split())), data.readline()

@@ -1,53 +1,44 @@
-"""Still images, through Pillow."""
+"""Still images, turned upright and fitted to the recipe's size with Pillow."""
 
-import warnings
+import struct
 from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
-from prep.errors import MediaError, Reason
+from prep.pixels.colour import to_8_bits, to_rgb
 from prep.pixels.geometry import Placement, Size, place
+from prep.pixels.image_files import explained, open_image
 from prep.recipe import Recipe
 
-MAX_STILL_PIXELS = 2**27
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF")
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
 _DRAFT_MARGIN = 1.5
-
-
-def is_still(head: bytes) -> bool:
-    """Whether a file's first bytes are those of an image. File names are often wrong."""
-    return (
-        head.startswith((b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*"))
-        or (head.startswith(b"BM") and head[6:10] == bytes(4))
-        or (head.startswith(b"RIFF") and head[8:12] == b"WEBP")
-        or head[4:12] == b"ftypavif"
-    )
+# By EXIF orientation. From 5 on, width and height change places.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
     """The fitted picture, and the displayed size of the original."""
-    try:
-        with warnings.catch_warnings(action="ignore"):  # Pillow's own size limit is below ours
-            image = Image.open(file, formats=_FORMATS)
-            if image.width * image.height > MAX_STILL_PIXELS:
-                raise Image.DecompressionBombError
-            return _decode(image, recipe)
-    except Image.DecompressionBombError:
-        raise MediaError(Reason.TOO_LARGE, f"the image has more than {MAX_STILL_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
-        raise MediaError(Reason.DAMAGED, "the image's header is damaged or cut short") from None
-    except (OSError, SyntaxError, ValueError, RuntimeError, EOFError) as error:
-        reason = Reason.TRUNCATED if "truncated" in str(error).lower() else Reason.DAMAGED
-        raise MediaError(reason, f"the image does not decode: {error}") from None
+    with explained():
+        image = open_image(file)
+        if image.format in ("JPEG", "MPO"):
+            return _read_jpeg(image, recipe)
+        image = upright(image)
+        return fit_image(image, recipe), image.size
 
 
-def _decode(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
-    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    stored = image.size
-    displayed = stored[::-1] if orientation in (5, 6, 7, 8) else stored
+def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
+    orientation, stored = _orientation(image), image.size
+    displayed = stored[::-1] if orientation >= 5 else stored
     placement = place(displayed, recipe)
     if not placement.needs_source_crop:
         need = _DRAFT_MARGIN * max(a / b for a, b in zip(placement.scaled, displayed, strict=True))
@@ -56,13 +47,39 @@ def _decode(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size
             # The last row and column of a reduced JPEG are partly padding, so it is scaled before it turns.
             scaled = placement.scaled if displayed == stored else placement.scaled[::-1]
             image = to_rgb(image).resize(scaled, _filter(recipe.interpolation), box=drafted[1])
-    ImageOps.exif_transpose(image, in_place=True)
-    return apply_placement(to_rgb(image), placement, recipe.interpolation), displayed
+    return apply_placement(to_rgb(_turn(image, orientation)), placement, recipe.interpolation), displayed
 
 
 def fit_image(image: Image.Image, recipe: Recipe) -> NDArray[np.uint8]:
-    """An upright image in any mode as uint8 RGB `[S, S, 3]`."""
-    return apply_placement(to_rgb(image), place(image.size, recipe), recipe.interpolation)
+    """An image in any mode and orientation as uint8 RGB `[S, S, 3]`."""
+    image = to_rgb(upright(image))
+    return apply_placement(image, place(image.size, recipe), recipe.interpolation)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """The image turned as its metadata says. Doing this twice changes nothing."""
+    image.load()  # Pillow turns a TIFF as it loads it, and then drops its orientation
+    if (orientation := _orientation(image)) == 1:
+        return image
+    return _turn(to_8_bits(image), orientation)
+
+
+def _orientation(image: Image.Image) -> int:
+    """Like a viewer, we show a picture as it is stored when its EXIF cannot be read."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return 1
+    return int(orientation) if orientation in _TURNS else 1
+
+
+def _turn(image: Image.Image, orientation: int) -> Image.Image:
+    """Unlike `ImageOps.exif_transpose`, this does not write the EXIF again, which fails on faulty tags."""
+    if orientation == 1:
+        return image
+    turned = image.transpose(_TURNS[orientation])
+    turned.info = {key: image.info[key] for key in ("icc_profile", "transparency") if key in image.info}
+    return turned
 
 
 def apply_placement(image: Image.Image, placement: Placement, interpolation: str) -> NDArray[np.uint8]:
@@ -75,15 +92,6 @@ def apply_placement(image: Image.Image, placement: Placement, interpolation: str
     x, y = image.width / placement.scaled[0], image.height / placement.scaled[1]
     box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
     return placement.pad(np.asarray(image.resize((right - left, bottom - top), _filter(interpolation), box)))
-
-
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Transparency goes over white, as on a page."""
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _filter(interpolation: str) -> Image.Resampling:

@@ -15,10 +15,13 @@ _WARM_UP = 0.25  # seconds; a packet's sound depends on the few before it
 
 def read_audio(path: str, start: float, end: float) -> tuple[np.ndarray, int | None]:
     """float32 `[channels, samples]` between two times from the video's frame 0, and the sample rate."""
-    with MediaFile(path).open() as container:
+    source, silence = MediaFile(path), np.empty((1, 0), np.float32)
+    if source.is_animation:
+        return silence, None
+    with source.open() as container:
         stream: Any = container.streams.best("audio")
         if stream is None:
-            return np.empty((1, 0), np.float32), None
+            return silence, None
         if stream.codec_context is None:
             raise MediaError(Reason.UNSUPPORTED, f"{path}: there is no decoder for the audio's codec")
         video = pick_stream(container)

@@ -9,17 +9,19 @@ import av
 from av.video.reformatter import VideoReformatter
 
 from prep.errors import MediaError, Reason
-from prep.pixels.stills import is_still
 from prep.recipe import Recipe
 from prep.values import Span
+from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.spans import clamp, index_for, stretches
-from prep.video.video import OpenVideo
 
 Piece = tuple[Fraction, Fraction]  # start and end, in ticks
 
+MAX_CLIPS = 100_000  # from one span
+
 _SMALL = 96, 54
+_SHORTEST_SCENE = 0.5  # seconds, unless the recipe sets `min_clip`
 
 
 def cut_spans(
@@ -37,9 +39,9 @@ def cut_spans(
     results: dict[int, list[Span] | MediaError] = {}
     try:
         source = MediaFile(media)
-        if is_still(source.head):
+        if source.is_still:
             return [[span] for span in spans]
-        with OpenVideo(source, threads=threads) as video:
+        with open_footage(source, threads=threads) as video:
             for group in stretches(video, spans):
                 while group := [position for position in group if position not in results]:
                     index = index_for(video, [spans[position] for position in group])
@@ -56,7 +58,7 @@ def cut_spans(
 
 
 def _cut(
-    video: OpenVideo, index: FrameIndex, span: Span, recipe: Recipe, beat: Callable[[], None]
+    video: Footage, index: FrameIndex, span: Span, recipe: Recipe, beat: Callable[[], None]
 ) -> list[Span]:
     start, end = clamp(index, span)
     shortest = index.to_ticks(recipe.min_clip or 0)
@@ -66,8 +68,14 @@ def _cut(
     else:
         cuts = _scene_cuts(video, index, index.on_screen(start, end), recipe.scene_threshold, beat)
         pieces = list(pairwise([start, *cuts, end]))
+        if recipe.min_clip is None:
+            # A flash looks like a scene of a few frames. A span with no longer scene is kept whole.
+            least = index.to_ticks(_SHORTEST_SCENE)
+            pieces = [(a, b) for a, b in pieces if b - a >= least] or [(start, end)]
     if recipe.max_clip is not None:
-        pieces = [part for piece in pieces for part in _equal_parts(piece, index.to_ticks(recipe.max_clip))]
+        longest = index.to_ticks(recipe.max_clip)
+        _check_count(sum(ceil((b - a) / longest) for a, b in pieces))
+        pieces = [part for piece in pieces for part in _equal_parts(piece, longest)]
     clips = [Span(index.to_seconds(a), index.to_seconds(b)) for a, b in pieces if b - a >= shortest]
     if not clips:
         raise MediaError(
@@ -76,10 +84,17 @@ def _cut(
     return clips
 
 
+def _check_count(clips: int) -> None:
+    if clips > MAX_CLIPS:
+        message = f"it would be cut into {clips:,} clips, and the limit is {MAX_CLIPS:,}"
+        raise MediaError(Reason.TOO_LARGE, f"{message}; use a longer stride, window or max_clip")
+
+
 def _windows(span: Piece, window: Fraction, stride: Fraction, shortest: Fraction) -> list[Piece]:
     """Whole windows. What is left over is a clip if `min_clip` is set, or if no window fits."""
     start, end = span
     whole = max(0, (end - start - window) // stride + 1)
+    _check_count(whole)
     pieces = [(start + stride * number, start + stride * number + window) for number in range(whole)]
     rest = start + stride * whole
     if not pieces or (shortest and rest < end and pieces[-1][1] < end):
@@ -94,7 +109,7 @@ def _equal_parts(piece: Piece, longest: Fraction) -> list[Piece]:
 
 
 def _scene_cuts(
-    video: OpenVideo, index: FrameIndex, frames: range, threshold: float, beat: Callable[[], None]
+    video: Footage, index: FrameIndex, frames: range, threshold: float, beat: Callable[[], None]
 ) -> list[Fraction]:
     """When each new scene starts, by FFmpeg's scdet on small frames. Damaged frames are passed over."""
     scaler, graph = VideoReformatter(), av.filter.Graph()

@@ -10,17 +10,17 @@ import numpy as np
 from prep.errors import MediaError
 from prep.frames.interpolate import fill_in
 from prep.pixels.geometry import place
-from prep.pixels.stills import is_still, read_still
+from prep.pixels.stills import read_still
 from prep.recipe import Recipe
 from prep.values import Clip, Span
 from prep.video import filters
+from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Rendered, Renderer
 from prep.video.render.look import look_of
 from prep.video.sampling import sample
 from prep.video.spans import clamp, index_for, stretches
-from prep.video.video import OpenVideo
 
 Results = Iterator[tuple[int, Clip | MediaError]]
 
@@ -45,11 +45,11 @@ def extract_clips(
     pending = set(range(len(spans)))
     try:
         source = MediaFile(media)
-        if is_still(source.head):
+        if source.is_still:
             still = _still(source, recipe)
             yield from ((position, still) for position in range(len(spans)))
             return
-        with OpenVideo(source, decoder, device, threads) as video:
+        with open_footage(source, decoder, device, threads) as video:
             if filters.limits_size(recipe):
                 filters.check_size(recipe, look_of(video.first_picture, video.pixel_aspect).size)
             for group in stretches(video, spans):
@@ -73,7 +73,7 @@ def _still(source: MediaFile, recipe: Recipe) -> Clip:
     return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
 
 
-def _stretch(video: OpenVideo, spans: dict[int, Span], recipe: Recipe, device: str) -> Results:
+def _stretch(video: Footage, spans: dict[int, Span], recipe: Recipe, device: str) -> Results:
     index = index_for(video, list(spans.values()))
     ready_after = defaultdict(list)
     users: Counter[int] = Counter()
@@ -99,7 +99,7 @@ def _stretch(video: OpenVideo, spans: dict[int, Span], recipe: Recipe, device: s
                     del rendered[number]
 
 
-def _choose(video: OpenVideo, index: FrameIndex, span: Span, recipe: Recipe) -> _Choice:
+def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe) -> _Choice:
     start, end = clamp(index, span)
     on_screen = index.on_screen(start, end)
     fps = index.rate(on_screen, video.declared_rate)

@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from io import BufferedReader, BytesIO, RawIOBase
 from typing import IO, Any
 
@@ -13,7 +14,9 @@ from av.stream import Discard, Disposition
 from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
+from prep.pixels.image_files import is_animation, is_image
 from prep.video.index import matroska
+from prep.video.index.scan import check_frame_count, is_mp4
 
 Media = str | os.PathLike[str] | bytes | IO[bytes]
 
@@ -89,6 +92,17 @@ class MediaFile:
         return self.media if isinstance(self.media, str) else BufferedReader(_View(self.media))
 
     @property
+    def is_still(self) -> bool:
+        return is_image(self.head) and not self.is_animation
+
+    @cached_property
+    def is_animation(self) -> bool:
+        if not is_image(self.head):
+            return False
+        with self.file() as file:
+            return is_animation(self.head, file)
+
+    @property
     def is_mp4(self) -> bool:
         return self.head[4:8] == b"ftyp"
 
@@ -148,6 +162,8 @@ def pick_stream(container: InputContainer) -> VideoStream:
         raise MediaError(Reason.UNSUPPORTED, "there is no decoder for the video's codec")
     if chosen.width * chosen.height > MAX_FRAME_PIXELS:
         raise MediaError(Reason.TOO_LARGE, f"its frames have more than {MAX_FRAME_PIXELS:,} pixels")
+    if is_mp4(chosen):  # other formats only estimate their count, so their frames are counted in the scan
+        check_frame_count(chosen.frames)
     for stream in container.streams:
         if stream is not chosen:
             stream.discard = Discard.all

@@ -16,11 +16,11 @@ from prep.errors import MediaError, UsageError, require_choice
 from prep.pixels.geometry import Placement, Size, place
 from prep.recipe import Recipe
 from prep.video.decode import choose_decoder
+from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Renderer
 from prep.video.render.look import look_of
-from prep.video.video import OpenVideo
 
 
 class VideoReader:
@@ -61,10 +61,10 @@ class VideoReader:
         )
         self._lock = threading.RLock()
         self._name = os.fspath(path) if isinstance(path, str | os.PathLike) else "the video"
-        self._video: OpenVideo | None = None
+        self._video: Footage | None = None
         chosen = choose_decoder(decoder, self._device)
         with self._naming():
-            self._video = OpenVideo(MediaFile(path), chosen, self._device, threads)
+            self._video = open_footage(MediaFile(path), chosen, self._device, threads)
             self._index: FrameIndex = self._scan()
 
     def __enter__(self) -> Self:
@@ -193,7 +193,7 @@ class VideoReader:
         with self._lock, self._naming():
             return look_of(self._open().first_picture, self._open().pixel_aspect).size
 
-    def _open(self) -> OpenVideo:
+    def _open(self) -> Footage:
         if self._video is None:
             raise UsageError(f"the reader of {self._name} has been released")
         return self._video

@@ -6,12 +6,13 @@ from math import inf
 
 from prep.errors import MediaError, Reason
 from prep.values import Span
+from prep.video.footage import Footage
 from prep.video.index.frame_index import FrameIndex
 from prep.video.index.scan import MAX_REORDER
-from prep.video.video import WINDOW_SECONDS, OpenVideo
+from prep.video.video import WINDOW_SECONDS
 
 
-def stretches(video: OpenVideo, spans: Sequence[Span]) -> list[list[int]]:
+def stretches(video: Footage, spans: Sequence[Span]) -> list[list[int]]:
     """The spans' positions in time order, grouped by the stretch of the file to index for them."""
     groups: list[list[int]] = []
     reach, gap = 0.0, WINDOW_SECONDS if video.has_sample_table else inf
@@ -24,7 +25,7 @@ def stretches(video: OpenVideo, spans: Sequence[Span]) -> list[list[int]]:
     return groups
 
 
-def index_for(video: OpenVideo, spans: Sequence[Span]) -> FrameIndex:
+def index_for(video: Footage, spans: Sequence[Span]) -> FrameIndex:
     ends = [span.end for span in spans if span.end is not None]
     return video.index(min(span.start or 0 for span in spans), max(ends) if len(ends) == len(spans) else None)
 

@@ -1,16 +1,21 @@
-"""Seeded videos of many shapes, whose frames say which they are."""
+"""The packet plan, on seeded videos whose frames say which they are, and on synthetic indexes."""
 
 import random
 from fractions import Fraction
 from io import BytesIO
 from itertools import accumulate
 
+import av
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from prep import Recipe, VideoReader
 from prep.values import Span
 from prep.video.decode.packets import plan
 from prep.video.extract import extract_clips
+from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import read_number, write_video
@@ -34,21 +39,33 @@ def random_video(folder, seed):
     shape += f":ref={rng.randint(1, 5)}"
     layers = rng.choice([0, 2, 3]) if bframes > 1 and gop > bframes + 1 else 0
     layers = 3 if layers and bframes > 3 else layers  # else x265 writes times that no muxer takes
+    pyramid, quick = (
+        rng.choice(["none", "strict", "normal"]),
+        "pools=none:frame-threads=1:rd=1:subme=0:ctu=16",
+    )
     options = {
-        "libx264": {"x264-params": f"{shape}:b-pyramid={rng.choice(['none', 'strict', 'normal'])}"},
-        "libx265": {"x265-params": f"{shape}:temporal-layers={layers}:log-level=none:pools=none"},
+        "libx264": {"x264-params": f"{shape}:b-pyramid={pyramid}:subme=1:me=dia"},
+        "libx265": {"x265-params": f"{shape}:temporal-layers={layers}:log-level=none:{quick}"},
         "libvpx-vp9": {"g": str(gop), "auto-alt-ref": "1", "lag-in-frames": "16", "cpu-used": "5"},
     }.get(codec, {"g": str(gop), "bf": str(min(bframes, 2)), "b": "600k"})
     count = rng.randint(20, 70)
     variable = container != "avi" and codec in ("libx264", "libvpx-vp9", "mpeg4") and rng.random() < 0.4
     steps = [rng.choice([1, 1, 2, 5]) if variable else 1 for _ in range(count - 1)]
     ticks = list(accumulate(steps, initial=0 if container == "avi" else rng.choice([0, 0, 7, 250])))
-    path = write_video(folder / f"{seed}.{container}", fps=25, codec=codec, options=options, ticks=ticks)
+    path = write_video(
+        folder / f"{seed}.{container}", fps=25, size=(64, 48), codec=codec, options=options, ticks=ticks
+    )
     return path, [Fraction(tick - ticks[0], 25) for tick in ticks]
 
 
+def has_false_times(path):
+    """AVI stores no showing times, so its B-frames can be placed only by decoding them."""
+    with av.open(path) as container:
+        return path.suffix == ".avi" and any(frame.pict_type == 3 for frame in container.decode(video=0))
+
+
 @pytest.mark.parametrize("seed", range(80))
-def test_any_request_gives_the_frames_asked_for(tmp_path, seed):
+def test_any_request_gives_the_frames_asked_for(tmp_path, seed, fallbacks):
     (path, times), rng = random_video(tmp_path, seed), random.Random(seed)
     with VideoReader(path, mode="stream") as reader:
         whole = reader[:]
@@ -61,10 +78,11 @@ def test_any_request_gives_the_frames_asked_for(tmp_path, seed):
                 assert reader.read_frames(wanted).equal(whole[wanted]), (decoder, wanted)
 
     first, last = sorted(rng.sample(times, 2))
-    [(_, clip)] = extract_clips(path, [Span(float(first), float(last))], Recipe(size=96))
+    [(_, clip)] = extract_clips(path, [Span(float(first), float(last))], Recipe(size=48))
     middles = [first + (last - first) * (2 * n + 1) / 16 for n in range(8)]
     expected = [sum(time <= middle for time in times) - 1 for middle in middles]
     assert list(clip.frame_indices) == [read_number(frame) for frame in clip.pixels] == expected
+    assert bool(fallbacks) == has_false_times(path)
 
 
 def test_the_plan_skips_other_gops_unwanted_b_frames_and_the_tail(tmp_path):
@@ -73,6 +91,64 @@ def test_the_plan_skips_other_gops_unwanted_b_frames_and_the_tail(tmp_path):
         index = video.index()
     [run] = plan(index, [30])
     assert index.frame_of[run.packets].tolist() == [20, 24, 28, 32, 30]
+
+
+def test_hevc_frames_that_leave_the_reference_lists_are_skipped(tmp_path, fallbacks):
+    options = {"x265-params": "keyint=60:bframes=3:b-adapt=0:ref=1:scenecut=0:log-level=none:pools=none"}
+    path = write_video(tmp_path / "a.mp4", 24, size=(64, 48), codec="libx265", options=options)
+    with OpenVideo(MediaFile(path)) as video:
+        index = video.index()
+    [run] = plan(index, [20])
+    with av.open(path) as container:  # the NAL type of a picture that claims not to be a reference is 0
+        claims = [bytes(packet)[4] != 0 for packet in container.demux() if packet.size]
+    assert len(run.packets[:-1]) < sum(claims[: run.packets[-1]])
+    assert read_number(VideoReader(path)[20]) == 20
+    assert not fallbacks
+
+
+@st.composite
+def streams(draw):
+    """An index, and the packets that each packet refers to. A GOP is a keyframe, then P- and B-frames."""
+    pts, entries, refers, anchor = [], [], [], None
+    for is_key, b_frames in [
+        (True, 0),
+        *draw(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), max_size=12)),
+    ]:
+        first = len(pts)
+        pts += [first + b_frames, *range(first, first + b_frames)]
+        entries += [is_key] + [False] * b_frames
+        refers.append(set() if is_key else {anchor})
+        for packet in range(first + 1, len(pts)):  # after a keyframe, these are an open GOP's leading frames
+            refers.append({anchor, first} | ({packet - 1} if draw(st.booleans()) else set()))
+        anchor = first
+    users = [[user for user, used in enumerate(refers) if packet in used] for packet in range(len(pts))]
+    known = draw(st.lists(st.booleans(), min_size=len(pts), max_size=len(pts)))
+    last_use = np.array([max(users[n], default=n) if known[n] else FOREVER for n in range(len(pts))])
+    pts, frames = np.array(pts), np.arange(len(pts))
+    entry_of = entries_of(np.array(entries), pts)
+    index = FrameIndex(Fraction(1), frames, len(pts), np.argsort(pts), pts, pts, last_use, entry_of, pts < 0)
+    return index, refers, draw(st.lists(st.integers(0, len(pts) - 1), min_size=1, max_size=6))
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(streams())
+def test_a_plan_feeds_all_that_its_frames_depend_on_and_nothing_unused(stream):
+    index, refers, wanted = stream
+    runs = plan(index, wanted)
+    assert [frame for run in runs for frame in run.frames] == sorted(set(wanted))
+    assert len({run.packets[0] for run in runs}) == len(runs)
+    for packets, frames in runs:
+        asked = set(index.packet_of[frames].tolist())
+        assert packets == sorted(set(packets))
+        assert (refers[packets[0]], packets[-1]) == (set(), max(asked))
+        needed = set(asked)
+        for packet in reversed(range(len(refers))):
+            needed |= refers[packet] if packet in needed else set()
+        assert needed <= set(packets)
+        assert all(index.last_use[packet] > packet for packet in set(packets[1:]) - asked)
+        for frame in frames:  # no later keyframe would have done
+            later = [p for p in range(packets[0] + 1, index.packet_of[frame] + 1) if not refers[p]]
+            assert all(index.pts[keyframe] > frame for keyframe in later)
 
 
 class CountingFile(BytesIO):
@@ -85,9 +161,11 @@ class CountingFile(BytesIO):
 
 
 def test_a_short_span_of_a_long_mp4_reads_little_of_it(tmp_path):
-    options = {"g": "50", "preset": "ultrafast", "bf": "2", "crf": "10"}
-    file = CountingFile(write_video(tmp_path / "a.mp4", 4000, fps=25, options=options).read_bytes())
-    [(_, clip)] = extract_clips(file, [Span(120, 121.6)], Recipe(size=96))
-    expected = list(range(3002, 3040, 5))
+    options = {"g": "50", "preset": "ultrafast", "bf": "2", "crf": "1"}
+    file = CountingFile(
+        write_video(tmp_path / "a.mp4", 3000, fps=25, size=(64, 48), options=options).read_bytes()
+    )
+    [(_, clip)] = extract_clips(file, [Span(100, 101.6)], Recipe(size=48))
+    expected = list(range(2502, 2540, 5))
     assert list(clip.frame_indices) == [read_number(frame) for frame in clip.pixels] == expected
     assert file.bytes_read < len(file.getvalue()) / 5

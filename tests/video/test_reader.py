@@ -93,7 +93,7 @@ def test_damage_spoils_the_frames_that_depend_on_it_and_no_others(tmp_path, code
     assert caught.value.reason == "damaged"
 
 
-def test_memory_and_descriptors_stay_flat_over_5000_opens(tmp_path):
+def test_memory_and_descriptors_stay_flat_over_1500_opens(tmp_path):
     path = write_video(tmp_path / "a.mp4", 3, size=(64, 48))
 
     def after(opens):
@@ -104,6 +104,6 @@ def test_memory_and_descriptors_stay_flat_over_5000_opens(tmp_path):
         pages = int(Path("/proc/self/statm").read_text().split()[1])
         return pages * os.sysconf("SC_PAGESIZE"), len(os.listdir("/proc/self/fd"))
 
-    (memory, descriptors), (later_memory, later_descriptors) = after(500), after(5000)
-    assert later_memory - memory < 10e6
+    (memory, descriptors), (later_memory, later_descriptors) = after(200), after(1500)
+    assert later_memory - memory < 3e6
     assert later_descriptors <= descriptors

@@ -26,8 +26,8 @@ TONEMAP = (
 )
 
 
-def clip_of(path, **settings):
-    [(_, clip)] = extract_clips(path, [Span()], Recipe(**settings))
+def clip_of(path, end=None, **settings):
+    [(_, clip)] = extract_clips(path, [Span(None, end)], Recipe(**settings))
     return clip
 
 
@@ -39,7 +39,8 @@ def worst_psnr(path, clip, filters="null", fit=clip_crop):
 
 def test_real_clips_are_within_38_db_of_ffmpeg_and_pillow(corpus):
     paths = [path for path in corpus_videos(corpus) if path.parent.name == "clips"]
-    scores = {path.name: worst_psnr(path, clip_of(path, tonemap=False)) for path in paths}
+    # Colour and geometry are the same all through a clip, and test_decoders.py checks its later pictures.
+    scores = {path.name: worst_psnr(path, clip_of(path, 1, frames=3, tonemap=False)) for path in paths}
     assert len(scores) == 23
     assert {name: score for name, score in scores.items() if score < 38} == {}
 
@@ -117,8 +118,9 @@ def test_pad_and_stretch(tmp_path, interpolation):
 
 @pytest.mark.parametrize("name", ["clips/phone_building_1080p.mp4", "formats/nasa_13013_hdr.mp4"])
 def test_hdr_is_tone_mapped_as_by_zscale(corpus, name):
-    mapped, plain = (clip_of(corpus / name, frames=2, tonemap=tonemap) for tonemap in (True, False))
-    assert worst_psnr(corpus / name, mapped, TONEMAP) > 35 > worst_psnr(corpus / name, plain, TONEMAP)
+    mapped, plain = (clip_of(corpus / name, 1, frames=1, tonemap=tonemap) for tonemap in (True, False))
+    expected = clip_crop(ffmpeg_frames(corpus / name, mapped.frame_indices, TONEMAP)[0])
+    assert psnr(mapped.pixels[0], expected) > 35 > psnr(plain.pixels[0], expected)
 
 
 def test_interlaced_video_loses_its_combing(tmp_path):

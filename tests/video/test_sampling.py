@@ -107,6 +107,24 @@ def test_scenes_with_shortest_and_longest_lengths(tmp_path):
     assert cuts(path, cut="scenes", min_clip=1, max_clip=2) == [(0, 1.5), (1.5, 3), (3.5, 4.5)]
 
 
+def test_a_flash_is_no_scene_and_each_frame_gives_a_beat(tmp_path):
+    graph = "smptebars=s=64x48:r=25:d=2,drawbox=c=white:t=fill:enable='between(n,20,21)'"
+    ffmpeg("-f", "lavfi", "-i", graph, "-pix_fmt", "yuv420p", path := tmp_path / "a.mp4")
+    assert cuts(path, cut="scenes", min_clip=0.01) == [(0, 0.8), (0.8, 0.88), (0.88, 2)]
+    assert cuts(path, cut="scenes") == [(0, 0.8), (0.88, 2)]
+    assert cuts(path, (0.7, 1), cut="scenes") == [(0.7, 1)]
+    beats = []
+    cut_spans(path, [Span()], Recipe(cut="scenes"), beat=lambda: beats.append(1))
+    assert len(beats) == 50
+
+
+@pytest.mark.parametrize("settings", [{"window": 1, "stride": 0.001}, {"window": 500, "max_clip": 0.001}])
+def test_a_span_of_too_many_clips_is_refused(tmp_path, settings):
+    path = write_video(tmp_path / "a.mp4", fps=1, ticks=[0, 1, 200, 201], options={"bf": "0"})
+    [error] = cut_spans(path, [Span()], Recipe(cut="window", **settings))
+    assert (error.reason, "the limit is 100,000" in error.message) == ("too_large", True)
+
+
 def test_real_cuts_are_those_of_the_ffmpeg_command(corpus):
     path = corpus / "clips/bikes_cuts.mp4"
     log = ffmpeg(
@@ -114,5 +132,5 @@ def test_real_cuts_are_those_of_the_ffmpeg_command(corpus):
     ).decode()
     expected = [float(line.rpartition(":")[2]) for line in log.splitlines() if "pts_time" in line]
     assert len(expected) > 2
-    assert [start for start, _ in cuts(path, cut="scenes")[1:]] == pytest.approx(expected)
+    assert [start for start, _ in cuts(path, cut="scenes", min_clip=0.1)[1:]] == pytest.approx(expected)
     assert len(cuts(corpus / "clips/coffee_720p.mp4", cut="scenes")) == 1

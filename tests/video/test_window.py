@@ -1,5 +1,7 @@
 """Spans deep inside a video keep their true frame numbers, though what comes before is not demuxed."""
 
+from functools import cache
+
 import pytest
 
 from prep import Recipe
@@ -12,24 +14,36 @@ from tests.references import ffmpeg
 
 CODECS = {
     "h264": ["libx264", "-x264-params", "keyint=20:open-gop=1:bframes=3:b-adapt=0"],
-    "hevc": ["libx265", "-x265-params", "keyint=20:log-level=none"],
+    "hevc": ["libx265", "-x265-params", "keyint=20:log-level=none:pools=none:frame-threads=1"],
     "vp8": ["libvpx", "-g", "40", "-auto-alt-ref", "1", "-lag-in-frames", "16", "-b:v", "300k"],
     "vp9": ["libvpx-vp9", "-g", "40", "-auto-alt-ref", "1", "-cpu-used", "5"],
 }
 
 
-def encode(folder, codec, *muxing):
+@pytest.fixture(scope="module")
+def encoded(tmp_path_factory):
     """A minute at 5 frames a second, after an audio track. Two passes make VP8 and VP9 hide frames."""
-    inputs = "-f", "lavfi", "-i", "sine=d=60:r=8000", "-i", write_video(folder / "plain.mp4", 300, fps=5)
-    coding = "-map", 0, "-map", 1, "-passlogfile", folder / "log", "-c:a", "flac", "-c:v", *CODECS[codec]
-    for passes in (["-pass", "1"], ["-pass", "2"]) if codec.startswith("vp") else ([],):
-        ffmpeg(*inputs, *coding, *passes, *muxing, folder / "a.mkv")
-    return folder / "a.mkv"
+    folder = tmp_path_factory.mktemp("window")
+    plain = write_video(folder / "plain.mp4", 300, fps=5, size=(64, 48))
+
+    @cache
+    def encode(codec):
+        inputs = "-f", "lavfi", "-i", "sine=d=60:r=8000", "-i", plain, "-map", 0, "-map", 1
+        coding = "-passlogfile", folder / "log", "-c:a", "flac", "-threads", 1, "-c:v", *CODECS[codec]
+        for passes in (["-pass", "1"], ["-pass", "2"]) if codec.startswith("vp") else ([],):
+            ffmpeg(*inputs, *coding, *passes, folder / f"{codec}.mkv")
+        return folder / f"{codec}.mkv"
+
+    def mux(codec, *muxing):
+        ffmpeg("-i", encode(codec), "-map", 0, "-c", "copy", *muxing, folder / "a.mkv")
+        return folder / "a.mkv"
+
+    return mux
 
 
 def check_spans(path, starts, decoder="pyav"):
     for start in starts:
-        [(_, clip)] = extract_clips(path, [Span(start, start + 4.8)], Recipe(size=96), decoder=decoder)
+        [(_, clip)] = extract_clips(path, [Span(start, start + 4.8)], Recipe(size=48), decoder=decoder)
         expected = [5 * start + 1 + 3 * n for n in range(8)]
         assert list(clip.frame_indices) == [read_number(frame) for frame in clip.pixels] == expected
 
@@ -41,8 +55,8 @@ def first_indexed(path, start):
 
 @pytest.mark.parametrize("muxing", [[], ["-live", "1"], ["-cluster_size_limit", "1", "-write_crc32", "0"]])
 @pytest.mark.parametrize("codec", CODECS)
-def test_matroska_frames_are_counted_up_to_the_span(tmp_path, codec, muxing):
-    path = encode(tmp_path, codec, *muxing)
+def test_matroska_frames_are_counted_up_to_the_span(encoded, codec, muxing):
+    path = encoded(codec, *muxing)
     check_spans(path, (11, 24, 39, 55))
     check_spans(path, [39], "torchcodec")
     check_spans(path, [39], "vali")
@@ -50,8 +64,8 @@ def test_matroska_frames_are_counted_up_to_the_span(tmp_path, codec, muxing):
     assert (first_indexed(path, 39) > 100) == (len(muxing) < 4 or codec.startswith("vp"))
 
 
-def test_a_damaged_cluster_leaves_the_counting_to_the_demuxer(tmp_path):
-    path = encode(tmp_path, "h264", "-write_crc32", "0")
+def test_a_damaged_cluster_leaves_the_counting_to_the_demuxer(encoded):
+    path = encoded("h264", "-write_crc32", "0")
     data = bytearray(path.read_bytes())
     data[data.index(b"\xe7", data.index(b"\x1f\x43\xb6\x75", len(data) // 5))] = 0xE9
     path.write_bytes(data)

@@ -9,9 +9,9 @@ from av import VideoFrame
 from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
-from prep.video.decode.pyav import configure
+from prep.video.decode.pyav import InOrderNotes, configure, read_notes
 from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
-from prep.video.index.scan import MAX_REORDER, is_mp4, usual_step
+from prep.video.index.scan import MAX_REORDER, NEVER_REORDERED, check_frame_count, is_mp4, usual_step
 from prep.video.media_file import MediaFile, pick_stream
 
 # Short clips are most of such files. Keeping their pictures from the count saves a second pass.
@@ -63,9 +63,12 @@ class InOrder:
 
     def _decode(self, stream: VideoStream) -> Iterator[VideoFrame]:
         context, self._packets = configure(stream, threads=1), []
+        notes = InOrderNotes(read_notes(self._source, stream), stream)
         for packet in self._numbered(stream):
+            if packet is not None:
+                notes.feed(packet)
             try:
-                yield from context.decode(packet)
+                yield from map(notes.attach, context.decode(packet))
             except av.FFmpegError:
                 self._refused.add(len(self._packets) - 1)
 
@@ -79,6 +82,7 @@ class InOrder:
                 if packet.size:
                     time = packet.dts if packet.pts is None else packet.pts
                     packet.pts = len(self._packets)
+                    check_frame_count(packet.pts + 1)
                     self._packets.append((time, packet.duration or 0, packet.is_keyframe))
                     if packet.is_corrupt:
                         self._refused.add(packet.pts)
@@ -118,8 +122,23 @@ def _ticks(stream: VideoStream, times: list[int | None]) -> np.ndarray:
     known = np.array([time for time in times if time is not None and abs(time) < 2**61], np.int64)
     if len(known) < len(times):
         return np.arange(len(times)) * usual_step(stream, known[:0])
-    # Times in decoding order are right as a set. Sorting must not cross a point where the clock restarts.
     step = usual_step(stream, np.sort(known))
+    slack = 0 if stream.codec_context.codec.canonical_name in NEVER_REORDERED else 2 * MAX_REORDER * step
+    # A time far outside those of its two neighbours is damaged, and is put between them.
+    before, middle, after = known[:-2], known[1:-1], known[2:]
+    stray = (before < after) & ((middle > after + slack) | (middle < before - slack))
+    middle[stray] = (before[stray] + after[stray]) // 2
+    # Times in decoding order are right as a set. Sorting must not cross a point where the clock restarts.
     restarts = np.flatnonzero(np.diff(known) < -2 * MAX_REORDER * step) + 1
     steps = np.diff(np.concatenate([np.sort(part) for part in np.split(known, restarts)]))
-    return np.concatenate(([0], np.cumsum(np.where(steps > 0, steps, step))))
+    # A frame that repeats a time still needs a step of its own. The next long steps give that back, so that
+    # one damaged timestamp does not delay the rest of the video.
+    owed = 0
+    for at in np.flatnonzero((steps <= 0) | (steps > 1.5 * step)).tolist():
+        if steps[at] <= 0:
+            owed += step if steps[at] == 0 else 0
+            steps[at] = step
+        else:
+            repaid = min(owed, steps[at] - step)
+            owed, steps[at] = owed - repaid, steps[at] - repaid
+    return np.concatenate(([0], np.cumsum(steps)))

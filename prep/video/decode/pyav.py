@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
+from typing import cast
 
 import av
 from av.video.codeccontext import VideoCodecContext
@@ -12,19 +13,61 @@ from prep.errors import MediaError, Reason
 from prep.video.decode.cursor import Cursor
 from prep.video.decode.packets import PacketRun
 from prep.video.decode.verify import Output
+from prep.video.index.aperture import read_aperture
+from prep.video.index.bitstream import classifier
 from prep.video.index.frame_index import FrameIndex
 from prep.video.index.scan import demux
+from prep.video.index.sei import Orientation, Turns
 from prep.video.media_file import MAX_FRAME_PIXELS, MediaFile, pick_stream
+from prep.video.render.look import Notes
 
-# Their first packet names the encoder, and FFmpeg decodes around known encoders' faults.
+# In these codecs the first packet names the encoder. FFmpeg must see it to work around that encoder's faults.
 NAMES_ITS_ENCODER = ("h264", "mpeg4")
+# FFmpeg's own decoders for these codecs ignore WebM's alpha.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+
+
+def _has_separate_alpha(stream: VideoStream) -> bool:
+    flagged = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    return flagged and stream.codec_context.name in _ALPHA_DECODERS
+
+
+def read_notes(source: MediaFile, stream: VideoStream) -> Notes:
+    """The notes that hold for all of the stream's pictures."""
+    with source.file() as file:
+        return Notes(read_aperture(file, stream), separate_alpha=_has_separate_alpha(stream))
+
+
+class InOrderNotes:
+    """Attaches their notes to the pictures of a decode that is fed every packet from the first."""
+
+    def __init__(self, notes: Notes, stream: VideoStream) -> None:
+        context = stream.codec_context
+        self._notes, self._turns = notes, Turns(context.name)
+        self._classify = classifier(context) if context.name in ("h264", "hevc") else None
+        self._messages: dict[int | None, Orientation] = {}  # by timestamp
+
+    def feed(self, packet: av.Packet) -> None:
+        if self._classify and packet.size and (message := self._classify(packet).orientation):
+            self._messages[packet.pts] = message
+            if packet.is_discard:  # an edit list hides its picture
+                self._turns.next(message)
+
+    def attach(self, picture: av.VideoFrame) -> av.VideoFrame:
+        turn = self._turns.next(self._messages.get(picture.pts)) if self._messages else None
+        return self._notes._replace(turn=turn).attach(picture)
 
 
 def configure(stream: VideoStream, threads: int) -> VideoCodecContext:
+    """The decoder for the stream. The caller must keep it, because it is not always the stream's own."""
     context = stream.codec_context
+    if _has_separate_alpha(stream):
+        context = cast(VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[context.name], "r"))
+        for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
+            setattr(context, tag, getattr(stream.codec_context, tag))
     if not context.is_open:
         context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
-        if context.name == "hevc":  # the others flag what they conceal; this one would pass it silently
+        if context.name == "hevc":  # other decoders flag the damage that they conceal, but this one does not
             context.options["err_detect"] = "explode"
         context.thread_count, context.thread_type = threads, "AUTO"
     return context
@@ -37,6 +80,8 @@ class PyAVDecoder(Cursor):
         self._source, self.threads = source, threads
         self._container = source.open()
         self.stream = pick_stream(self._container)
+        self._notes = read_notes(source, self.stream)
+        self._context: VideoCodecContext | None = None
         self._unread = True
         self.opening: av.Packet | None = None  # the stream's first packet
 
@@ -61,19 +106,29 @@ class PyAVDecoder(Cursor):
 
     def first_picture(self, *, in_order: bool) -> av.VideoFrame:
         """The first picture shown, or, which is quicker, the first keyframe's."""
-        context = configure(self.from_start(), self.threads)
+        context = self._context = configure(self.from_start(), self.threads)
+        notes = InOrderNotes(self._notes, self.stream)
         with suppress(av.FFmpegError):
             for packet in self._container.demux(self.stream):
+                notes.feed(packet)
                 outputs = _outputs(context, packet, None)
                 if packet.is_keyframe and not (in_order or packet.is_discard):
                     outputs += _outputs(context, None, None)
                     context.flush_buffers()
                 for output in outputs:
                     if output.picture is not None:
-                        return output.picture
+                        return notes.attach(output.picture)
         raise MediaError(Reason.DAMAGED, "no frame of the video decodes")
 
     def decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
+        for output in self._decode(index, run):
+            if output.picture is not None and (index.turns or any(self._notes)):
+                packet = index.packet_with(output.pts)
+                turn = None if packet is None else index.turns.get(packet)
+                self._notes._replace(turn=turn).attach(output.picture)
+            yield output
+
+    def _decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
         context = None
         for packet in self.packets(index, run.packets):
             context = context or self._reset(packet)
@@ -82,15 +137,14 @@ class PyAVDecoder(Cursor):
         yield from _outputs(context, None, packet.pts)
 
     def _reset(self, first: av.Packet) -> VideoCodecContext:
-        context = self.stream.codec_context
-        if not context.is_open:
-            configure(self.stream, self.threads)
-            if self.opening and self.opening.pts != first.pts and context.name in NAMES_ITS_ENCODER:
-                context.skip_frame = "ALL"
-                with suppress(av.FFmpegError):
-                    context.decode(self.opening)
-                    context.decode(None)
-                context.skip_frame = "DEFAULT"
+        context = self._context = self._context or configure(self.stream, self.threads)
+        skips_opening = self.opening and self.opening.pts != first.pts
+        if skips_opening and not context.is_open and context.name in NAMES_ITS_ENCODER:
+            context.skip_frame = "ALL"
+            with suppress(av.FFmpegError):
+                context.decode(self.opening)
+                context.decode(None)
+            context.skip_frame = "DEFAULT"
         context.flush_buffers()
         return context
 
@@ -106,7 +160,7 @@ class PyAVDecoder(Cursor):
         return packet.size
 
     def close(self) -> None:
-        self._packets = iter(())
+        self._packets, self._context = iter(()), None
         self._container.close()
 
 

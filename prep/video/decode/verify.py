@@ -5,8 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from prep.errors import MediaError, Reason
+from prep.video.decode import Declined, Planes
 from prep.video.decode.packets import PacketRun
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
+from prep.video.render.look import notes_of
 
 T = TypeVar("T")
 
@@ -22,6 +24,13 @@ class Output(NamedTuple):
 def damage(index: FrameIndex, frame: int) -> MediaError:
     number, seconds = index.first_frame + frame, index.to_seconds(index.ticks[frame])
     return MediaError(Reason.DAMAGED, f"frame {number} ({seconds:.3f} s), or one it depends on, is damaged")
+
+
+def _check_like_first(index: FrameIndex, packet: int, picture: Planes) -> None:
+    """Other decoders' pictures are shown as the file's first is. PyAV gets those for which that is wrong."""
+    first = notes_of(picture.like)
+    if first.separate_alpha or first.turn != index.turns.get(packet):
+        raise Declined
 
 
 def verified(
@@ -58,6 +67,8 @@ def verified(
             raise UntrustedIndex
         seen.add(packet)
         if frame in held:
+            if isinstance(picture, Planes):
+                _check_like_first(index, packet, picture)
             held[frame] = render(picture)
         while unseen and unseen[0] in seen:
             unseen.popleft()

@@ -1,7 +1,7 @@
 """What is known of a video's frames before any is decoded."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property
 from itertools import count
@@ -9,6 +9,8 @@ from math import ceil, floor
 
 import numpy as np
 from numpy.typing import NDArray
+
+from prep.video.index.sei import Matrix
 
 Ints = NDArray[np.int64]
 
@@ -39,6 +41,7 @@ class FrameIndex:
 
     first_frame: int = 0
     truncated: bool = False  # the file ends before the video does
+    turns: dict[int, Matrix | None] = field(default_factory=dict)  # by packet, if the stream orients itself
 
     def __len__(self) -> int:
         return len(self.ticks)

@@ -1,18 +1,29 @@
-"""What Matroska's headers say and its demuxer does not: the file's size, and the frames before a block.
+"""What Matroska's headers say and its demuxer does not: its size, its damage, and frame counts.
 
 The format has no table of frames. Counting block headers is ten times as fast as demuxing.
 """
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from math import inf
 from typing import IO
 
 MAGIC = b"\x1a\x45\xdf\xa3"
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
+_TRACKS = b"\x16\x54\xae\x6b"
 _TIME, _SIMPLE_BLOCK, _BLOCK_GROUP, _BLOCK = 0xE7, 0xA3, 0xA0, 0xA1
 # Durations, positions, references, additions, padding and checksums
 _BESIDE_BLOCKS = frozenset({0xA7, 0xAB, 0x9B, 0xFA, 0xFB, 0xA4, 0xEC, 0xBF})
 _BESIDE_BLOCKS_LONG = (b"\x58\x54", b"\x75\xa1", b"\x75\xa2")
-_LACED_OR_INVISIBLE = 0x0E
+# A cluster's other elements: its time, position, the last one's size, silent tracks, padding and a checksum
+_IN_CLUSTER = frozenset({_TIME, 0xA7, 0xAB, 0x5854, 0xEC, 0xBF})
+# The header, seek head, information, tracks, cues, attachments, chapters, tags, padding and a checksum
+_OUTSIDE_CLUSTERS = (
+    MAGIC, b"\x11\x4d\x9b\x74", b"\x15\x49\xa9\x66", _TRACKS, b"\x1c\x53\xbb\x6b", b"\x19\x41\xa4\x69",
+    b"\x10\x43\xa7\x70", b"\x12\x54\xc3\x67", b"\xec", b"\xbf",
+)  # fmt: skip
+TRACK, VIDEO, _TRACK_NUMBER = 0xAE, 0xE0, 0xD7
+_LACED, _LACED_OR_INVISIBLE = 0x06, 0x0E
 _LARGEST_CLUSTER = 64 << 20
 
 
@@ -26,6 +37,100 @@ def declared_size(head: bytes) -> int:
         return 0
     size, start = _number(head, at)
     return 0 if size == (1 << 7 * (start - at)) - 1 else start + size  # all ones: a live recording
+
+
+def tracks(file: IO[bytes]) -> bytes:
+    """The content of the element that describes the tracks, which comes before the first cluster."""
+    file.seek(at := 0)
+    while (head := file.read(12)) and not head.startswith(_CLUSTER):
+        size, start = _size(head, 9 - head[0].bit_length())
+        if size > _LARGEST_CLUSTER and not head.startswith(_SEGMENT):
+            break
+        if head.startswith(_TRACKS):
+            file.seek(at + start)
+            return file.read(size)
+        at = file.seek(at + start + (0 if head.startswith(_SEGMENT) else size))
+    return b""
+
+
+def children(content: bytes) -> Iterator[tuple[int, bytes]]:
+    """The id and content of each element inside another."""
+    at = 0
+    while at < len(content):
+        after_id = _size(content, at)[1]
+        size, start = _size(content, after_id)
+        if start + size > len(content):
+            raise ValueError
+        yield int.from_bytes(content[at:after_id]), content[start : start + size]
+        at = start + size
+
+
+def losses(file: IO[bytes], until: float) -> list[tuple[int, float]]:
+    """The stretches of time, in the file's own ticks, whose clusters the demuxer cannot read in full.
+
+    The search stops at a cluster that does not state its size, as in a live recording, or that is cut short.
+    """
+    try:
+        entries = (dict(children(entry)) for kind, entry in children(tracks(file)) if kind == TRACK)
+        is_video = {int.from_bytes(entry[_TRACK_NUMBER]): VIDEO in entry for entry in entries}
+    except (LookupError, ValueError):
+        return []
+    found: list[tuple[int, float]] = []
+    at, time, lost, end = 0, 0, False, file.seek(0, os.SEEK_END)
+    while at < end and time <= until:
+        file.seek(at)
+        head = file.read(12)
+        try:
+            size, start = _size(head, _size(head, 0)[1])
+            if head.startswith(_SEGMENT):
+                size = 0
+            elif head.startswith(_CLUSTER):
+                if size == (1 << 7 * (start - 4)) - 1 or size > _LARGEST_CLUSTER:
+                    break
+                file.seek(at + start)
+                before, time = time, _checked_time(file.read(size), size, is_video)
+                if lost and time > before:
+                    found.append((before, time))
+                lost = lost and time <= before
+            elif not head.startswith(_OUTSIDE_CLUSTERS) or at + start + size > end:
+                raise ValueError
+            at += start + size
+        except (IndexError, ValueError, EOFError) as error:
+            at = _next_cluster(file, at + 1)
+            # Padding after the last cluster, or the end of a cut file, costs no frame that could be read.
+            lost = lost or at < end or (head.startswith(_CLUSTER) and not isinstance(error, EOFError))
+    return [*found, (time, inf)] if lost else found
+
+
+def _checked_time(cluster: bytes, size: int, is_video: dict[int, bool]) -> int:
+    """The time of a cluster that is well formed."""
+    if len(cluster) < size:
+        raise EOFError
+    time = None
+    for kind, content in children(cluster):
+        if kind == _TIME:
+            time = int.from_bytes(content)
+        elif kind in (_SIMPLE_BLOCK, _BLOCK_GROUP):
+            block = content if kind == _SIMPLE_BLOCK else dict(children(content)).get(_BLOCK, b"")
+            track, at = _size(block, 0)
+            # Only small frames such as audio's are laced into one block, so on video that flag is damage.
+            if track not in is_video or (is_video[track] and block[at + 2] & _LACED):
+                raise ValueError
+        elif kind not in _IN_CLUSTER:
+            raise ValueError
+    if time is None:
+        raise ValueError
+    return time
+
+
+def _next_cluster(file: IO[bytes], at: int) -> int:
+    """Where the next cluster starts, or the file ends."""
+    file.seek(at)
+    while len(data := file.read(1 << 16)) >= len(_CLUSTER):
+        if _CLUSTER in data:
+            return at + data.index(_CLUSTER)
+        at = file.seek(at + len(data) - len(_CLUSTER) + 1)
+    return file.seek(0, os.SEEK_END)
 
 
 def frames_before(file: IO[bytes], position: int, tracks: int, shown: Shown) -> int | None:
@@ -64,7 +169,7 @@ def frames_before(file: IO[bytes], position: int, tracks: int, shown: Shown) -> 
 
 def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> tuple[int, int]:
     """The cluster's frames before `stop`, and its time."""
-    at, count, time = 0, 0, -1
+    at, count, time, group_end = 0, 0, -1, 0
     view, end = memoryview(cluster), len(cluster)
     while at < end:
         kind, first = cluster[at], cluster[at + 1]
@@ -80,6 +185,8 @@ def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> 
         if kind in (_SIMPLE_BLOCK, _BLOCK):
             if at == stop:
                 return count, time
+            if (kind == _BLOCK) != (at < group_end):  # the demuxer would skip a block in the wrong place
+                raise ValueError
             if not 0 < cluster[at] - 0x80 <= tracks:  # the demuxer would drop the rest of the cluster
                 raise ValueError
             if cluster[at] == track:
@@ -87,6 +194,7 @@ def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> 
                     raise ValueError
                 count += shown is None or shown(view[at + 4 : at + size])
         elif kind == _BLOCK_GROUP:
+            group_end = at + size
             continue
         elif kind == _TIME:
             time = int.from_bytes(cluster[at : at + size])

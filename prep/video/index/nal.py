@@ -5,8 +5,14 @@ from contextlib import suppress
 
 from av import Packet
 
+from prep.video.index import sei
 from prep.video.index.hevc import Headers, Picture
 from prep.video.index.roles import DISPOSABLE, DISPOSABLE_B, ENTRY, REFERENCE, REFERENCE_B, UNKNOWN, Role
+
+# HEVC's types of NAL unit
+_BLA, _IDR, _CRA, _ENDS, _SEI = (16, 17, 18), (19, 20), 21, (36, 37), 39
+# An end of sequence or of stream at the end of a packet, after the last byte of its length or start code
+_LAST_UNITS = tuple(bytes([before, kind << 1, 1]) for kind in _ENDS for before in (1, 2))
 
 
 class _NalStream:
@@ -15,6 +21,7 @@ class _NalStream:
         prefixed = len(extradata) > length_at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1"))
         self._length_bytes = (extradata[length_at] & 3) + 1 if prefixed else 0
         self._sets_change = False
+        self._has_turned = False
 
     def _units(self, packet: Packet | bytes) -> Iterator[bytes | memoryview]:
         at, width = 0, self._length_bytes
@@ -36,8 +43,15 @@ class _NalStream:
     def _note_parameter_set(self, unit: bytes | memoryview) -> None:
         self._sets_change = self._sets_change or bytes(unit) not in self._extradata
 
+    def _oriented(self, role: Role, message: sei.Orientation | None, *, restarts: bool) -> Role:
+        """An IDR picture starts a new sequence, which ends the orientation of the one before."""
+        self._has_turned = self._has_turned or (message is not None and message.matrix != sei.AS_STORED)
+        if self._has_turned and (message or restarts):
+            return role._replace(orientation=message or sei.Orientation())
+        return role
+
     def _entry(self, has_sets: bool) -> Role:
-        # Once the parameter sets have changed, a keyframe without its own depends on packets a seek skips.
+        # After the parameter sets have changed, a keyframe without its own needs packets that a seek skips.
         return ENTRY if has_sets or not self._sets_change else UNKNOWN
 
 
@@ -47,22 +61,30 @@ class H264(_NalStream):
 
     def __call__(self, packet: Packet) -> Role:
         has_sets = recovers = False
+        message = None
         for unit in self._units(packet):
             kind = unit[0] & 31
-            if kind == 5:
-                return self._entry(has_sets)
-            if kind in (1, 2):
+            if kind in (1, 2, 5):
                 slice_type = _slice_type(unit[1])
-                if slice_type == 2 and recovers:
-                    return self._entry(has_sets)
-                if unit[0] & 0x60 or has_sets:
-                    return REFERENCE_B if slice_type == 1 else REFERENCE
-                return DISPOSABLE_B if slice_type == 1 else DISPOSABLE
+                if kind == 5 or (slice_type == 2 and recovers):
+                    role = self._entry(has_sets)
+                elif unit[0] & 0x60 or has_sets:
+                    role = REFERENCE_B if slice_type == 1 else REFERENCE
+                else:
+                    role = DISPOSABLE_B if slice_type == 1 else DISPOSABLE
+                return self._oriented(role, message, restarts=kind == 5)
             if kind in (7, 8):
                 has_sets = True
                 self._note_parameter_set(unit)
-            elif kind == 6 and packet.is_keyframe:
-                recovers = recovers or _recovers_at_once(bytes(unit).replace(b"\0\0\3", b"\0\0"))
+            elif kind == 6:
+                for subject, content in sei.messages(unit[1:]):
+                    if subject == sei.RECOVERY_POINT and packet.is_keyframe:
+                        # These two bits promise exact pictures from this frame on.
+                        recovers = recovers or content[0] & 0xC0 == 0xC0
+                    elif subject == sei.DISPLAY_ORIENTATION:
+                        message = sei.orientation(content)
+                        # Where HEVC has a flag, H.264 has a period, whose code for 0 is a set bit.
+                        message = message._replace(lasts=not message.lasts)
         return UNKNOWN
 
 
@@ -73,24 +95,12 @@ def _slice_type(byte: int) -> int:
     return ((bits >> 6 - 2 * zeros) - 1) % 5 if byte & 0x80 and zeros <= 3 else 0
 
 
-def _recovers_at_once(sei: bytes) -> bool:
-    """Whether the SEI has a recovery point that promises exact pictures from this frame on."""
-    at = 1
-    while at + 2 < len(sei):
-        kind, size = sei[at], 0
-        while at + 3 < len(sei) and sei[at + 1] == 255:
-            size, at = size + 255, at + 1
-        if kind == 6:
-            return sei[at + 2] & 0xC0 == 0xC0
-        at += 2 + size + sei[at + 1]
-    return False
-
-
 class Hevc(_NalStream):
     def __init__(self, extradata: bytes) -> None:
         super().__init__(extradata, length_at=21)
         self._headers = Headers()
         self._count = 0
+        self._ended = self._reorders = False
         self._held: list[tuple[int, int, bool]] = []  # packet, order, and whether later orders count from it
         for unit in _hvcc_units(extradata) if self._length_bytes else self._units(extradata):
             self._add(unit)
@@ -101,17 +111,24 @@ class Hevc(_NalStream):
 
     def __call__(self, packet: Packet) -> Role:
         self._count += 1
-        has_sets = False
+        has_sets, message = False, None
+        ended, self._ended = self._ended, bytes(memoryview(packet)[-3:]) in _LAST_UNITS
         for unit in self._units(packet):
             kind = _hevc_kind(unit)
-            if kind <= 21:
+            if kind <= _CRA:
+                if kind in _BLA or (kind == _CRA and ended) or (kind in _IDR and self._discards(unit)):
+                    # At such a splice the leading pictures are not shown, and the decoder may drop those that
+                    # it still holds (H.265, 8.1.3 and C.5.2.2). Only decoding tells how many that is.
+                    return self._oriented(UNKNOWN, message, restarts=True)
                 role = self._entry(has_sets) if kind >= 16 else REFERENCE
+                role = self._oriented(role, message, restarts=kind in _IDR)
                 try:
                     picture = self._headers.picture(kind, unit)
                 except (ValueError, LookupError):
                     self._held.clear()  # so none of them is ever dropped
                     return role
                 releases = self._release(picture)
+                self._reorders = self._reorders or picture.looks_ahead
                 if not has_sets:
                     counts = unit[1] & 7 == 1 and (kind in (1, 3, 5) or kind >= 16)
                     self._held.append((self._count, picture.order, counts))
@@ -122,7 +139,17 @@ class Hevc(_NalStream):
                 has_sets = True
                 self._note_parameter_set(unit)
                 self._add(unit)
+            elif kind in _ENDS:
+                ended = True
+            elif kind == _SEI:
+                for subject, content in sei.messages(unit[2:]):
+                    if subject == sei.DISPLAY_ORIENTATION:
+                        message = sei.orientation(content)
         return UNKNOWN
+
+    def _discards(self, idr: bytes | memoryview) -> bool:
+        """Whether it sets `no_output_of_prior_pics_flag` while pictures may be waiting to be shown."""
+        return self._reorders and len(idr) > 2 and bool(idr[2] & 0x40)
 
     def _release(self, picture: Picture) -> tuple[int, ...]:
         if picture.holds is None:

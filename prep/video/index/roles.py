@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from prep.video.index.sei import Orientation
+
 
 class Role(NamedTuple):
     entry: bool = False  # decoding can start here
@@ -10,6 +12,7 @@ class Role(NamedTuple):
     understood: bool = True
     disposable: bool = False  # no picture refers to it
     releases: tuple[int, ...] = ()  # the packets this far back are of no use to it, or to any after it
+    orientation: Orientation | None = None  # how it changes the way that pictures are turned
 
 
 ENTRY = Role(entry=True)

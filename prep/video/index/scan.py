@@ -9,14 +9,18 @@ import av
 import numpy as np
 from av.video.stream import VideoStream
 
+from prep.errors import MediaError, Reason
 from prep.video.index.bitstream import Classifier, classifier
 from prep.video.index.frame_index import FOREVER, FrameIndex, UntrustedIndex, entries_of
+from prep.video.index.sei import Matrix, Orientation, Turns
 
+MAX_FRAMES = 2**24  # 77 hours at 60 frames a second
 # No codec moves a picture further than this between decoding and showing order.
 MAX_REORDER = 16
 _ENTRY, _HIDDEN, _DISCARDED, _DAMAGED, _BIDIRECTIONAL = 1, 2, 4, 8, 16
 # Formats whose packet times are a count in decoding order.
 _COUNTED = ("avi", "asf", "h264", "hevc", "m4v", "mpegvideo")
+NEVER_REORDERED = ("vp8", "vp9", "av1")
 
 
 @dataclass
@@ -25,6 +29,7 @@ class Scan:
     size: array = field(default_factory=lambda: array("q"))
     last_use: array = field(default_factory=lambda: array("q"))
     flags: bytearray = field(default_factory=bytearray)
+    orientations: dict[int, Orientation] = field(default_factory=dict)  # by packet
     opening: av.Packet | None = None
     last_duration: int = 0
     complete: bool = True  # it ran to the end of the stream
@@ -42,6 +47,11 @@ def scan_from_start(stream: VideoStream, until: float | None) -> Scan:
 
 def demux(stream: VideoStream) -> Iterator[av.Packet]:
     return (packet for packet in stream.container.demux(stream) if packet.size)  # type: ignore[attr-defined]
+
+
+def check_frame_count(count: int) -> None:
+    if count > MAX_FRAMES:
+        raise MediaError(Reason.TOO_LARGE, f"the video has more than {MAX_FRAMES:,} frames")
 
 
 def require_classifier(stream: VideoStream) -> Classifier:
@@ -78,6 +88,9 @@ def scan_packets(
                     latest, scan.last_duration = pts, packet.duration or 0
             scan.opening = scan.opening or packet
             number = len(scan.pts)
+            check_frame_count(number + 1)
+            if role.orientation:
+                scan.orientations[number] = role.orientation
             for back in role.releases:
                 scan.last_use[number - back] = number - 1
             scan.last_use.append(number if role.disposable else FOREVER)
@@ -125,7 +138,15 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
         damaged=flags & _DAMAGED > 0,
         first_frame=0 if origin is None else skipped + orphans(scan),
         truncated=scan.cut_short,
+        turns=_turns(stream, scan),
     )
+
+
+def _turns(stream: VideoStream, scan: Scan) -> dict[int, Matrix | None]:
+    if not scan.orientations:
+        return {}
+    turns = Turns(stream.codec_context.name)
+    return {packet: turns.next(scan.orientations.get(packet)) for packet in np.argsort(scan.pts).tolist()}
 
 
 def orphans(scan: Scan) -> int:
@@ -147,6 +168,8 @@ def _check_timestamps(stream: VideoStream, pts: np.ndarray, flags: np.ndarray, o
         raise UntrustedIndex
     moved = np.abs(order - np.arange(len(order))).max()
     if moved > 4 * MAX_REORDER:  # the clock restarts
+        raise UntrustedIndex
+    if moved and stream.codec_context.codec.canonical_name in NEVER_REORDERED:  # a timestamp is damaged
         raise UntrustedIndex
     reorders = (flags & _BIDIRECTIONAL).any()
     if reorders and (stream.container.format.name in _COUNTED or not (np.diff(pts) < 0).any()):

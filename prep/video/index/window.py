@@ -38,14 +38,31 @@ def scan_window(
 ) -> Window | None:
     """Scan from a keyframe before `start`. None when the frames before that cannot be counted."""
     tick = origin + int(start / (stream.time_base or 1))
+    turned = _opens_turned(stream, origin)
     found = _seek_mp4(stream, tick) if is_mp4(stream) else _seek_matroska(source, stream, tick)
-    return found and (scan_packets(stream, found[0], origin, until), found[1])
+    if found is None:
+        return None
+    scan = scan_packets(stream, found[0], origin, until)
+    # An orientation from before the stretch may still hold in it.
+    if 0 not in scan.orientations and turned:
+        return None
+    return scan, found[1]
+
+
+def _opens_turned(stream: VideoStream, origin: int) -> bool:
+    if stream.codec_context.name not in ("h264", "hevc"):
+        return False
+    first, _ = _from_keyframe(stream, origin)
+    return first is not None and require_classifier(stream)(first).orientation is not None
 
 
 def _from_keyframe(stream: VideoStream, tick: int) -> tuple[av.Packet | None, Iterator[av.Packet]]:
     stream.container.seek(tick, stream=stream)  # type: ignore[attr-defined]
     classify = require_classifier(stream)
-    packets = dropwhile(lambda packet: not classify(packet).entry, demux(stream))
+    # A packet that is not understood is kept, so that the scan gives up on it.
+    packets = dropwhile(
+        lambda packet: (role := classify(packet)).understood and not role.entry, demux(stream)
+    )
     return next(packets, None), packets
 
 

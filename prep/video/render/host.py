@@ -8,14 +8,17 @@ import av
 import numpy as np
 from av import VideoFrame
 from av.video.reformatter import Interpolation, VideoReformatter
+from PIL import Image
 
 from prep.errors import MediaError, Reason
-from prep.pixels.geometry import Placement, Size
+from prep.pixels.colour import to_rgb
+from prep.pixels.geometry import Box, Placement, Size
+from prep.pixels.stills import apply_placement
 from prep.pixels.tonemap import HLG, PQ, tonemap
 from prep.recipe import Recipe
 from prep.video.decode import Planes
-from prep.video.render.look import Look, look_of
-from prep.video.video import OpenVideo
+from prep.video.footage import Footage
+from prep.video.render.look import Look, look_of, notes_of
 
 _BT2020 = 9
 
@@ -26,7 +29,7 @@ class Rendered(NamedTuple):
 
 
 class Renderer:
-    def __init__(self, video: OpenVideo, recipe: Recipe, place: Callable[[Size], Placement]) -> None:
+    def __init__(self, video: Footage, recipe: Recipe, place: Callable[[Size], Placement]) -> None:
         self._video, self._recipe, self._place = video, recipe, place
         self._scaler = VideoReformatter()
 
@@ -38,29 +41,33 @@ class Renderer:
         if isinstance(picture, Planes) and not isinstance(picture.y, np.ndarray):
             from prep.video.render.device import render_on_device
 
+            picture = _crop_planes(picture, look.box) if look.box else picture
             pixels = render_on_device(picture, look, placement, self._recipe.interpolation, transfer)
             return Rendered(pixels, look.size)
         frame = _refill(picture) if isinstance(picture, Planes) else picture
+        alpha = _shows_alpha(frame)
         try:
             if frame.interlaced_frame and self._recipe.deinterlace:
-                frame = _deinterlace(frame)
-            return Rendered(self._on_host(frame, look, placement, transfer), look.size)
+                # This keeps the first field and fills it in along edges. Given one frame alone, the more
+                # usual yadif and bwdif would leave the combing.
+                frame = _filter(frame, "estdif", "mode=frame")
+            if look.box:
+                left, top, right, bottom = look.box
+                frame = _filter(frame, "crop", f"{right - left}:{bottom - top}:{left}:{top}:exact=1")
+            return Rendered(self._on_host(frame, look, placement, transfer, alpha), look.size)
         except av.FFmpegError as error:
             message = f"its {frame.width}x{frame.height} {frame.format.name} pictures cannot be made RGB"
             raise MediaError(Reason.UNSUPPORTED, f"{message}: {error.strerror}") from None
 
-    def _on_host(self, frame: VideoFrame, look: Look, placement: Placement, transfer: int | None) -> Any:
-        has_alpha = frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
+    def _on_host(
+        self, frame: VideoFrame, look: Look, placement: Placement, transfer: int | None, has_alpha: bool
+    ) -> Any:
         if has_alpha or placement.needs_source_crop:
-            from PIL import Image
-
-            from prep.pixels.stills import apply_placement, to_rgb
-
             whole = Placement(look.size, look.size)
             if has_alpha:
                 pixels = look.turn(self._scale(frame, look.stored(look.size), "rgba").to_ndarray())
             else:
-                pixels = self._on_host(frame, look, whole, transfer)
+                pixels = self._on_host(frame, look, whole, transfer, has_alpha=False)
             return apply_placement(to_rgb(Image.fromarray(pixels)), placement, self._recipe.interpolation)
 
         size = look.stored(placement.scaled)
@@ -84,6 +91,22 @@ def _view(plane: Any, dtype: Any) -> np.ndarray:
     return np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
 
 
+def _shows_alpha(frame: VideoFrame) -> bool:
+    if frame.format.name == "yuva420p" and notes_of(frame).separate_alpha:
+        # Browsers record a canvas with an alpha stream even when it is opaque, and that is a plain video.
+        return bool(_view(frame.planes[3], np.uint8).min() < 255)
+    return frame.format.has_palette or any(part.is_alpha for part in frame.format.components)
+
+
+def _crop_planes(picture: Planes, box: Box) -> Planes:
+    left, top, right, bottom = box
+    down, across = (
+        round(luma / chroma) for luma, chroma in zip(picture.y.shape, picture.u.shape, strict=True)
+    )
+    chroma = np.s_[top // down : -(-bottom // down), left // across : -(-right // across)]
+    return picture._replace(y=picture.y[top:bottom, left:right], u=picture.u[chroma], v=picture.v[chroma])
+
+
 def _refill(picture: Planes) -> VideoFrame:
     """Another decoder's pixels in PyAV's frame, so that all decoders give the same RGB."""
     picture.like.make_writable()
@@ -92,8 +115,7 @@ def _refill(picture: Planes) -> VideoFrame:
     return picture.like
 
 
-def _deinterlace(frame: VideoFrame) -> VideoFrame:
-    """The first field, filled in along edges. yadif and bwdif weave when given one frame alone."""
+def _filter(frame: VideoFrame, name: str, arguments: str) -> VideoFrame:
     graph = av.filter.Graph()
     graph.threads = 1
     source = graph.add(
@@ -104,7 +126,7 @@ def _deinterlace(frame: VideoFrame) -> VideoFrame:
         colorspace=str(frame.colorspace),
         range=str(frame.color_range),
     )
-    graph.link_nodes(source, graph.add("estdif", "mode=frame"), graph.add("buffersink")).configure()
+    graph.link_nodes(source, graph.add(name, arguments), graph.add("buffersink")).configure()
     graph.vpush(frame)
     graph.vpush(None)
     return graph.vpull()
