@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.loader.order import hashed, require_integer
+from prep.loader.order import require_integer
+from prep.loader.randomness import hashed
 from prep.recipe import Recipe
 
 

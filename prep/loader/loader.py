@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from prep.errors import UsageError
 from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
 from prep.loader.choices import Chooser
 from prep.loader.decode import SampleDecoder
+from prep.loader.mixture import Mixture
 from prep.loader.order import Order, require_integer
 from prep.loader.prefetch import Threads, ahead
-from prep.loader.ranks import find_rank
+from prep.loader.trainers import Ranks
 
 _BATCHES_AHEAD = 2
-_REMOTE_READS = 32  # ranged requests in flight, and half the number of samples read ahead at least
+# This many ranged requests are in flight at once, and at least twice as many samples are read ahead.
+_REMOTE_READS = 32
 
 
 @dataclass(slots=True)
@@ -37,7 +40,7 @@ class Loader:
         num_workers: decoding threads. With 0, and the CPU as device, the calling thread decodes.
         seed: with the epoch, fixes the order, the captions and the augmentation. The same on every rank.
         device: where the batches are put, and normalized.
-        rank, world_size: by default those of `torch.distributed`.
+        rank, world_size: by default those of `torch.distributed` when iteration starts.
         evaluate: every sample once, in stored order, with its first caption and nothing random.
         dtype: of `pixel_values`.
         crop: the side of a random square to take; the central one when evaluating.
@@ -64,18 +67,21 @@ class Loader:
         frames: int | None = None,
         decode_on_device: bool = False,
     ) -> None:
-        batch_size = require_integer("batch_size", batch_size, 1)
+        self._batch_size = require_integer("batch_size", batch_size, 1)
+        self._evaluate = bool(evaluate)
         self._workers = require_integer("num_workers", num_workers, 0)
         self._progress = _Progress(require_integer("seed", seed, 0))
-        self._resuming = False
+        self._resuming = False  # A loaded state waits for the next iterator.
+        self._unstarted: _Progress | None = None  # It belongs to an iterator that has given no batch yet.
         self._reader = DatasetReader(dataset)
         recipe = self._reader.recipe
-        self._order = Order(len(self._reader), batch_size, *find_rank(rank, world_size), bool(evaluate))
+        self._mixture, self._ranks = Mixture([len(self._reader)]), Ranks(rank, world_size)
+        self._order()  # This refuses a dataset that is smaller than one step.
         self._chooser = Chooser(recipe, evaluate, crop, flip, frames)
 
         device = _usable(device)
         # Small batches need more of them under way to keep every thread busy.
-        self._ahead = max(_BATCHES_AHEAD, -(-self._workers // batch_size) + 1)
+        self._ahead = max(_BATCHES_AHEAD, -(-self._workers // self._batch_size) + 1)
         if self._workers == 0:
             self._ahead = 0 if device.type == "cpu" else 1
         if decode_on_device and (recipe.storage != "jpeg" or device.type not in ("cpu", "cuda")):
@@ -93,19 +99,26 @@ class Loader:
 
     def __len__(self) -> int:
         """Steps in a whole epoch, which are the same on every rank."""
-        return self._order.steps()
+        return self._order().steps()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The current epoch from its start, or once from the point that `load_state_dict` gave."""
         start = self._progress if self._resuming else _Progress(self._progress.seed, self._progress.epoch)
         self._progress, self._resuming = replace(start), False
+        self._unstarted = self._progress
         return self._iterate(self._progress)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch to iterate next. Naming that of a loaded state keeps the place in it."""
         epoch = require_integer("epoch", epoch, 0)
-        if not (self._resuming and epoch == self._progress.epoch):
+        waiting = self._resuming or self._unstarted is self._progress
+        if not (waiting and epoch == self._progress.epoch):
             self._progress, self._resuming = _Progress(self._progress.seed, epoch), False
+
+    @property
+    def sampler(self) -> Any:
+        """Where Lightning looks for `set_epoch`."""
+        return SimpleNamespace(set_epoch=self._follow_lightning)
 
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain JSON. It is the same on every rank, so one rank can save it."""
@@ -127,10 +140,22 @@ class Loader:
         values = {name: require_integer(f"the state's {name}", state[name], 0) for name in counters}
         self._progress, self._resuming = _Progress(**values), True
 
+    def _follow_lightning(self, epoch: int) -> None:
+        # Lightning makes its first iterator before it names the epoch, so that iterator has to move too.
+        progress = self._progress
+        if self._unstarted is progress and epoch != progress.epoch:
+            progress.epoch, progress.batches, progress.position = epoch, 0, 0
+        self.set_epoch(epoch)
+
+    def _order(self) -> Order:
+        return Order(self._mixture, self._batch_size, *self._ranks.find(), self._evaluate)
+
     def _identity(self) -> dict[str, Any]:
-        return {"dataset": self._reader.fingerprint, "evaluate": self._order.evaluate}
+        return {"dataset": self._reader.fingerprint, "evaluate": self._evaluate}
 
     def _iterate(self, progress: _Progress) -> Iterator[dict[str, Any]]:
+        if self._unstarted is progress:
+            self._unstarted = None
         remote = self._reader.store.remote
         with (
             Threads(_REMOTE_READS if remote else 0, "read") as readers,
@@ -139,7 +164,7 @@ class Loader:
         ):
             steps = self._steps(progress, readers)
             if remote:
-                steps = ahead(steps, -(-2 * _REMOTE_READS // self._order.batch_size))
+                steps = ahead(steps, -(-2 * _REMOTE_READS // self._batch_size))
             assemble = self._batches.assemble
             started = ((assemblers.start(assemble, jobs, decoders.spread), end) for jobs, end in steps)
             for assembled, end in ahead(started, self._ahead):
@@ -149,7 +174,8 @@ class Loader:
 
     def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int]]:
         """Each step's jobs, with their reads started, and the position after it."""
-        for numbers, end in self._order.batches(start.seed, start.epoch, start.position):
+        for draws, end in self._order().batches(start.seed, start.epoch, start.position):
+            numbers = draws.samples
             reads = [readers.start(self._reader.sample, number) for number in numbers.tolist()]
             yield list(zip(reads, self._chooser.choose(numbers, start.seed, start.epoch), strict=True)), end
 

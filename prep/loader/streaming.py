@@ -13,10 +13,11 @@ from prep.dataset.reader import DatasetReader
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.loader.choices import Chooser
+from prep.loader.dataset import Items
 from prep.loader.decode import SampleDecoder
-from prep.loader.items import Items
-from prep.loader.order import require_integer, share, shuffled
-from prep.loader.ranks import find_rank
+from prep.loader.order import require_integer, share
+from prep.loader.randomness import shuffled
+from prep.loader.trainers import Ranks
 
 
 def stream(
@@ -42,12 +43,10 @@ def stream(
     items = Items(
         SampleDecoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed
     )
-    rank, world_size = find_rank(rank, world_size)
-    if len(samples) < world_size and not evaluate:
-        raise UsageError(f"the dataset has {len(samples)} samples, fewer than the {world_size} ranks")
-    own = share(0, len(samples) - (0 if evaluate else len(samples) % world_size), rank, world_size)
     buffer = require_integer("shuffle_buffer", shuffle_buffer, 1)
-    return _Stream(_Source(samples, items, own, None if evaluate else buffer))
+    source = _Source(samples, items, Ranks(rank, world_size), None if evaluate else buffer)
+    source.stretch()  # This refuses a dataset with fewer samples than ranks.
+    return _Stream(source)
 
 
 class _Source:
@@ -56,14 +55,26 @@ class _Source:
     webdataset would deal out whole shards, which leaves ranks unequal and some workers with nothing.
     """
 
-    def __init__(self, samples: DatasetReader, items: Items, own: range, buffer: int | None) -> None:
-        self.samples, self.items, self.own, self.buffer = samples, items, own, buffer
+    def __init__(self, samples: DatasetReader, items: Items, ranks: Ranks, buffer: int | None) -> None:
+        self.samples, self.items, self.ranks = samples, items, ranks
+        self.buffer = buffer  # It is None when evaluating.
+
+    def stretch(self) -> range:
+        """This rank's part of the shards, or all of them when Accelerate will deal them out."""
+        dealt_out = self.items.epoch.callers().accelerate and not self.ranks.given
+        rank, world_size = (0, 1) if dealt_out else self.ranks.find()
+        count = len(self.samples)
+        if self.buffer is None:
+            return share(0, count, rank, world_size)
+        if count < world_size:
+            raise UsageError(f"the dataset has {count} samples, fewer than the {world_size} ranks")
+        return share(0, count - count % world_size, rank, world_size)
 
     def __call__(self) -> Iterator[dict[str, Any]]:
-        worker, own = torch.utils.data.get_worker_info(), self.own
+        worker, own = torch.utils.data.get_worker_info(), self.stretch()
         if worker is not None:
             own = share(own.start, own.stop, worker.id, worker.num_workers)
-        seed, epoch, shards = self.items.seed, self.items.epoch, np.arange(len(self.samples.shards))
+        seed, epoch, shards = self.items.seed, self.items.epoch.take(), np.arange(len(self.samples.shards))
         if self.buffer is None:
             stored = self._read_stretch(shards, own)
         else:
@@ -71,7 +82,12 @@ class _Source:
                 self.buffer, self.buffer, rng=random.Random(f"{seed} {epoch} {own.start}")
             )
             stored = mix(self._read_stretch(shuffled(shards, len(shards), seed, epoch), own))
-        return (self.items.make(number, sample) for number, sample in stored)
+        tensors_only = self.items.epoch.callers().dispatches
+        for number, sample in stored:
+            item = self.items.make(number, sample, epoch)
+            if tensors_only:
+                del item["keys"]
+            yield item
 
     def _read_stretch(self, shards: np.ndarray, own: range) -> Iterator[tuple[int, Sample]]:
         at = 0
@@ -93,8 +109,8 @@ class _Stream(webdataset.DataPipeline):
 
     def __len__(self) -> int:
         """This rank's samples in an epoch."""
-        return len(self._source.own)
+        return len(self._source.stretch())
 
     def set_epoch(self, epoch: int) -> None:
         """Draw another order, other captions and other augmentations."""
-        self._source.items.set_epoch(epoch)
+        self._source.items.epoch.set(epoch)

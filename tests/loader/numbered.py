@@ -1,6 +1,7 @@
 """Datasets whose frames and tokens say which sample, frame and caption they are."""
 
 import io
+import zlib
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from tests.dataset.synthetic import write_dataset
 from tests.media import paint
 
 SIZE, FRAMES, CAPTIONS = 48, 4, 3
+AUGMENTED = {"seed": 3, "crop": 40, "flip": True, "frames": 3}
 
 
 def clip(sample, frames=FRAMES):
@@ -65,6 +67,12 @@ def numbers(batches):
         found.append(batch["input_ids"][:, 0].tolist())
         assert found[-1] == [int(key.split("_")[0]) for key in batch["keys"]]
     return found
+
+
+def marks(batch):
+    """Each sample's number, with a checksum that tells its captions and augmentations apart."""
+    pairs = zip(batch["input_ids"].tolist(), batch["pixel_values"], strict=True)
+    return [[ids[0], zlib.crc32(pixels.numpy().tobytes(), ids[1])] for ids, pixels in pairs]
 
 
 def flip_a_bit(out, shard, sample):

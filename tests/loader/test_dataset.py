@@ -4,9 +4,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import prep
-from tests.loader.numbered import pixel_values
-
-AUGMENTED = {"seed": 2, "crop": 40, "flip": True, "frames": 3}
+from tests.loader.numbered import AUGMENTED, pixel_values
 
 
 @pytest.mark.parametrize("storage", ["jpeg", "uint8", "float16"])

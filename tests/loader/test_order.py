@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from prep.errors import UsageError
-from prep.loader.order import Order, shuffled
+from prep.loader.mixture import Mixture
+from prep.loader.order import Order
+from prep.loader.randomness import shuffled
 
 
 def steps(samples, batch_size, world_size, evaluate):
     """For each step, each rank's samples."""
-    orders = [Order(samples, batch_size, rank, world_size, evaluate) for rank in range(world_size)]
-    ranks = [[numbers.tolist() for numbers, _ in order.batches(0, 0, 0)] for order in orders]
+    orders = [Order(Mixture([samples]), batch_size, rank, world_size, evaluate) for rank in range(world_size)]
+    ranks = [[draws.samples.tolist() for draws, _ in order.batches(0, 0, 0)] for order in orders]
     assert {len(batches) for batches in ranks} == {orders[0].steps()}
     return list(zip(*ranks, strict=True))
 

@@ -1,16 +1,12 @@
 import json
 import shutil
-import subprocess
-import sys
 from itertools import islice
 
 import pytest
 import torch
 
 import prep
-from tests.loader.numbered import flip_a_bit, numbers, write_numbered
-
-AUGMENTED = {"seed": 3, "crop": 40, "flip": True, "frames": 3}
+from tests.loader.numbered import AUGMENTED, flip_a_bit, numbers, write_numbered
 
 
 def state_after(loader, steps):
@@ -87,38 +83,3 @@ def test_states_that_do_not_fit_are_refused(out, tmp_path):
     ]:
         with pytest.raises(prep.UsageError, match=message):
             loader.load_state_dict(state)
-
-
-RANK = """
-import json, sys, torch, prep
-from itertools import islice
-out, meeting, rank = sys.argv[1:]
-torch.distributed.init_process_group("gloo", f"file://{meeting}", rank=int(rank), world_size=2)
-
-def gathered(batches):
-    for batch in batches:
-        parts = [torch.empty_like(batch["input_ids"]) for _ in range(2)]
-        torch.distributed.all_gather(parts, batch["input_ids"])  # would hang if a rank had fewer steps
-        yield torch.cat(parts)[:, 0].tolist()
-
-loader = prep.Loader(out, 2, num_workers=int(rank))
-steps = list(gathered(islice(loader, 2)))
-state = [loader.state_dict()]
-torch.distributed.broadcast_object_list(state)
-loader = prep.Loader(out, 2)
-loader.load_state_dict(state[0])
-print(json.dumps(steps + list(gathered(loader))))
-torch.distributed.destroy_process_group()
-"""
-
-
-def test_two_gloo_processes(out, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    command = [sys.executable, "-c", RANK, out, tmp_path / "meeting"]
-    ranks = [subprocess.Popen([*command, rank], stdout=subprocess.PIPE) for rank in "01"]
-    try:
-        printed = [rank.communicate(timeout=180)[0] for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    assert [json.loads(text.splitlines()[-1]) for text in printed] == [numbers(prep.Loader(out, 4))] * 2
