@@ -22,6 +22,12 @@ def test_it_is_a_permutation(size):
     assert np.array_equal(np.sort(shuffled(np.arange(size), size, 3, 1)), np.arange(size))
 
 
+def test_the_order_is_that_of_version_0_1_0_whose_states_must_resume():
+    assert Mixture([10]).shuffled(np.arange(10), 3, 1).samples.tolist() == [9, 3, 7, 0, 2, 8, 6, 1, 5, 4]
+    large = Mixture([10**9]).shuffled(np.arange(4), 7, 12)
+    assert large.samples.tolist() == [493102557, 416121303, 497798842, 631189302]
+
+
 def test_a_position_does_not_depend_on_those_asked_with_it():
     assert np.array_equal(shuffled(np.arange(500), 999, 0, 0)[77:80], shuffled(np.arange(77, 80), 999, 0, 0))
 

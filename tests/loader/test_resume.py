@@ -45,6 +45,30 @@ def test_another_global_batch_goes_on_with_the_samples_that_are_left(out):
     assert numbers(resumed) == [order[8:13], order[13:18], order[18:]]
 
 
+def test_a_resumed_loader_can_be_resumed_again_under_yet_another_batch(out):
+    (order,) = numbers(prep.Loader(out, 23))
+    second, third = prep.Loader(out, 3), prep.Loader(out, 6)
+    second.load_state_dict(state_after(prep.Loader(out, 4), 2))
+    third.load_state_dict(state_after(second, 1))
+    assert numbers(third) == [order[11:17], order[17:]]
+
+
+def test_a_states_seed_holds_in_later_epochs(out):
+    saved, resumed = prep.Loader(out, 4, seed=5), prep.Loader(out, 4, seed=6)
+    resumed.load_state_dict(state_after(saved, 2))
+    for loader in (saved, resumed):
+        loader.set_epoch(1)
+    assert numbers(resumed) == numbers(saved)
+
+
+def test_naming_the_epoch_of_a_new_iterator_keeps_the_state_with_it(out):
+    loader = prep.Loader(out, 4)
+    batches = iter(loader)
+    loader.set_epoch(0)
+    next(batches)
+    assert loader.state_dict()["batches"] == 1
+
+
 def test_consumed_samples_are_not_read_again(out, tmp_path):
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)
     loader = prep.Loader(tmp_path, 4, num_workers=2)

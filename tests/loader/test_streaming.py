@@ -38,6 +38,19 @@ def test_order_follows_seed_and_epoch(out):
     assert order(prep.stream(out, evaluate=True)) == list(range(23))
 
 
+@pytest.mark.parametrize(
+    ("shard_size", "buffer"), [(1, 1), (12, 12)], ids=["the shards alone", "the buffer alone"]
+)
+def test_both_shuffles_follow_seed_and_epoch(tmp_path, shard_size, buffer):
+    write_numbered(tmp_path, 12, shard_size=shard_size)
+    orders = set()
+    for seed, epoch in [(0, 0), (0, 1), (1, 0)]:
+        stream = prep.stream(tmp_path, seed=seed, shuffle_buffer=buffer)
+        stream.set_epoch(epoch)
+        orders.add(tuple(order(stream)))
+    assert len(orders) == 3
+
+
 @pytest.mark.parametrize("shard_size", [4, 99])
 def test_ranks_take_equal_steps_and_share_no_sample(tmp_path, shard_size):
     write_numbered(tmp_path, 23, shard_size=shard_size)
