@@ -10,7 +10,7 @@ from prep.recipe import Recipe
 
 
 class Choice(NamedTuple):
-    caption: int  # to be taken modulo the sample's number of captions
+    caption: int  # This is taken modulo the sample's number of captions.
     frames: list[int]
     rows: slice
     columns: slice
@@ -23,7 +23,7 @@ class Chooser:
     def __init__(
         self, recipe: Recipe, evaluate: bool, crop: int | None, flip: bool, frames: int | None
     ) -> None:
-        assert recipe.frames is not None  # a build resolves it
+        assert recipe.frames is not None  # A build always stores the number of frames.
         self.stored_frames, self.stored_size = recipe.frames, recipe.size
         self.frames = recipe.frames if frames is None else require_integer("frames", frames, 1, recipe.frames)
         self.size = recipe.size if crop is None else require_integer("crop", crop, 1, recipe.size)

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 def ahead(items: Iterator[T], count: int) -> Iterator[T]:
-    """`items`, with `count` more of them always pulled, and so started, before one is given."""
+    """The same items, pulled `count` places early, so that the work which each starts is under way."""
     pulled = deque(islice(items, count))
     for item in items:
         pulled.append(item)
@@ -31,7 +31,8 @@ class Threads:
         return self
 
     def __exit__(self, *_: object) -> None:
-        # Not waiting: a read may be stalled, and the garbage collector may bring us here on our own thread.
+        # We do not wait for the threads, because a read may be stalled, and because the garbage collector may
+        # run this on one of them.
         if self._pool:
             self._pool.shutdown(wait=False, cancel_futures=True)
 
