@@ -8,6 +8,7 @@ asks for.
 
 import inspect
 import os
+import traceback
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,8 @@ import torch
 from prep.errors import UsageError
 from prep.loader.order import require_integer
 
+_TORCH = "torch.utils.data.dataloader"
+_ACCELERATE = "accelerate.data_loader"
 _LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 
 
@@ -96,16 +99,17 @@ def _in_worker() -> bool:
 
 
 def _find_callers() -> Callers:
-    frame, persistent = inspect.currentframe(), False
-    while frame := frame and frame.f_back:
+    persistent = False
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         module = frame.f_globals.get("__name__")
-        if module == "torch.utils.data.dataloader":
-            persistent = persistent or getattr(frame.f_locals.get("self"), "persistent_workers", False)
-        elif module == "accelerate.data_loader" and hasattr(
-            loader := frame.f_locals.get("self"), "iteration"
-        ):
-            dispatches = type(loader).__name__ == "DataLoaderDispatcher" and loader.state.num_processes > 1
-            return Callers(loader.iteration, True, dispatches, persistent)
-        elif module in _LIGHTNING and hasattr(trainer := frame.f_locals.get("self"), "current_epoch"):
-            return Callers(trainer.current_epoch, persistent=persistent)
+        if module not in (_TORCH, _ACCELERATE, *_LIGHTNING):
+            continue
+        caller: Any = frame.f_locals.get("self")
+        if module == _TORCH:
+            persistent = persistent or getattr(caller, "persistent_workers", False)
+        elif module == _ACCELERATE and hasattr(caller, "iteration"):
+            dispatches = type(caller).__name__ == "DataLoaderDispatcher" and caller.state.num_processes > 1
+            return Callers(caller.iteration, accelerate=True, dispatches=dispatches, persistent=persistent)
+        elif hasattr(caller, "current_epoch"):
+            return Callers(caller.current_epoch, persistent=persistent)
     return Callers()

@@ -11,6 +11,7 @@ import pytest
 from torch.utils.data import ConcatDataset, DataLoader
 
 import prep
+from prep.loader.trainers import Callers
 from tests.loader.numbered import AUGMENTED, marks, write_numbered
 from tests.servers import free_ports, running
 
@@ -109,8 +110,6 @@ def test_without_a_trainer_only_set_epoch_changes_the_draws(out):
 
 
 def test_a_spawned_worker_takes_the_rank_and_the_trainers_epoch_with_it(out, monkeypatch):
-    from prep.loader.trainers import Callers
-
     stream = prep.stream(out, **AUGMENTED)
     with monkeypatch.context() as parent:
         parent.setattr("prep.loader.trainers._in_process_group", lambda: (1, 2))
