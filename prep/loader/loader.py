@@ -116,9 +116,10 @@ class Loader:
             self._progress, self._resuming = _Progress(self._progress.seed, epoch), False
 
     @property
-    def sampler(self) -> Any:
-        """Where Lightning looks for `set_epoch`."""
-        return SimpleNamespace(set_epoch=self._follow_lightning)
+    def batch_sampler(self) -> Any:
+        """Where Lightning looks for `set_epoch` and the batch size."""
+        sampler = SimpleNamespace(set_epoch=self._follow_lightning)
+        return SimpleNamespace(sampler=sampler, batch_size=self._batch_size)
 
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain JSON. It is the same on every rank, so one rank can save it."""

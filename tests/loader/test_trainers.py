@@ -64,6 +64,7 @@ def test_lightning_gives_each_rank_its_part_of_each_epoch(out, ranks, epoch):
         assert seen[rank]["stream"] == seen[rank]["persistent"] == plain(stream, epoch)
     for name in ("loader", "stream", "dataset"):
         assert sorted(seen[0][name] + seen[1][name]) == each_sample_once(out, epoch)
+    assert sorted(seen[0]["validation"] + seen[1]["validation"]) == plain(prep.Dataset(out, evaluate=True), 0)
 
 
 @pytest.mark.parametrize(("checkpoint", "done"), [("epoch0", 0), ("step7", 4)])

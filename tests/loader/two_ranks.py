@@ -30,6 +30,10 @@ class Recorder(lightning.LightningModule):
             self.seen.setdefault(name, {}).setdefault(self.current_epoch, []).extend(marks(batch))
         return self.weight * 2
 
+    def validation_step(self, batch, _):
+        if not self.trainer.sanity_checking:
+            self.seen.setdefault("validation", {}).setdefault(self.current_epoch, []).extend(marks(batch))
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1)
 
@@ -51,7 +55,7 @@ def under_lightning(out, folder, checkpoint=None):
         accelerator="cpu", devices=2, strategy="ddp", max_epochs=2, callbacks=callbacks, **quiet
     )
     combined = lightning.pytorch.utilities.CombinedLoader(loaders, "max_size_cycle")
-    trainer.fit(model := Recorder(), combined, ckpt_path=checkpoint)
+    trainer.fit(model := Recorder(), combined, prep.Loader(out, 3, evaluate=True), ckpt_path=checkpoint)
     return model.seen
 
 
