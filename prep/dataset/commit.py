@@ -18,6 +18,12 @@ from prep.manifest.rows import Rejection
 from prep.media.store import Draft, Store
 
 _JOURNAL = "unfinished-commit.json"
+# Without a dataset.json, as after a build that stopped early, our lists are known by the form of their lines.
+_LINES = {
+    REJECTED_FILE: rb'\{"row": \d+, .*"message": ".*"\}',
+    "shards/sizes.json": rb'\{("\d+\.tar": \d+(, )?)*\}',
+    "shards/shardindex.json": rb'\{"__kind__": "wids-shard-index-v1", .*"filesize": \d+\}\]\}',
+}
 
 
 def commit(
@@ -99,7 +105,7 @@ def _replace(lock: DatasetLock, contents: Mapping[str, Iterable[bytes]]) -> dict
             if found == new:
                 continue
             known = found in (None, published.get(name), *noted.get(name, ()))
-            if known or (name == REJECTED_FILE and not published and _only_rejections(store)):
+            if known or (not published and _has_our_form(store, name)):
                 noted.setdefault(name, []).append(new)
                 changed.append(draft)
             elif new == published.get(name):
@@ -126,8 +132,5 @@ def _lines(rejections: Iterable[Rejection], reasons: Counter[str]) -> Iterator[b
         yield json.dumps(rejection.listed(), ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
-def _only_rejections(store: Store) -> bool:
-    """A build that stopped early has left its list without a checksum, so it is known by its lines."""
-    return all(
-        re.fullmatch(rb'\{"row": \d+, .*"message": ".*"\}', line) for line in store.lines(REJECTED_FILE)
-    )
+def _has_our_form(store: Store, name: str) -> bool:
+    return name in _LINES and all(re.fullmatch(_LINES[name], line) for line in store.lines(name))

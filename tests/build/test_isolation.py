@@ -1,14 +1,15 @@
 import os
 import random
 import shutil
+from pathlib import Path
 
 from PIL import Image
 
 from prep import build_dataset
-from tests.built import SMALL, SMALL_FLAGS, accounted_rows, numbers, reasons, samples, write_manifest
+from tests.built import SMALL, SMALL_FLAGS, accounted_rows, frames, numbers, reasons, samples, write_manifest
 from tests.commands import prep
-from tests.media import paint, write_video
-from tests.references import ffmpeg
+from tests.media import paint, psnr, write_video
+from tests.references import clip_crop, ffmpeg, pictures_in_order
 from tests.servers import http_server
 
 # Python imports this in each new process. It gives the workers a decoder that fails on files of some names.
@@ -72,6 +73,9 @@ def test_a_huge_picture_is_refused_within_little_memory(videos, tmp_path):
     assert reasons(tmp_path / "out") == {0: "too_large", 1: "too_large"}
 
 
+ABOUT_CONTENT = ("damaged", "truncated", "not_media", "no_video", "unsupported", "too_large", "empty_file")
+
+
 def mutated(data, rng):
     data, at = bytearray(data), rng.randrange(len(data))
     match rng.randrange(5):
@@ -98,11 +102,28 @@ def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
     for kind in ("jpg", "png", "webp", "avif", "gif"):
         Image.fromarray(paint(1)).save(tmp_path / f"a.{kind}")
         originals.append(tmp_path / f"a.{kind}")
-    rows = []
-    for seed, original in enumerate(originals * 60):
+    rows = [(original.name, "intact") for original in originals]
+    for seed, original in enumerate(originals * 30):
         rows.append((f"{seed}{original.suffix}", "a"))
         (tmp_path / rows[-1][0]).write_bytes(mutated(original.read_bytes(), random.Random(seed)))
-    printed = prep("build", write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", *SMALL_FLAGS)
+    printed = prep(
+        "build",
+        write_manifest(tmp_path / "m.csv", rows),
+        out := tmp_path / "out",
+        *SMALL_FLAGS,
+        "--storage",
+        "uint8",
+    )
     assert printed.startswith("Built")
     assert accounted_rows(out) == list(range(len(rows)))
-    assert not {"timeout", "crashed", "out_of_memory"} & set(reasons(out).values())
+    assert {"damaged", "truncated"} <= set(reasons(out).values()) <= set(ABOUT_CONTENT)
+    built = samples(out)
+    intact = {Path(one["source"]).suffix: one for one in built if one["captions"] == ["intact"]}
+    assert len(intact) == len(originals)
+    # Damage that no codec reports can change a picture, but only as it does for any player.
+    videos = [one for one in built if Path(one["source"]).suffix[1:] in [*codecs, "mov"]]
+    assert len(videos) > 40
+    for one in videos:
+        shown = list(pictures_in_order(tmp_path / one["source"]))
+        expected = [clip_crop(shown[index].to_image(), 64) for index in one["frame_indices"]]
+        assert min(map(psnr, frames(one), expected)) > 26, one["source"]  # the next frame gives under 18

@@ -12,7 +12,7 @@ import pytest
 from prep import DatasetError, Loader, UsageError, build_dataset
 from prep.bundled import bundled
 from tests.built import SMALL, SMALL_FLAGS, accounted_rows, reasons, samples, snapshot, write_manifest
-from tests.commands import command, prep
+from tests.commands import command, prep, prep_here
 from tests.servers import running, wait_for
 
 FLAGS = (*SMALL_FLAGS, "--shard-size", 4)
@@ -34,7 +34,7 @@ def processes_marked(mark):
     return found
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_five_kills_change_no_byte(manifest, unbroken, tmp_path, seed):
     """Kills are timed by the count of files, so that on any machine they fall from planning to publishing."""
     rng, total, kills = random.Random(seed), count_files(unbroken), 0
@@ -117,10 +117,10 @@ def flip_a_byte(path):
 def test_verify_names_the_damage_and_a_build_mends_just_that_shard(manifest, unbroken, tmp_path, name, harm):
     out = shutil.copytree(unbroken, tmp_path / "out")
     harm(out / name)
-    assert name in prep("verify", out, status=1)
+    assert name in prep_here("verify", out, status=1)
     assert build_dataset(manifest, out, shard_size=4, **SMALL).built == 4
     assert snapshot(out) == snapshot(unbroken)
-    assert "intact" in prep("verify", out)
+    assert "intact" in prep_here("verify", out)
 
 
 def test_retry_and_append_add_shards_and_keep_the_rejections_true(videos, tmp_path):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.built import SMALL_FLAGS, write_manifest
-from tests.commands import command, prep
+from tests.commands import command, prep, prep_here
 from tests.media import write_video
 
 
@@ -50,9 +50,10 @@ def test_a_dry_run_writes_nothing(source, tmp_path):
         ("--part 5/3", "I/N"),
     ],
 )
-def test_wrong_usage_stops_with_one_line_before_any_work(source, tmp_path, flags, named):
+def test_wrong_usage_stops_with_one_line_before_any_work(source, tmp_path, monkeypatch, flags, named):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "typo.toml").write_text("frame = 3")
-    printed = prep("build", source, "out", *flags.split(), status=2, cwd=tmp_path)
+    printed = prep_here("build", source, "out", *flags.split(), status=2)
     assert (printed.count("\n"), named in printed) == (1, True), printed
     assert not (tmp_path / "out").exists()
 

@@ -1,0 +1,63 @@
+"""Any rows give a stored plan that has each of them once, in a place of its own."""
+
+import json
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from prep import DatasetError, Recipe
+from prep.build.plan.identity import DatasetSettings, RowOrigin
+from prep.build.plan.planner import Planner
+from prep.build.plan.stored import Plan
+from prep.media.store import Store
+from prep.progress import Progress
+from tests.built import write_manifest
+from tests.manifest.reading import manifest
+
+ROWS = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 3), st.integers(0, 2)), min_size=1, max_size=40)
+
+
+def planned(folder, rows, **recipe):
+    """A row is a video's number, a start, and which spelling of the video's name it has."""
+    spellings = ("{}.mp4", "./{}.mp4", f"{folder}/{{}}.mp4")
+    lines = [(spellings[how].format(video), f"row {n}", start) for n, (video, start, how) in enumerate(rows)]
+    source = manifest(write_manifest(folder / "m.csv", lines))
+    chosen = DatasetSettings(recipe=Recipe(**recipe), tokenizer="", decoder="pyav", device="cpu")
+    Planner(
+        Plan(Store(folder)), source, RowOrigin.of(source), chosen, False, None, Progress(False)
+    ).add_rows()
+    return Plan(Store(folder))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@given(ROWS, st.integers(1, 5), st.none() | st.integers(0, 3), st.sets(st.integers(0, 9)))
+def test_each_span_is_one_sample_and_each_video_one_task(rows, shard_size, shuffle, some):
+    with tempfile.TemporaryDirectory() as folder:
+        plan = planned(Path(folder), rows, shard_size=shard_size, shuffle=shuffle)
+        tasks, chosen = list(plan.tasks(range(plan.shard_count))), list(plan.tasks(some))
+    expected = defaultdict(list)
+    for number, (video, start, _) in enumerate(rows):
+        expected[f"{folder}/{video}.mp4", start].append(number)
+    found = {(task.subject.location, sample.start): sample for task in tasks for sample in task.items}
+    assert {span: sample.rows for span, sample in found.items()} == expected
+    assert all(sample.captions == [f"row {n}" for n in sample.rows] for sample in found.values())
+    assert len(tasks) == len({location for location, _ in expected})
+    positions = [sample.position for task in tasks for sample in task.items]
+    assert (positions if shuffle is None else sorted(positions)) == list(range(len(expected)))
+    assert sum(map(plan.plannings[0].shard_size, range(plan.shard_count))) == len(expected)
+    if shuffle is None:
+        assert [task.subject.location for task in tasks] == list(dict.fromkeys(name for name, _ in expected))
+    in_some = [sample for sample in found.values() if sample.position // shard_size in some]
+    assert [sample for task in chosen for sample in task.items] == in_some
+
+
+def test_a_plan_of_a_later_version_is_refused(tmp_path):
+    planned(tmp_path, [(0, 0, 0)])
+    fields = json.loads((file := tmp_path / "plan/000.json").read_text())
+    file.write_text(json.dumps(fields | {"version": fields["version"] + 1}))
+    with pytest.raises(DatasetError, match="upgrade prep"):
+        Plan(Store(tmp_path))
