@@ -18,7 +18,7 @@ from prep.video.extract import extract_clips
 from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
-from tests.media import read_number, write_video
+from tests.media import read_number, rewrite_packets, write_video
 
 CONTAINERS = {
     "libx264": ["mp4", "mkv", "ts", "mov", "flv", "avi"],
@@ -93,16 +93,18 @@ def test_the_plan_skips_other_gops_unwanted_b_frames_and_the_tail(tmp_path):
     assert index.frame_of[run.packets].tolist() == [20, 24, 28, 32, 30]
 
 
-def test_hevc_frames_that_leave_the_reference_lists_are_skipped(tmp_path, fallbacks):
-    options = {"x265-params": "keyint=60:bframes=3:b-adapt=0:ref=1:scenecut=0:log-level=none:pools=none"}
-    path = write_video(tmp_path / "a.mp4", 24, size=(64, 48), codec="libx265", options=options)
+def test_hevc_frames_that_nothing_refers_to_are_skipped_though_marked_as_references(tmp_path, fallbacks):
+    def as_phones_mark_them(frame, units):
+        return [b"\x02" + unit[1:] if unit[0] == 0 else unit for unit in units]
+
+    options = {"x265-params": "keyint=60:bframes=3:b-adapt=0:b-pyramid=0:scenecut=0:log-level=none"}
+    plain = write_video(tmp_path / "plain.mp4", 13, size=(64, 48), codec="libx265", options=options)
+    path = rewrite_packets(plain, tmp_path / "a.mp4", as_phones_mark_them)
     with OpenVideo(MediaFile(path)) as video:
         index = video.index()
-    [run] = plan(index, [20])
-    with av.open(path) as container:  # the NAL type of a picture that claims not to be a reference is 0
-        claims = [bytes(packet)[4] != 0 for packet in container.demux() if packet.size]
-    assert len(run.packets[:-1]) < sum(claims[: run.packets[-1]])
-    assert read_number(VideoReader(path)[20]) == 20
+    [run] = plan(index, [12])
+    assert index.frame_of[run.packets].tolist() == [0, 4, 8, 12]
+    assert read_number(VideoReader(path)[12]) == 12
     assert not fallbacks
 
 
