@@ -65,6 +65,7 @@ class Animation:
     def _index(self) -> FrameIndex:
         ends: list[float] = []
         for frame in range(self._count):
+            self._source.beat()
             self._load(frame)
             info = self._image.info
             # AVIF's durations are rounded, so adding them up would drift from its timestamps.

@@ -38,7 +38,7 @@ def cut_spans(
     """
     results: dict[int, list[Span] | MediaError] = {}
     try:
-        source = MediaFile(media)
+        source = MediaFile(media, beat)
         if source.is_still:
             return [[span] for span in spans]
         with open_footage(source, threads=threads) as video:
@@ -51,7 +51,7 @@ def cut_spans(
                         except MediaError as error:
                             results[position] = error
                         except UntrustedIndex:
-                            break  # the video has an exact index now
+                            break  # the video has made an exact index, so this span tries again
     except MediaError as error:
         return [results.get(position, error) for position in range(len(spans))]
     return [results[position] for position in range(len(spans))]

@@ -3,17 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from prep.errors import MediaError
+from prep.errors import MediaError, Reason
 from prep.frames.interpolate import fill_in
-from prep.pixels.geometry import place
+from prep.pixels.geometry import Size, place
 from prep.pixels.stills import read_still
 from prep.recipe import Recipe
 from prep.values import Clip, Span
-from prep.video import filters
 from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
@@ -50,8 +49,8 @@ def extract_clips(
             yield from ((position, still) for position in range(len(spans)))
             return
         with open_footage(source, decoder, device, threads) as video:
-            if filters.limits_size(recipe):
-                filters.check_size(recipe, look_of(video.first_picture, video.pixel_aspect).size)
+            if _limits_size(recipe):
+                _check_size(recipe, look_of(video.first_picture, video.pixel_aspect).size)
             for group in stretches(video, spans):
                 while group := [position for position in group if position in pending]:
                     try:
@@ -59,7 +58,7 @@ def extract_clips(
                             pending.remove(position)
                             yield position, result
                     except UntrustedIndex:
-                        continue  # the video has an exact index now
+                        continue  # the video has made an exact index, so the spans that are left try again
     except MediaError as error:
         yield from ((position, error) for position in sorted(pending))
 
@@ -67,7 +66,7 @@ def extract_clips(
 def _still(source: MediaFile, recipe: Recipe) -> Clip:
     with source.file() as file:
         pixels, size = read_still(file, recipe)
-    filters.check_size(recipe, size)
+    _check_size(recipe, size)
     count = recipe.frames or 1
     frames = np.repeat(pixels[None], count, axis=0)
     return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
@@ -103,13 +102,32 @@ def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe) -> _C
     start, end = clamp(index, span)
     on_screen = index.on_screen(start, end)
     fps = index.rate(on_screen, video.declared_rate)
-    filters.check(recipe, "duration", index.to_seconds(end - start))
-    filters.check(recipe, "fps", fps)
+    _check_filter(recipe, "duration", index.to_seconds(end - start))
+    _check_filter(recipe, "fps", fps)
     if recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
         frames = list(on_screen)
     else:
         frames = sample(index, start, end, recipe, span.key)
     return _Choice(frames, index.to_seconds(start), index.to_seconds(end), fps)
+
+
+def _check_filter(
+    recipe: Recipe, name: Literal["duration", "resolution", "aspect", "fps"], value: float
+) -> None:
+    low, high = getattr(recipe, f"min_{name}"), getattr(recipe, f"max_{name}")
+    if low is not None and value < low:
+        raise MediaError(Reason(f"filter_{name}"), f"its {name}, {value:g}, is below min_{name}, {low:g}")
+    if high is not None and value > high:
+        raise MediaError(Reason(f"filter_{name}"), f"its {name}, {value:g}, is above max_{name}, {high:g}")
+
+
+def _limits_size(recipe: Recipe) -> bool:
+    return any((recipe.min_resolution, recipe.max_resolution, recipe.min_aspect, recipe.max_aspect))
+
+
+def _check_size(recipe: Recipe, displayed: Size) -> None:
+    _check_filter(recipe, "resolution", min(displayed))
+    _check_filter(recipe, "aspect", displayed[0] / displayed[1])
 
 
 def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: Recipe, device: str) -> Clip:

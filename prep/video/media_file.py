@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedReader, BytesIO, RawIOBase
@@ -57,9 +57,13 @@ class _View(RawIOBase):
 
 
 class MediaFile:
-    """Media that exists and is not empty. It can be opened any number of times."""
+    """Media that exists and is not empty. It can be opened any number of times.
 
-    def __init__(self, media: Media) -> None:
+    Readers that must decode the whole file to index it call `beat` for each frame, as a sign of life.
+    """
+
+    def __init__(self, media: Media, beat: Callable[[], None] = lambda: None) -> None:
+        self.beat = beat
         self.media: str | IO[bytes]
         if isinstance(media, str | os.PathLike):
             self.media = os.path.abspath(media)  # a name such as "rtp:x" must not become a protocol
@@ -118,7 +122,7 @@ class MediaFile:
         container = self._open({"max_pixels": str(MAX_FRAME_PIXELS)})
         if all(stream.codec_context is None or stream.width for stream in container.streams.video):
             return container
-        container.close()  # the limit hides a size that is over it, and `pick_stream` should name that
+        container.close()  # FFmpeg hides a size that is over the limit, but the rejection should name it
         return self._open({"skip_frame": "all"})
 
     def _open(self, codec_options: dict[str, str]) -> InputContainer:

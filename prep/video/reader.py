@@ -115,7 +115,7 @@ class VideoReader:
     def __iter__(self) -> Iterator[torch.Tensor]:
         first = 0
         while first < len(self):
-            # A batch decodes from its keyframe, so it is long, within a bound on memory.
+            # Each batch has to decode from a keyframe again, so batches are as long as 256 MiB allows.
             count = max((256 << 20) // (3 * self._shape[0] * self._shape[1]), 1)
             yield from self[first : first + count]
             first += count

@@ -39,7 +39,7 @@ def sample(index: FrameIndex, start: Fraction, end: Fraction, recipe: Recipe, ke
 
 
 def _draw(seed: int, key: str, segment: int) -> int:
-    # A hash, because no library promises that its generators give the same numbers for ever.
+    # We use a hash because no library promises that its generators give the same numbers for ever.
     return int.from_bytes(blake2b(f"{seed}/{key}/{segment}".encode(), digest_size=8).digest())
 
 
@@ -48,7 +48,10 @@ def _nearest(index: FrameIndex, frames: np.ndarray, tick: Fraction) -> int:
 
 
 def _cheapest(index: FrameIndex, segments: list[np.ndarray], middles: list[Fraction]) -> list[int]:
-    """Last segment first: what it makes the decoder pass through is free for the earlier ones."""
+    """The frame of each segment that adds the fewest packets to decode.
+
+    The last segment chooses first, because the packets on the way to its frame are free for earlier segments.
+    """
     chosen: list[int] = []
     entry, reached = -1, 0
     for frames, middle in zip(segments[::-1], middles[::-1], strict=True):

@@ -136,10 +136,10 @@ def quarter_turns(reader, frames):
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
-def test_an_orientation_lasts_until_another_a_cancel_or_an_idr(tmp_path, codec):
+def test_an_orientation_lasts_until_another_or_a_cancel(tmp_path, codec):
     messages = {0: message(codec, 1), 4: message(codec, 2), 7: CANCEL, 8: message(codec, 3, lasts=False)}
     path = oriented(tmp_path, codec, messages | {10: message(codec, 1), 16: message(codec, 3)})
-    expected = [1] * 4 + [2] * 3 + [0, 3, 0, 1, 1] + [0] * 4 + [3] * 8
+    expected = [1] * 4 + [2] * 3 + [0, 3, 0, 1, 1] + [1] * 4 + [3] * 8
     for decoder in DECODERS:
         with VideoReader(path, decoder=decoder, mode="seek") as reader:
             assert quarter_turns(reader, list(range(24))[::-1]) == expected[::-1], decoder
@@ -148,6 +148,30 @@ def test_an_orientation_lasts_until_another_a_cancel_or_an_idr(tmp_path, codec):
     with VideoReader(bare) as reader:
         assert quarter_turns(reader, list(range(24))) == expected
         assert reader._video._in_order is not None
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "ts"])
+def test_the_orientation_that_ffmpegs_filter_writes_holds_for_every_frame(tmp_path, suffix):
+    insert = (
+        "filter_units=remove_types=6," * (suffix == "mp4")
+        + "h264_metadata=display_orientation=insert:rotate=90"
+    )
+    ffmpeg(
+        "-i",
+        oriented(tmp_path, "libx264", {}),
+        "-c",
+        "copy",
+        "-bsf:v",
+        insert,
+        path := tmp_path / f"a.{suffix}",
+    )
+    assert quarter_turns(VideoReader(path, mode="seek"), list(range(24))) == [1] * 24
+
+
+def test_an_orientation_ends_where_another_video_is_joined_on(tmp_path):
+    turned = oriented(tmp_path, "libx264", {0: message("libx264", 1)}, frames=6, suffix="ts")
+    plain = write_video(tmp_path / "b.ts", size=(64, 64), first=6, ticks=range(9, 15), options={"qp": "9"})
+    assert quarter_turns(VideoReader(turned.read_bytes() + plain.read_bytes()), [2, 9]) == [1, 0]
 
 
 @pytest.mark.parametrize("change", [(1, 0, 0), (0, 1, 0), (1, 1, 0), (3, 0, 1)])

@@ -116,6 +116,10 @@ def test_a_flash_is_no_scene_and_each_frame_gives_a_beat(tmp_path):
     beats = []
     cut_spans(path, [Span()], Recipe(cut="scenes"), beat=lambda: beats.append(1))
     assert len(beats) == 50
+    # A bare stream has no times, so it is decoded once to index it, even for windows.
+    ffmpeg("-i", path, "-c", "copy", bare := tmp_path / "a.h264")
+    cut_spans(bare, [Span()], Recipe(cut="window", window=1), beat=lambda: beats.append(1))
+    assert len(beats) >= 100
 
 
 @pytest.mark.parametrize("settings", [{"window": 1, "stride": 0.001}, {"window": 500, "max_clip": 0.001}])

@@ -11,7 +11,7 @@ _NEAR = 16
 
 
 class Cursor(ABC):
-    """Seeks land where the container pleases, so each packet is recognised by its timestamp and size."""
+    """A seek may land before or after its target, so each packet is recognised by its timestamp and size."""
 
     _index: FrameIndex | None = None
     _next = 0

@@ -14,7 +14,7 @@ from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
 from prep.video.index.scan import MAX_REORDER, NEVER_REORDERED, check_frame_count, is_mp4, usual_step
 from prep.video.media_file import MediaFile, pick_stream
 
-# Short clips are most of such files. Keeping their pictures from the count saves a second pass.
+# Most files that need this are short, so keeping the pictures that were counted often saves a second pass.
 _KEEP_BYTES = 64 << 20
 
 
@@ -65,6 +65,7 @@ class InOrder:
         context, self._packets = configure(stream, threads=1), []
         notes = InOrderNotes(read_notes(self._source, stream), stream)
         for packet in self._numbered(stream):
+            self._source.beat()
             if packet is not None:
                 notes.feed(packet)
             try:
@@ -73,7 +74,7 @@ class InOrder:
                 self._refused.add(len(self._packets) - 1)
 
     def _numbered(self, stream: VideoStream) -> Iterator[av.Packet | None]:
-        """The packets, each with its number for a timestamp so that a picture names its own; then None."""
+        """The packets, then None. Each timestamp becomes the packet's number, which its picture inherits."""
         try:
             for packet in stream.container.demux(stream):  # type: ignore[attr-defined]
                 if packet.is_corrupt and is_mp4(stream):
@@ -95,7 +96,7 @@ class InOrder:
         """An index in which each frame is its own packet, and damage is already followed through."""
         times, durations, keys = zip(*self._packets, strict=True)
         ticks = _ticks(stream, [times[packet] for packet in made_by])
-        # Damage lasts until a keyframe has been both decoded and shown. So does a missing first keyframe.
+        # Damage lasts until a keyframe has been decoded and shown. Frames before the first one count too.
         frames = np.arange(len(made_by))
         is_key = np.array(keys)[made_by]
         entry_of = entries_of(is_key, frames)

@@ -1,7 +1,8 @@
 """HEVC's headers, as far as the reference picture set (ITU-T H.265, 7.3).
 
-Every picture lists all those that the decoder must still hold. One that leaves the list is never used again,
-whatever its temporal layer and NAL type say. Phones mark even their leaf B-frames as references.
+Every picture lists all those that the decoder must still hold, and one that leaves the list is never used
+again. We read these lists to learn which packets can be skipped. The NAL type is not enough for that, because
+phones mark even the B-frames that nothing uses as references.
 """
 
 from typing import NamedTuple

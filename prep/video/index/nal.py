@@ -21,7 +21,7 @@ class _NalStream:
         prefixed = len(extradata) > length_at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1"))
         self._length_bytes = (extradata[length_at] & 3) + 1 if prefixed else 0
         self._sets_change = False
-        self._has_turned = False
+        self._has_turned = self._has_new_sets = False
 
     def _units(self, packet: Packet | bytes) -> Iterator[bytes | memoryview]:
         at, width = 0, self._length_bytes
@@ -41,10 +41,15 @@ class _NalStream:
                 yield unit
 
     def _note_parameter_set(self, unit: bytes | memoryview) -> None:
-        self._sets_change = self._sets_change or bytes(unit) not in self._extradata
+        if bytes(unit) not in self._extradata:
+            self._sets_change = self._has_new_sets = True
 
-    def _oriented(self, role: Role, message: sei.Orientation | None, *, restarts: bool) -> Role:
-        """An IDR picture starts a new sequence, which ends the orientation of the one before."""
+    def _oriented(self, role: Role, message: sei.Orientation | None) -> Role:
+        """An orientation ends at a keyframe with other parameter sets, where another video was joined on.
+
+        The standards end it at every IDR picture, but real files do not repeat it there in a valid way.
+        """
+        restarts, self._has_new_sets = self._has_new_sets and role.entry, False
         self._has_turned = self._has_turned or (message is not None and message.matrix != sei.AS_STORED)
         if self._has_turned and (message or restarts):
             return role._replace(orientation=message or sei.Orientation())
@@ -61,10 +66,10 @@ class H264(_NalStream):
 
     def __call__(self, packet: Packet) -> Role:
         has_sets = recovers = False
-        message = None
+        role, message = UNKNOWN, None
         for unit in self._units(packet):
             kind = unit[0] & 31
-            if kind in (1, 2, 5):
+            if kind in (1, 2, 5) and role is UNKNOWN:
                 slice_type = _slice_type(unit[1])
                 if kind == 5 or (slice_type == 2 and recovers):
                     role = self._entry(has_sets)
@@ -72,8 +77,10 @@ class H264(_NalStream):
                     role = REFERENCE_B if slice_type == 1 else REFERENCE
                 else:
                     role = DISPOSABLE_B if slice_type == 1 else DISPOSABLE
-                return self._oriented(role, message, restarts=kind == 5)
-            if kind in (7, 8):
+                # FFmpeg's h264_metadata filter puts a keyframe's message after its slices.
+                if not role.entry:
+                    break
+            elif kind in (7, 8):
                 has_sets = True
                 self._note_parameter_set(unit)
             elif kind == 6:
@@ -85,7 +92,7 @@ class H264(_NalStream):
                         message = sei.orientation(content)
                         # Where HEVC has a flag, H.264 has a period, whose code for 0 is a set bit.
                         message = message._replace(lasts=not message.lasts)
-        return UNKNOWN
+        return self._oriented(role, message)
 
 
 def _slice_type(byte: int) -> int:
@@ -119,13 +126,13 @@ class Hevc(_NalStream):
                 if kind in _BLA or (kind == _CRA and ended) or (kind in _IDR and self._discards(unit)):
                     # At such a splice the leading pictures are not shown, and the decoder may drop those that
                     # it still holds (H.265, 8.1.3 and C.5.2.2). Only decoding tells how many that is.
-                    return self._oriented(UNKNOWN, message, restarts=True)
+                    return self._oriented(UNKNOWN, message)
                 role = self._entry(has_sets) if kind >= 16 else REFERENCE
-                role = self._oriented(role, message, restarts=kind in _IDR)
+                role = self._oriented(role, message)
                 try:
                     picture = self._headers.picture(kind, unit)
                 except (ValueError, LookupError):
-                    self._held.clear()  # so none of them is ever dropped
+                    self._held.clear()  # we cannot tell which it uses, so none of them may be skipped
                     return role
                 releases = self._release(picture)
                 self._reorders = self._reorders or picture.looks_ahead

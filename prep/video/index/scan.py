@@ -18,7 +18,7 @@ MAX_FRAMES = 2**24  # 77 hours at 60 frames a second
 # No codec moves a picture further than this between decoding and showing order.
 MAX_REORDER = 16
 _ENTRY, _HIDDEN, _DISCARDED, _DAMAGED, _BIDIRECTIONAL = 1, 2, 4, 8, 16
-# Formats whose packet times are a count in decoding order.
+# These formats only count their packets in decoding order, so their times say nothing about showing order.
 _COUNTED = ("avi", "asf", "h264", "hevc", "m4v", "mpegvideo")
 NEVER_REORDERED = ("vp8", "vp9", "av1")
 

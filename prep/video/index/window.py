@@ -12,7 +12,7 @@ from prep.video.index import matroska
 from prep.video.index.scan import MAX_REORDER, Scan, demux, is_mp4, require_classifier, scan_packets
 from prep.video.media_file import MediaFile
 
-# Those whose packets are frames, or can be told from frames by what the container records.
+# With these codecs, what the container records is enough to tell which packets show a frame.
 _MP4_CODECS = ("av1", "h264", "hevc", "mpeg2video", "mpeg4", "vp9")
 _MATROSKA_CODECS = ("av1", "h264", "hevc", "vp8", "vp9")
 _LEAD_IN = 2  # seconds: frames that are shown in the stretch may be stored this long before it
