@@ -12,6 +12,7 @@ from prep.errors import MediaError, UsageError
 
 if TYPE_CHECKING:
     from prep.engines.pool import ForkServer
+    from prep.engines.ray import RayEngine
 
 _Subject = TypeVar("_Subject")
 _Item = TypeVar("_Item")
@@ -59,9 +60,11 @@ def usable_cores() -> int:
 
 
 def open_engine(name: str, address: str | None, local: "ForkServer", cores: int | None = None) -> Engine:
+    return local if name == "local" else open_ray(address, cores)
+
+
+def open_ray(address: str | None, cores: int | None = None) -> "RayEngine":
     """Without an address, Ray starts a cluster of `cores` on this machine."""
-    if name == "local":
-        return local
     if find_spec("ray") is None:
         raise UsageError("the Ray engine needs Ray: pip install 'clip-prep[ray]'")
     address = address or os.environ.get("RAY_ADDRESS")

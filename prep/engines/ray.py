@@ -47,6 +47,10 @@ class RayEngine:
         finally:
             worker.close()
 
+    def has_gpu(self) -> bool:
+        self._connect()
+        return bool(ray.cluster_resources().get("GPU"))
+
     def close(self) -> None:
         if self._connected:
             ray.shutdown()
