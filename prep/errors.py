@@ -27,6 +27,7 @@ class Reason(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"
     NEEDS_DOWNLOAD = "needs_download"
     DOWNLOAD_FAILED = "download_failed"
+    OPTED_OUT = "opted_out"
 
     FILTER_DURATION = "filter_duration"
     FILTER_RESOLUTION = "filter_resolution"

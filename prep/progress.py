@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import TypeVar
 
+from prep.terminal import printable
+
 _Item = TypeVar("_Item")
 _LOG_EVERY = 30.0
 
@@ -52,7 +54,7 @@ class Progress:
 
     def note(self, message: str) -> None:
         if self._shown:
-            print(message, file=sys.stderr, flush=True)
+            print(printable(message), file=sys.stderr, flush=True)
 
     @contextmanager
     def stage(self, verb: str, unit: str, total: int | None = None, before: int = 0) -> Iterator[Stage]:

@@ -4,6 +4,7 @@ import tempfile
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 
 from prep.build.plan.stored import Plan
 from prep.build.plan.tasks import BuiltSample
@@ -13,6 +14,7 @@ from prep.dataset.info import shard_files
 from prep.dataset.table import SampleRow, load_table_library
 from prep.dataset.writer import ShardWriter
 from prep.manifest.rows import Rejection
+from prep.media.disk import naming
 from prep.media.store import Store
 
 _EARLY_IN_MEMORY = 16 << 20  # of each shard; more early samples wait on disk
@@ -40,7 +42,8 @@ class Assembler:
         if number not in self._open:
             self._open[number] = _OpenShard(self._store, number)
         shard = self._open[number]
-        shard.add(place, outcome)
+        with naming(tempfile.gettempdir()):  # early samples wait there
+            shard.add(place, outcome)
         if shard.next_place == self._sizes[number]:
             self._finishing.append((self._threads.submit(self._finish, shard), self._open.pop(number)))
         while self._finishing and (len(self._finishing) > _FINISHING or self._finishing[0][0].done()):
@@ -122,7 +125,8 @@ class _OpenShard:
     def close(self) -> None:
         if self.writer:
             self.writer.discard()
-        self._spool.close()
+        with suppress(OSError):  # closing flushes, which fails again on a full disk
+            self._spool.close()
 
     def _write(self, packed: bytes, row: SampleRow) -> None:
         self.writer = self.writer or ShardWriter(self._store, self.number)

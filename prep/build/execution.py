@@ -26,6 +26,7 @@ class Execution:
     max_download: float = 4
     append: bool = False
     retry_rejected: bool = False
+    ignore_noai: bool = False
 
     def __post_init__(self) -> None:
         require_choice("engine", self.engine, ("local", "ray"))

@@ -93,7 +93,7 @@ class Pipeline:
 
     def _runner(self, recipe: Recipe) -> Runner:
         settings = TaskSettings(recipe, self.tokenizer, self.settings.decoder, self.settings.device)
-        return Runner(self.engine, settings, self.execution, str(self._lock.scratch))
+        return Runner(self.engine, settings, self.execution, str(self._lock.scratch), keep=True)
 
     def _build(self, plan: Plan) -> bool:
         """Build this part's missing shards, and say whether there were any."""

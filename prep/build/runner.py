@@ -4,7 +4,8 @@ import os
 import queue
 from bisect import insort
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from prep.build.execution import CUDA_WORKERS, TASK_MODULE, Execution
 from prep.build.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Engine, Job, run_tasks
 from prep.errors import MediaError, Reason
+from prep.media.kept import KeptMedia
 
 if TYPE_CHECKING:
     from prep.recipe import Recipe
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 _TAIL_PER_WORKER = 16
 _MAX_THREADS = 16
+# Starts to fetch a task's media, or gives the file that has it already. None leaves it to the worker.
+_Fetch = Callable[[MediaTask], Future[Any] | str | None]
 
 
 class TaskSettings(NamedTuple):
@@ -29,12 +33,24 @@ class TaskSettings(NamedTuple):
 
 
 class Runner:
-    """An engine's workers for one recipe. Downloads wait in the folder `scratch`."""
+    """An engine's workers for one recipe. Downloads wait in the folder `scratch`.
 
-    def __init__(self, engine: Engine, settings: TaskSettings, execution: Execution, scratch: str) -> None:
+    With `keep`, remote media that is cut stays there for the runner that builds its clips.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        settings: TaskSettings,
+        execution: Execution,
+        scratch: str,
+        *,
+        keep: bool = False,
+    ) -> None:
         gpu_share = 0 if settings.device == "cpu" else 1 / CUDA_WORKERS
         job = Job(TASK_MODULE, settings, execution.timeout, execution.max_memory, gpu_share)
         self._execution, self._scratch, self._stack = execution, scratch, ExitStack()
+        self._kept = KeptMedia(scratch) if keep and settings.recipe.cut != "none" else None
         self._workers = self._stack.enter_context(engine.workers(job, execution.workers))
         self.size = len(self._workers)
 
@@ -42,55 +58,81 @@ class Runner:
         """Each sample with its task and its result, in any order."""
         tasks = _balanced(tasks, self.size)
         with ExitStack() as stack:
-            if self._execution.download:
-                tasks = self._downloaded(tasks, stack)
-            else:
+            if not self._execution.download:
                 refusal = MediaError(Reason.NEEDS_DOWNLOAD, "it is a URL: pass --download to fetch it")
                 tasks = (t._replace(fetched=refusal) if t.subject.needs_download else t for t in tasks)
+            if self._execution.download or self._kept:
+                tasks = self._fetched(tasks, self._fetcher(stack))
             self._stack.callback(stack.close)
-            yield from stack.enter_context(closing(run_tasks(self._workers, tasks, _remove_download)))
+            yield from stack.enter_context(closing(run_tasks(self._workers, tasks, self._finished)))
 
     def close(self) -> None:
         self._stack.close()
 
-    def _downloaded(self, tasks: Iterable[MediaTask], stack: ExitStack) -> Iterator[MediaTask]:
-        """The tasks as their media arrives. Those on disk or under way are bounded in number."""
-        from prep.media.download import Downloader
+    def _fetcher(self, stack: ExitStack) -> _Fetch:
+        execution, kept = self._execution, self._kept
+        if execution.download:
+            from prep.media.download import Downloader
 
-        execution = self._execution
-        limits = {"timeout": execution.timeout, "max_gb": execution.max_download}
-        downloader = Downloader(self._scratch, connections=execution.connections, **limits)
-        stack.callback(downloader.close)
+            downloader = Downloader(
+                self._scratch,
+                connections=execution.connections,
+                timeout=execution.timeout,
+                max_gb=execution.max_download,
+                ignore_noai=execution.ignore_noai,
+            )
+            stack.callback(downloader.close)
+        threads = ThreadPoolExecutor(execution.connections)
+        stack.callback(threads.shutdown, wait=False, cancel_futures=True)
+
+        def fetch(task: MediaTask) -> Future[Any] | str | None:
+            media = task.subject
+            if task.fetched is not None or not media.is_remote:
+                return None
+            if kept and not _is_cutting(task) and (path := kept.take(media)):
+                return path
+            if media.needs_download and not media.member:
+                return downloader.start(media.location)
+            # Ray's nodes read a store themselves, which is quicker than all of it passing through here once.
+            if kept and _is_cutting(task) and not kept.is_full and execution.engine == "local":
+                whole = any(sample.start is None and sample.end is None for sample in task.items)
+                return threads.submit(kept.fetch, media, all_of_it=whole, max_gb=execution.max_download)
+            return None
+
+        return fetch
+
+    def _fetched(self, tasks: Iterable[MediaTask], fetch: _Fetch) -> Iterator[MediaTask]:
+        """The tasks as their media arrives. Those on disk or under way are bounded in number."""
         done: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
         def arrival() -> MediaTask:
             task, download = done.get()
             return task._replace(fetched=download.result())
 
-        def arrivals() -> Iterator[MediaTask]:
-            most, ahead = 4 * max(execution.connections, self.size), 0
-            for task in tasks:
-                if task.subject.needs_download and not task.subject.member:
-                    download = downloader.start(task.subject.location)
-                    download.add_done_callback(lambda download, task=task: done.put((task, download)))  # type: ignore[misc]
-                    ahead += 1
-                else:
-                    yield task
-                if ahead >= most:
-                    ahead -= 1
-                    yield arrival()
-            arrived: list[MediaTask] = []
-            for _ in range(ahead):  # the last ones go largest first, so that all workers finish together
-                while not (arrived and done.empty()):
-                    insort(arrived, arrival(), key=_cost)
-                yield arrived.pop()
+        most, ahead = 4 * max(self._execution.connections, self.size), 0
+        for task in tasks:
+            if isinstance(started := fetch(task), Future):
+                started.add_done_callback(lambda download, task=task: done.put((task, download)))  # type: ignore[misc]
+                ahead += 1
+            else:
+                yield task._replace(fetched=started or task.fetched)
+            if ahead >= most:
+                ahead -= 1
+                yield arrival()
+        arrived: list[MediaTask] = []
+        for _ in range(ahead):  # the last ones go largest first, so that all workers finish together
+            while not (arrived and done.empty()):
+                insort(arrived, arrival(), key=_cost)
+            yield arrived.pop()
 
-        return arrivals()
+    def _finished(self, task: MediaTask) -> None:
+        path, kept = task.fetched, self._kept if _is_cutting(task) else None
+        if isinstance(path, str) and not (kept and (kept.holds(path) or kept.keep(task.subject, path))):
+            os.remove(path)
 
 
-def _remove_download(task: MediaTask) -> None:
-    if isinstance(task.fetched, str):
-        os.remove(task.fetched)
+def _is_cutting(task: MediaTask) -> bool:
+    return task.items[0].clip is None
 
 
 def _balanced(tasks: Iterable[MediaTask], workers: int) -> Iterator[MediaTask]:

@@ -89,6 +89,7 @@ def build(
     download: Annotated[bool, _flag("Fetch http(s) media.")] = False,
     connections: Annotated[_Int, _flag("Downloads at once from one host.", "N", 16)] = None,
     max_download: Annotated[_Number, _flag("The limit for one download.", "GB", 4)] = None,
+    ignore_noai: Annotated[bool, _flag("Also download what its server marks as noai or noimageai.")] = False,
     append: Annotated[bool, _flag("Add the rows that the dataset does not have yet.")] = False,
     retry_rejected: Annotated[bool, _flag("Try again what failed for a reason that can pass.")] = False,
     quiet: Annotated[bool, _flag("Show no progress.")] = False,

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from prep.cli.output import say_json
+
 Out = Annotated[str, typer.Argument(help="A dataset's folder or URL.")]
 
 
@@ -16,6 +18,6 @@ def inspect(
 
     info = DatasetReader(out).info
     if as_json:
-        print(info.model_dump_json(indent=2))
+        say_json(info.model_dump_json(indent=2))
     else:
         show_dataset(out, info)

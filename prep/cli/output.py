@@ -1,18 +1,21 @@
 """Writing for a terminal."""
 
-import re
 import sys
 from collections.abc import Iterable
 
-# Captions and file names must not be able to move the cursor or set colours.
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+from prep.terminal import printable
 
 
 def say(text: str, *, error: bool = False) -> None:
+    """One line. A line break in `text` is shown as an escape, like any other control character."""
     stream = sys.stderr if error else sys.stdout
-    text = _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
     encoding = stream.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    print(printable(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+
+
+def say_json(document: str) -> None:
+    """JSON leaves some control characters as they are. Escaped, they still read as the same value."""
+    print("\n".join(printable(line, json=True) for line in document.split("\n")), flush=True)
 
 
 def say_fields(fields: Iterable[tuple[str, str]]) -> None:

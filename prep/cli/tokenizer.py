@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from prep.cli.output import say
 from prep.errors import UsageError
 
 _NOT_TEXT = re.compile(r"[\0\udc80-\udcff]")  # UTF-16 read as UTF-8, and bytes that did not decode
@@ -63,10 +64,10 @@ def train(
 
     size = train_tokenizer(read(), folder, vocab_size=vocab_size, coverage=coverage)
     if rejections:
-        typer.echo(f"Rows left out: {counts['rejected']:,}. The first: {rejections[0]}", err=True)
+        say(f"Rows left out: {counts['rejected']:,}. The first: {rejections[0]}", error=True)
     short = f" (too little text for {vocab_size:,})" if size < vocab_size else ""
-    typer.echo(f"Trained {size:,} tokens{short} on {counts['used']:,} captions.")
-    typer.echo(f"Build with: --tokenizer {folder.absolute()}")
+    say(f"Trained {size:,} tokens{short} on {counts['used']:,} captions.")
+    say(f"Build with: --tokenizer {folder.absolute()}")
 
 
 def _lines(path: str, encoding: str | None) -> Iterator[str]:

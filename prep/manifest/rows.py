@@ -8,7 +8,7 @@ from prep.media.ref import MediaRef
 # These reasons lie in the circumstances, not in the row or its media, so another try can succeed.
 _PASSING = frozenset({
     Reason.MISSING, Reason.UNREADABLE, Reason.TIMEOUT, Reason.CRASHED, Reason.OUT_OF_MEMORY,
-    Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED,
+    Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED, Reason.OPTED_OUT,
 })  # fmt: skip
 
 

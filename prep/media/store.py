@@ -1,41 +1,29 @@
 """A folder of files, on a local disk or behind an fsspec URL."""
 
-import errno
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
-from prep.errors import UsageError
-from prep.media.locations import absolute, filesystem, is_url
+from prep.media.disk import naming, new_file, temporary_file
+from prep.media.locations import absolute, as_os_error, filesystem, is_url
+from prep.media.remote.file import RemoteFile, requester
+from prep.media.remote.transfer import END, Transfer
 
 _DRAFT = re.compile(r"(.+)\.[0-9a-f]{8}\.partial")
-# An object up to this size is fetched in one request. A larger one is read in blocks, where it is needed.
+# An object up to this size is held whole. A larger one is read where it is needed, and written in parts.
 _WHOLE = 32 << 20
-_BLOCK = 4 << 20
+_FIRST_OF_MEDIA = 4 << 20
+_KEPT_OF_MEDIA = 128 << 20  # a video is read twice: to index it, and to decode it
 
 
 def draft_of(name: str) -> str | None:
     """The file that a draft with this name was to become, or None when it is not a draft's name."""
     match = _DRAFT.fullmatch(name)
     return match and match[1]
-
-
-@contextmanager
-def as_os_error(url: str) -> Iterator[None]:
-    """Each fsspec backend raises its own kinds of error; callers handle just `OSError`."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url) from None
-    except (MemoryError, UsageError):
-        raise
-    except Exception as error:
-        raise OSError(errno.EIO, str(error) or type(error).__name__, url) from error
 
 
 class Store:
@@ -59,14 +47,21 @@ class Store:
         with self._fs(name) as fs:
             return fs.cat_file(self.url(name))
 
+    def open(self, name: str) -> IO[bytes]:
+        """A file that can seek. A remote one fetches each byte about once, in order or in a few places."""
+        if not self.remote:
+            return open(self.url(name), "rb")
+        with self._fs(name) as fs:
+            return cast(IO[bytes], RemoteFile(self.url(name), requester(fs, self.url(name))))
+
     def fetch(self, name: str) -> bytes | IO[bytes]:
         """A remote file's bytes, or the open file when it is large."""
         with self._fs(name) as fs:
-            file = fs.open(self.url(name), "rb", block_size=_BLOCK, cache_type="blockcache")
-            if file.size > _WHOLE:
-                return file
-            with file:
-                return fs.cat_file(self.url(name))
+            file = RemoteFile(self.url(name), requester(fs, self.url(name)), _FIRST_OF_MEDIA, _KEPT_OF_MEDIA)
+        if file.size > _WHOLE:
+            return cast(IO[bytes], file)
+        with file:
+            return file.read()
 
     def read_many(self, names: Sequence[str]) -> Iterator[bytes]:
         """Small files in order, several at a time where each read waits on a network."""
@@ -88,13 +83,18 @@ class Store:
             file.seek(offset)
             return file.read(size)
 
-    def chunks(self, name: str, size: int) -> Iterator[bytes]:
+    def chunks(self, name: str, size: int, start: int = 0, stop: int = END) -> Iterator[bytes]:
+        """A file, or a range of it, in pieces. A remote one comes in one request."""
         if self.remote:
-            with self._fs(name) as fs, fs.open(self.url(name), "rb", cache_type="none") as file:
-                yield from iter(lambda: file.read(size), b"")
+            with (
+                self._fs(name) as fs,
+                closing(Transfer(requester(fs, self.url(name)), start, stop)) as transfer,
+            ):
+                yield from iter(lambda: transfer.read(size), b"")
         else:
             with open(self.url(name), "rb") as file:
-                yield from iter(lambda: file.read(size), b"")
+                file.seek(start)
+                yield from iter(lambda: file.read(min(size, stop - file.tell())), b"")
 
     def lines(self, name: str) -> Iterator[bytes]:
         rest = b""
@@ -145,7 +145,7 @@ class Store:
         with suppress(FileNotFoundError):
             if self.remote:
                 with self._fs(name) as fs:
-                    fs.rm(self.url(name))
+                    fs.rm_file(self.url(name))
             else:
                 os.remove(self.url(name))
 
@@ -169,10 +169,10 @@ class Draft:
         self._temporary = f"{self._url}.{os.urandom(4).hex()}.partial"
         self.file: IO[bytes]
         if store.remote:
-            self.file = tempfile.TemporaryFile()  # noqa: SIM115
+            self.file = temporary_file()
         else:
             os.makedirs(os.path.dirname(self._url), exist_ok=True)
-            self.file = open(self._temporary, "xb")  # noqa: SIM115
+            self.file = new_file(self._temporary, self._url)
 
     def commit(self) -> None:
         self.file.flush()
@@ -180,21 +180,32 @@ class Draft:
             self._upload()
         else:
             # Without this, a power cut could leave a receipt for bytes that never reached the disk.
-            os.fsync(self.file.fileno())
+            with naming(self._url):
+                os.fsync(self.file.fileno())
             os.replace(self._temporary, self._url)
         self.file.close()
 
     def _upload(self) -> None:
+        size = self.file.seek(0, os.SEEK_END)
         self.file.seek(0)
         with as_os_error(self._url):
             fs, _ = filesystem(self._url)
             if not fs.async_impl:  # object stores have no folders, and would try to make a bucket
                 fs.makedirs(self._url.rpartition("/")[0], exist_ok=True)
+            if fs.async_impl and size <= _WHOLE:
+                fs.pipe_file(self._url, self.file.read())
+                return
             # Not a `with` block: that would commit a partial object when the copy fails.
             target = fs.open(self._url, "wb", autocommit=False)
-            shutil.copyfileobj(self.file, target, 8 << 20)
-            target.close()
-            target.commit()
+            try:
+                shutil.copyfileobj(self.file, target, 8 << 20)
+                target.close()
+                target.commit()
+            except BaseException:
+                with suppress(Exception):  # the first failure is the one to report
+                    target.forced = True  # or closing would send what is left in its buffer
+                    target.discard()  # a store bills for the parts of an upload until it is aborted
+                raise
 
     def discard(self) -> None:
         """Drop whatever was not committed."""

@@ -1,13 +1,20 @@
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from contextlib import suppress
+
+import pytest
 
 from prep import build_dataset
-from tests.built import SMALL, numbers, rejected, samples, write_manifest
-from tests.servers import http_server
+from prep.media import download, kept
+from prep.media.remote import http
+from tests.built import SMALL, numbers, reasons, rejected, samples, write_manifest
+from tests.servers import file_server, http_server
 
 
-def test_each_kind_of_answer(videos, tmp_path):
+def test_each_kind_of_answer(videos, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(http, "_STALL", 0.5)
     video, asked = (videos / "1.mp4").read_bytes(), defaultdict(list)
 
     def get(handler):
@@ -24,7 +31,7 @@ def test_each_kind_of_answer(videos, tmp_path):
             handler.answer(200, video[:999], Content_Length=len(video))
         elif name == "stall":
             handler.answer(200, video[:999], Content_Length=len(video))
-            time.sleep(3)
+            time.sleep(1)
         elif name in ("large", "large_unannounced"):
             handler.answer(200, bytes(2 << 20), Content_Length=2 << 20 if name == "large" else None)
         else:
@@ -35,7 +42,7 @@ def test_each_kind_of_answer(videos, tmp_path):
     names, out = [*failing, "plain", "moved", "429_once", "cut_once"], tmp_path / "out"
     with http_server(get) as url:
         source = write_manifest(tmp_path / "m.csv", [(f"{url}/{name}", name) for name in names])
-        build_dataset(source, out, download=True, timeout=1.5, max_download=0.001, **SMALL)
+        build_dataset(source, out, download=True, max_download=0.001, **SMALL)
     assert [numbers(sample) for sample in samples(out)] == [[106, 118, 130, 142]] * 4
     for line, cause in zip(rejected(out), failing.values(), strict=True):
         assert cause in line["message"].removeprefix(line["source"])
@@ -62,3 +69,88 @@ def test_nothing_is_requested_without_the_flag_and_a_host_gets_few_connections(v
         build_dataset(source, out, download=True, retry_rejected=True, connections=3, **SMALL)
     assert (len(seen), max(seen)) == (11, 3)
     assert [numbers(sample)[0] for sample in samples(out)] == list(range(6, 1200, 100))
+
+
+def fetch(url, folder):
+    downloader = download.Downloader(str(folder), connections=1, timeout=60, max_gb=1)
+    try:
+        return downloader.start(url).result()
+    finally:
+        downloader.close()
+
+
+@pytest.mark.parametrize(
+    ("written", "sent"),
+    [
+        ("/a%7Eb%2fc/./d%28.mp4?sig=x%2Fy%3D%3d&e=1%3A2+3&f=%7E", None),
+        ("/a b/ё.mp4?q=100% {é}#t=3", "/a%20b/%D1%91.mp4?q=100%25%20%7B%C3%A9%7D"),
+    ],
+)
+def test_a_url_is_sent_as_written_and_so_is_a_redirect(written, sent, tmp_path):
+    asked = []
+
+    def get(handler):
+        asked.append(handler.path)
+        if len(asked) == 1:
+            location = (url + written).encode().decode("latin-1")
+            handler.answer(302, Location=location, Content_Security_Policy="x" * 50_000)
+        else:
+            handler.answer(200, b"media")
+
+    with http_server(get) as url:
+        assert isinstance(fetch(url + written, tmp_path), str)
+    assert asked == [sent or written] * 2
+
+
+def test_a_redirect_does_not_lead_to_a_metadata_address(tmp_path, monkeypatch):
+    """A server of our own, under a name that is made to count as one, stands in for it."""
+    monkeypatch.setattr(http, "is_metadata_address", "localhost".__eq__)
+    with file_server({"a": b"secret"}) as (inner, served):
+        target = f"{inner.replace('127.0.0.1', 'localhost')}/a"
+        with http_server(lambda handler: handler.answer(302, Location=target)) as url:
+            assert "metadata address" in fetch(url, tmp_path).message
+    assert (served, list(tmp_path.iterdir())) == ([], [])
+
+
+def test_media_whose_server_opts_out_of_training_is_rejected_until_the_flag_is_given(videos, tmp_path):
+    refusing = [["noai"], ["noindex, NoImageAI"], ["nofollow", "noai"], ["clip-prep: noindex, noai"]]
+    refusing += [["unavailable_after: Fri, 25 Jun 2100 15:00:00 GMT, noai"]]
+    allowing = [[], ["noindex"], ["otherbot: noindex, noai"], ["noairport"]]
+
+    def get(handler):
+        video = (videos / "1.mp4").read_bytes()
+        handler.send_response(200)
+        for value in (refusing + allowing)[int(handler.path[1:])]:
+            handler.send_header("X-Robots-Tag", value)
+        handler.end_headers()
+        with suppress(ConnectionError):
+            handler.wfile.write(video)
+
+    with http_server(get) as url:
+        source, out = (
+            write_manifest(tmp_path / "m.csv", [(f"{url}/{n}", "a") for n in range(9)]),
+            tmp_path / "out",
+        )
+        build_dataset(source, out, download=True, **SMALL)
+        assert reasons(out) == dict.fromkeys(range(5), "opted_out")
+        build_dataset(source, out, download=True, retry_rejected=True, ignore_noai=True, **SMALL)
+    assert (len(samples(out)), reasons(out)) == (9, {})
+
+
+@pytest.mark.parametrize(("cut", "room_for_all"), [("scenes", True), ("window", False)])
+def test_media_that_is_cut_is_fetched_once_while_there_is_room(
+    cut, room_for_all, videos, tmp_path, monkeypatch
+):
+    names = [f"{number}.mp4" for number in range(3)]
+    if not room_for_all:
+        monkeypatch.setattr(kept, "_MOST", max((videos / name).stat().st_size for name in names))
+    options = {"cut": cut} | ({"window": 2} if cut == "window" else {})
+    with file_server(videos) as (url, served):
+        source = write_manifest(tmp_path / "m.csv", [(f"{url}/{name}", "a") for name in names])
+        build_dataset(source, tmp_path / "out", download=True, **options, **SMALL)
+    assert sorted(Counter(name for name, _ in served).values()) == ([1, 1, 1] if room_for_all else [1, 2, 2])
+    assert {(one["rows"][0], numbers(one)[0] // 100) for one in samples(tmp_path / "out")} == {
+        (0, 0),
+        (1, 1),
+        (2, 2),
+    }

@@ -1,14 +1,19 @@
 import json
+import random
 import sys
 from pathlib import Path
 
 import fsspec
 import pytest
 import torch
+from fsspec.asyn import sync
 
 from prep import Loader, Processor, build_dataset, stream
-from tests.built import SMALL, SMALL_FLAGS, reasons, samples
-from tests.commands import prep
+from prep.media import store
+from prep.media.locations import filesystem
+from prep.media.store import Store
+from tests.built import SMALL, SMALL_FLAGS, numbers, reasons, samples, write_manifest
+from tests.commands import prep_here
 from tests.servers import free_ports, running, wait_for
 
 
@@ -52,7 +57,7 @@ def s3(tmp_path_factory, videos, manifest):
                 return False
             return True
 
-        wait_for(is_ready, 120, 0.5)
+        wait_for(is_ready, 120, 0.1)
         fs.pipe({f"data/in/{file.name}": file.read_bytes() for file in [manifest, *videos.glob("*.mp4")]})
         yield fs
 
@@ -82,8 +87,10 @@ def test_training_reads_from_the_bucket(remote, unbroken):
 def test_a_shard_without_a_receipt_or_with_damage_is_built_again(s3, remote, unbroken):
     s3.rm(f"{remote}/receipts/000001.json")
     s3.pipe(f"{remote}/shards/000002.tar", bytes(s3.size(f"{remote}/shards/000002.tar")))
-    assert "000002.tar is damaged" in prep("verify", remote, status=1)
-    assert "Built 8 clips" in prep("build", "s3://data/in/spans.csv", remote, *SMALL_FLAGS, "--shard-size", 4)
+    assert "000002.tar is damaged" in prep_here("verify", remote, status=1)
+    assert "Built 8 clips" in prep_here(
+        "build", "s3://data/in/spans.csv", remote, *SMALL_FLAGS, "--shard-size", 4
+    )
     assert s3.cat(f"{remote}/shards/000002.tar") == (unbroken / "shards/000002.tar").read_bytes()
 
 
@@ -94,5 +101,51 @@ def test_a_folder_in_a_bucket_is_a_source(s3, tmp_path):
 
 
 def test_a_missing_bucket_gives_one_line(s3, tmp_path):
-    printed = prep("build", "s3://absent/spans.csv", tmp_path, status=2)
+    printed = prep_here("build", "s3://absent/spans.csv", tmp_path, status=2)
     assert (printed.count("\n"), "s3://absent/spans.csv" in printed) == (1, True)
+
+
+@pytest.fixture
+def calls(s3, monkeypatch):
+    """Each call that prep makes to S3 from this process: its name, its key and the bytes that it got."""
+    fs, made = filesystem("s3://data")[0], []
+    call = type(fs)._call_s3
+
+    async def noting(self, method, *args, **options):
+        found = await call(self, method, *args, **options)
+        made.append((method, options.get("Key"), found["ContentLength"] if method == "get_object" else 0))
+        return found
+
+    monkeypatch.setattr(type(fs), "_call_s3", noting)
+    monkeypatch.setattr(fs, "call_s3", lambda *args, **options: sync(fs.loop, noting, fs, *args, **options))
+    return made
+
+
+def test_a_file_takes_one_request_and_the_pool_fits_the_threads(calls, videos):
+    bucket, video = Store("s3://data"), (videos / "1.mp4").read_bytes()
+    assert bucket.read("in/1.mp4") == bucket.fetch("in/1.mp4") == b"".join(bucket.chunks("in/1.mp4", 999))
+    assert bucket.read_range("in/1.mp4", 5, 10**9) == video[5:]
+    bucket.write("empty", b"")
+    assert [name for name, *_ in calls] == ["get_object"] * 4 + ["put_object"]
+    assert bucket.fetch("empty") == bucket.read_range("in/1.mp4", 10**9, 5) == b""
+    assert filesystem("s3://data")[0].s3.meta.config.max_pool_connections >= 32
+
+
+def test_a_failed_upload_in_parts_is_aborted(s3, calls, monkeypatch):
+    monkeypatch.setattr(store, "_WHOLE", 10)
+    data = random.Random(0).randbytes(1000)
+    Store("s3://data").write("large", data)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="s3://data/large"):
+        patch.setattr("s3fs.S3File.commit", lambda _: 1 / 0)
+        Store("s3://data").write("large", data[::-1])
+    assert [name for name, *_ in calls[-2:]] == ["upload_part", "abort_multipart_upload"]
+    assert s3.list_multipart_uploads("data") == []
+    assert s3.cat("data/large") == data
+
+
+def test_media_that_is_cut_is_fetched_once(calls, tmp_path, monkeypatch):
+    source = write_manifest(tmp_path / "m.csv", [("s3://data/in/1.mp4", "a"), ("s3://data/in/2.mp4", "b")])
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")  # so that no worker can fetch anything
+    build_dataset(source, tmp_path / "out", cut="scenes", **SMALL)
+    assert sorted(key for name, key, _ in calls if name == "get_object") == ["in/1.mp4", "in/2.mp4"]
+    assert {(one["rows"][0], numbers(one)[0] // 100) for one in samples(tmp_path / "out")} == {(0, 1), (1, 2)}

@@ -3,9 +3,9 @@
 import marshal
 import os
 import random
-import tempfile
 from array import array
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from prep.build.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Task
 from prep.manifest.rows import Record
+from prep.media.disk import temporary_file
 from prep.media.ref import MediaRef
 from prep.recipe import Recipe
 
@@ -27,7 +28,7 @@ class Grouping:
     """Rows wait on disk, and memory holds 16 bytes of each."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(buffering=1 << 20)  # noqa: SIM115
+        self._file = temporary_file(1 << 20)
         self._offsets = array("Q", [0])
         self._media = bytearray()
 
@@ -57,7 +58,8 @@ class Grouping:
         yield from _tasks(rows)
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # closing flushes, which fails again on a full disk
+            self._file.close()
 
     def _sort(self, shuffle: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Row positions with each media's together, and whether each is the first of its media."""

@@ -1,0 +1,1 @@
+"""File systems for URLs. They are imported only when a URL is met."""

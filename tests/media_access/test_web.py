@@ -1,0 +1,208 @@
+import gzip
+import io
+import random
+import threading
+import time
+import zipfile
+from email.utils import formatdate
+from ipaddress import ip_network
+from types import SimpleNamespace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from prep.errors import MediaError, UsageError
+from prep.manifest.files import read_blocks
+from prep.media.ref import MediaRef
+from prep.media.remote import file as remote_file
+from prep.media.remote import http
+from prep.media.store import Store
+from prep.media.tar import TarMember
+from tests.servers import file_server, http_server
+
+DATA = random.Random(0).randbytes(300_000)
+
+
+def opened(url):
+    with Store(url).open("") as file:
+        file.seek(200_000)
+        end = file.read()
+        file.seek(0)
+        return file.read(200_000) + end
+
+
+READS = {
+    "read": lambda url: Store(url).read(""),
+    "chunks": lambda url: b"".join(Store(url).chunks("", 70_000)),
+    "ranges": lambda url: b"".join(Store(url).read_range("", at, 200_000) for at in (0, 200_000, 400_000)),
+    "fetch": lambda url: Store(url).fetch(""),
+    "open": opened,
+    "manifest": lambda url: b"".join(read_blocks(url)),
+    "member": lambda url: DATA[:9] + TarMember(9, len(DATA) - 9).read(url),
+}
+
+
+def misbehave(handler, kind, number):
+    if kind == "busy" and number % 3 < 2:
+        handler.answer((429, 503)[number % 3])
+    elif kind == "hangs up" and number % 2 == 0:
+        handler.close_connection = True
+    elif kind == "cuts off" and number % 3 < 2:
+        write = handler.wfile.write
+        handler.wfile.write = lambda data: write(data[:20_000])
+        handler.answer_range(DATA)
+    elif kind == "no ranges":
+        handler.answer(200, DATA)
+    elif kind == "no ranges, cuts off once":
+        handler.answer(200, DATA[: None if number else 50_000], Content_Length=len(DATA))
+    elif kind == "no length":
+        handler.answer(200, DATA, Content_Length=None)
+    elif kind == "compresses":
+        handler.answer_range(gzip.compress(DATA, 1), Content_Encoding="gzip")
+    elif kind == "redirects" and handler.path != "/b?s=%2f%7E":
+        handler.answer(302, Location="/b?s=%2f%7E", X_Long="x" * 20_000)
+    else:
+        handler.answer_range(DATA)
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("busy", "hangs up", "cuts off", "no ranges", "no ranges, cuts off once"),
+        *("no length", "compresses", "redirects"),
+    ],
+)
+def test_every_way_of_reading_gives_the_bytes(kind):
+    asked = []
+
+    def get(handler):
+        asked.append(handler.path)
+        misbehave(handler, kind, len(asked) - 1)
+
+    with http_server(get) as url:
+        for name, read in READS.items():
+            asked.clear()
+            assert read(f"{url}/a") == DATA, name
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(401, 1), (403, 1), (429, 6), (503, 6)])
+def test_a_refusal_is_not_a_missing_file(status, attempts):
+    asked = []
+    with http_server(lambda handler: (asked.append(1), handler.answer(status))) as url:
+        for read in [*READS.values(), lambda url: Store(url).exists(""), lambda url: Store(url).sizes()]:
+            asked.clear()
+            with pytest.raises((OSError, UsageError), match=f"the server answered {status}"):
+                read(f"{url}/a")
+            assert len(asked) == attempts
+        with pytest.raises(MediaError, match=str(status)) as raised, MediaRef(f"{url}/a").open():
+            pass
+    assert raised.value.reason == "unreadable"
+
+
+def test_a_broken_transfer_goes_on_from_where_it_was():
+    asked, taken = [], threading.Event()
+
+    def get(handler):
+        asked.append(handler.headers["Range"])
+        if len(asked) > 1:
+            handler.answer_range(DATA)
+        else:
+            handler.answer(200, DATA[:1000], Content_Length=len(DATA))
+            taken.wait(60)
+
+    with http_server(get) as url:
+        first = next(chunks := Store(url).chunks("a", 1000))
+        taken.set()
+        assert first + b"".join(chunks) == DATA
+    assert asked == [None, "bytes=1000-"]
+
+
+def test_a_missing_file_and_an_empty_one():
+    with file_server({"empty": b""}) as (url, _):
+        store = Store(url)
+        assert (store.exists("empty"), store.exists("absent")) == (True, False)
+        assert (store.read("empty"), store.fetch("empty"), store.open("empty").read()) == (b"", b"", b"")
+        with pytest.raises(FileNotFoundError, match=f"{url}/absent"):
+            store.open("absent")
+
+
+def test_the_pause_that_a_server_asks_for_is_kept(pauses, monkeypatch):
+    monkeypatch.setattr("prep.media.locations._made", {})  # it remembers the pauses of each host
+    monkeypatch.setattr("prep.media.remote.web.time", SimpleNamespace(monotonic=time.monotonic, sleep=float))
+    headers = [{"Retry_After": 7}, {"Retry_After": formatdate(time.time() + 100, usegmt=True)}]
+    headers += [{"RateLimit": '"api";r=0;t=55'}, {"Retry_After": "soon"}, {"Retry_After": 86400}]
+    with (
+        http_server(lambda handler: handler.answer(429, **headers.pop(0))) as url,
+        pytest.raises(OSError, match="429 Too Many Requests, and to wait 86,400 s"),
+    ):
+        Store(url).read("a")
+    assert pauses == [7, pytest.approx(100, abs=30), 55, 2]
+
+
+def test_a_far_range_of_a_server_without_ranges_is_refused_by_name(monkeypatch):
+    monkeypatch.setattr(remote_file, "_MOST_SKIPPED", 1000)
+    with (
+        http_server(lambda handler: handler.answer(200, DATA)) as url,
+        pytest.raises(OSError, match="ignores Range"),
+    ):
+        Store(url).read_range("a", 2000, 10)
+
+
+def test_two_versions_of_a_file_are_never_joined():
+    files = {"a": DATA}
+    with file_server(files) as (url, _), Store(url).open("a") as file:
+        files["a"] = DATA[::-1]
+        with pytest.raises(OSError, match="changed on the server"):
+            file.read()
+
+
+def test_any_seeks_and_reads_give_what_a_local_file_gives():
+    draw, local = random.Random(1), io.BytesIO(DATA)
+    with file_server({"a": DATA}) as (url, served), Store(url).open("a") as file:
+        for _ in range(300):
+            at, size = draw.randrange(len(DATA) + 99), draw.choice([0, 1, 500, 40_000])
+            assert (file.seek(at), file.read(size), file.readline(), file.tell()) == (
+                (local.seek(at), local.read(size), local.readline(), local.tell())
+            )
+    assert sum(size for _, size in served) == len(DATA)
+
+
+def test_each_byte_is_fetched_about_once():
+    blobs = [random.Random(number).randbytes(1_000_000) for number in range(8)]
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        for number, blob in enumerate(blobs):
+            archive.writestr(str(number), blob)
+    pq.write_table(pa.table({"blob": blobs}), table := io.BytesIO(), row_group_size=1)
+    with file_server({"zip": zipped.getvalue(), "parquet": table.getvalue()}) as (url, served):
+        with Store(url).open("zip") as file:
+            assert b"".join(iter(lambda: file.read(8192), b"")) == zipped.getvalue()
+        assert (sum(size for _, size in served), len(served)) == (len(zipped.getvalue()), 5)
+        served.clear()
+        with Store(url).open("zip") as file, zipfile.ZipFile(file) as archive:
+            assert [archive.read("5"), archive.read("2")] == [blobs[5], blobs[2]]
+        with Store(url).open("parquet") as file:
+            assert pq.ParquetFile(file).read_row_group(3)["blob"].to_pylist() == [blobs[3]]
+        assert sum(size for _, size in served) < 3_200_000
+        assert len(served) <= 10
+
+
+def test_which_addresses_are_the_cloud_s_own():
+    refused = [
+        "169.254.169.254",
+        "169.254.170.2",
+        "::ffff:169.254.169.254",
+        "fd00:ec2::254",
+        "100.100.100.200",
+    ]
+    assert all(map(http.is_metadata_address, refused))
+    assert not any(map(http.is_metadata_address, ["127.0.0.1", "10.0.0.1", "::1", "example.org"]))
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_such_an_address_is_not_asked_under_any_name(host, monkeypatch):
+    """Our own server stands in for it."""
+    monkeypatch.setattr(http, "_METADATA", [ip_network("127.0.0.1")])
+    with file_server({"a": DATA}) as (url, served), pytest.raises(OSError, match="metadata address"):
+        Store(url.replace("127.0.0.1", host)).read("a")
+    assert served == []

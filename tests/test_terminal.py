@@ -1,0 +1,33 @@
+import json
+import unicodedata
+
+from prep.cli.output import say, say_json
+from prep.progress import Progress
+from tests.commands import prep_here
+
+HOSTILE = "a\x1b[2J\x9b31m\r\nforged\u202e\u2066\u2028\x7fz"
+
+
+def is_one_plain_line(text):
+    return not any(unicodedata.category(one) in ("Cc", "Cf", "Zl") for one in text.removesuffix("\n"))
+
+
+def test_notes_and_lines_show_escapes_and_keep_other_scripts(capsys):
+    say(f"{HOSTILE} שלום 犬")
+    Progress(True).note(HOSTILE)
+    out, err = capsys.readouterr()
+    assert err == r"a\x1b[2J\x9b31m\x0d\x0aforged\u202e\u2066\u2028\x7fz" + "\n"
+    assert out == f"{err[:-1]} שלום 犬\n"
+
+
+def test_json_stays_the_same_value(capsys):
+    say_json(json.dumps({"name": HOSTILE}, ensure_ascii=False, indent=2))
+    out = capsys.readouterr().out
+    assert json.loads(out) == {"name": HOSTILE}
+    assert all(map(is_one_plain_line, out.split("\n")))
+
+
+def test_errors_of_the_parser_and_of_a_verb():
+    for arguments in ([HOSTILE], ["build", f"--{HOSTILE}"], ["build", "a", "b", "--size", HOSTILE]):
+        assert is_one_plain_line(prep_here(*arguments, status=2))
+    assert is_one_plain_line(prep_here("inspect", HOSTILE, status=2))
