@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prep.curate.duplicates import find_copies
+from prep.curate.duplicates import Looks, find_copies
 from prep.curate.sides import held_out
 from prep.curate.table import SampleTable
 from prep.dataset.reader import DatasetReader
@@ -54,10 +54,7 @@ def choose(
 def _without_copies(table: SampleTable, numbers: np.ndarray) -> np.ndarray:
     """Of each group of copies the one with the most pixels stays, and of those the first."""
     columns = table.query("SELECT width * height AS area, brightness, duration FROM samples").fetchnumpy()
-    rows, digits = table.query("SELECT phash FROM samples"), bytearray()
-    while chunk := rows.fetchmany(1 << 16):
-        digits += bytes.fromhex("".join(phash for (phash,) in chunk))
+    digits = b"".join(bytes.fromhex("".join(batch[0].to_pylist())) for batch in table.batches("phash"))
+    looks = Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), columns["brightness"], columns["duration"])
     best_first = numbers[np.argsort(-columns["area"][numbers], kind="stable")]
-    hashes = np.frombuffer(digits, np.uint8).reshape(-1, 32)[best_first]
-    originals = find_copies(hashes, columns["brightness"][best_first], columns["duration"][best_first])
-    return np.sort(best_first[np.unique(originals)])
+    return np.sort(best_first[np.unique(find_copies(looks.take(best_first)))])

@@ -4,6 +4,9 @@ Each round sorts the samples by a random few of their bits and compares neighbou
 `MAX_DISTANCE` bits meet in some round 98 times in 100, and in half as many bits all but always.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
 import numpy as np
 
 MAX_DISTANCE = 30  # of 256 bits; unrelated clips differ in about 128
@@ -13,36 +16,92 @@ _NEIGHBOURS = 16  # so that a million black clips cost no more than a million ot
 _MAX_BRIGHTNESS_GAP = 0.04
 
 
-def find_copies(hashes: np.ndarray, brightness: np.ndarray, duration: np.ndarray) -> np.ndarray:
-    """For each sample, the first one that it is a copy of, or itself. `hashes` is uint8 [N, 32].
+class Looks(NamedTuple):
+    """Flat pictures hash alike, as do two stretches of a still scene, so brightness and duration count."""
 
-    Flat pictures hash alike, as do two stretches of a still scene, so brightness and duration must agree too.
-    """
-    count = len(hashes)
-    order = np.lexsort((brightness, duration))
-    words = np.ascontiguousarray(hashes[order]).view(np.uint64)
-    brightness, duration = brightness[order], duration[order]
-    columns = np.ascontiguousarray(words.view(np.uint8).T)
-    places, groups = np.arange(count, dtype=np.uint64), np.arange(count)
-    random = np.random.default_rng(0)
-    for _ in range(_ROUNDS):
-        ranked = np.sort(_keys(columns, random).astype(np.uint64) << 32 | places)
-        keys, samples = ranked >> 32, (ranked & 0xFFFFFFFF).view(np.int64)
+    hashes: np.ndarray  # uint64 [N, 4]
+    brightness: np.ndarray
+    duration: np.ndarray
+
+    def take(self, places: np.ndarray) -> Self:
+        return self._make(column[places] for column in self)
+
+    def distance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return np.bitwise_count(self.hashes[a] ^ self.hashes[b]).sum(axis=1)
+
+    def match(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        near = self.distance(a, b) <= MAX_DISTANCE
+        a, b = a[near], b[near]
+        shorter = np.minimum(self.duration[a], self.duration[b])
+        near[near] = (np.abs(self.brightness[a] - self.brightness[b]) <= _MAX_BRIGHTNESS_GAP) & (
+            np.abs(self.duration[a] - self.duration[b]) <= 0.15 + 0.02 * shorter
+        )
+        return near
+
+
+def find_copies(looks: Looks) -> np.ndarray:
+    """For each sample, itself when it is kept, or else the first kept sample that it matches."""
+    groups = _linked(looks)
+    originals = np.arange(len(groups))
+    # The ends of a chain of matches are no copies of each other. So in each group the first sample is kept
+    # and takes only those that it matches itself, and the same is done again with the rest.
+    left = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    left = left[np.argsort(groups[left], kind="stable")]
+    while len(left):
+        starts = np.flatnonzero(np.diff(groups[left], prepend=-1))
+        firsts = left[starts].repeat(np.diff(starts, append=len(left)))
+        taken = looks.match(left, firsts) | (left == firsts)
+        originals[left[taken]] = firsts[taken]
+        left = left[~taken]
+    return originals
+
+
+def find_among(looks: Looks, others: int) -> np.ndarray:
+    """For each sample after the first `others`, one of those that it matches, or -1."""
+    order = np.lexsort((looks.brightness, looks.duration))
+    looks, is_other, found = looks.take(order), order < others, np.full(len(order), -1)
+    for keys, samples in _rounds(looks):
+        theirs, ours = np.flatnonzero(is_other[samples]), np.flatnonzero((~is_other & (found < 0))[samples])
+        following = theirs.searchsorted(ours)
+        for side in (-1, 1):
+            at, beside = ours, following - (side < 0)
+            for _ in range(_NEIGHBOURS):
+                going_on = keys[theirs.take(beside, mode="clip")] == keys[at]
+                at, beside = at[going_on], beside[going_on]
+                a, b = samples[at], samples[theirs.take(beside, mode="clip")]
+                alike = looks.match(a, b)
+                found[a[alike]] = order[b[alike]]
+                at, beside = at[~alike], beside[~alike] + side
+                if not len(at):
+                    break
+    return found[np.argsort(order)][others:]
+
+
+def _linked(looks: Looks) -> np.ndarray:
+    """The same number for all samples that a chain of matches joins."""
+    order = np.lexsort((looks.brightness, looks.duration))
+    looks, groups = looks.take(order), np.arange(len(order))
+    for keys, samples in _rounds(looks):
         at = np.flatnonzero(keys[1:] == keys[:-1])
         for gap in range(1, _NEIGHBOURS + 1):
-            at = at[at + gap < count]
-            at = at[keys[at + gap] == keys[at]]
+            at = at[at + gap < len(order)]
+            if not len(at := at[keys[at + gap] == keys[at]]):
+                break
             a, b = samples[at], samples[at + gap]
             apart = groups[a] != groups[b]
             a, b = a[apart], b[apart]
-            near = np.bitwise_count(words[a] ^ words[b]).sum(axis=1) <= MAX_DISTANCE
-            a, b = a[near], b[near]
-            alike = np.abs(brightness[a] - brightness[b]) <= _MAX_BRIGHTNESS_GAP
-            alike &= np.abs(duration[a] - duration[b]) <= 0.15 + 0.02 * duration[a]
+            alike = looks.match(a, b)
             groups = _join(groups, a[alike], b[alike])
-    first = np.full(count, count)
-    np.minimum.at(first, groups, order)
-    return first[groups][np.argsort(order)]
+    return groups[np.argsort(order)]
+
+
+def _rounds(looks: Looks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rising keys, and the samples that have them. Those with one key stay in their order."""
+    columns = np.ascontiguousarray(looks.hashes.view(np.uint8).T)
+    places, random = np.arange(len(looks.hashes), dtype=np.uint64), np.random.default_rng(0)
+    for _ in range(_ROUNDS):
+        ranked = np.sort(_keys(columns, random).astype(np.uint64) << 32 | places)
+        yield ranked >> 32, (ranked & 0xFFFFFFFF).view(np.int64)
 
 
 def _keys(columns: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -13,7 +13,7 @@ from prep.curate.sides import media_roots
 from prep.curate.table import SampleTable
 from prep.dataset.annotations import SCORE, Annotation
 from prep.dataset.commit import commit
-from prep.dataset.info import MARKS, SHARD_FOLDERS, Counts, DatasetInfo, ShardInfo
+from prep.dataset.info import MARKS, SHARD_FOLDERS, DatasetInfo, ShardInfo
 from prep.dataset.lock import locked, require_own_folder
 from prep.dataset.reader import DatasetReader
 from prep.dataset.sample import Sample
@@ -32,7 +32,8 @@ def select_dataset(
     require_own_folder(new, "select")
     old, files = reader.info, reader.pretrained_files()
     with closing(SampleTable(reader)) as table:
-        (numbers, dropped), model = choose(reader, table, selection), table.model
+        numbers, dropped = choose(reader, table, selection)
+    model = (Annotation(reader.store, SCORE).origin(reader.shards) or {}).get("model")
     if not len(numbers):
         steps = ", ".join(f"{step} dropped {count:,}" for step, count in dropped.items())
         raise PrepError(f"no sample of {reader.store.root} is left ({steps}), so nothing was written")
@@ -62,7 +63,7 @@ def select_dataset(
         unselected = old.counts.unselected + old.counts.captions - counts["captions"]
         changes = {
             "shards": shards,
-            "counts": Counts.model_validate({**counts, "rows": old.counts.rows, "unselected": unselected}),
+            "counts": old.counts.model_copy(update={**counts, "unselected": unselected}),
             "selection": {"from": reader.store.root}
             | selection.given()
             | {"media_roots": media_roots(reader)},

@@ -1,73 +1,279 @@
-"""All of a dataset's per-sample tables, with its scores, as one table to ask questions of."""
+"""All of a dataset's columns as one table to ask questions of. Each is loaded when a question names it."""
 
+import json
 import tempfile
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import duckdb
-import pyarrow.parquet as pq
+import numpy as np
+import pyarrow as pa
 
-from prep.dataset.annotations import SCORE, Annotation
+from prep.curate.columns import (
+    AnnotatedColumns,
+    BuiltColumns,
+    ColumnSource,
+    UnfinishedAnnotation,
+    ahead,
+    annotated_columns,
+)
+from prep.curate.manifest_columns import NO_VALUE, ManifestColumns
+from prep.dataset.annotations import SCORE
 from prep.dataset.reader import DatasetReader
-from prep.dataset.table import SampleRow
 from prep.errors import UsageError
+from prep.media.store import Store
+from prep.progress import Progress
+
+NUMBER = "number"  # the column that counts through all shards
+_BATCH_BYTES = 8 << 20
+_BATCH_SHARDS = 256
+
+
+class Column(NamedTuple):
+    name: str
+    source: ColumnSource
+    field: str  # its name in that source
 
 
 class SampleTable:
-    """`samples` has the columns of `SampleRow`, `score`, and `number`, which counts through all shards."""
+    """`samples` has `number`, the build's columns, each annotation's, and the manifest's own.
 
-    def __init__(self, reader: DatasetReader) -> None:
+    Of two with one name, the earlier keeps it, and the later gets its source's name in front.
+    """
+
+    def __init__(self, reader: DatasetReader, progress: Progress | None = None) -> None:
+        self.reader, self.progress = reader, progress or Progress(False)
+        self.annotations = list(annotated_columns(reader))
         self._folder = tempfile.TemporaryDirectory(prefix="prep-")
-        folder, shards = Path(self._folder.name), reader.info.shards
-        self._database = duckdb.connect(config={"temp_directory": str(folder / "spill")})
-        self._database.execute("SET enable_progress_bar = false")
-        models = []
-        for shard, origin, scores in Annotation(reader.store, SCORE).stored(shards):
-            pq.write_table(scores, folder / f"{shard.stem}.scores")
-            models.append(origin["model"])
-        self.model = models[0] if len(models) == len(shards) and len(set(models)) == 1 else None
-        self._partly_scored = bool(models)
-        for shard in shards:
-            (folder / f"{shard.stem}.table").write_bytes(
-                reader.read_checked(shard.table_file, shard.table_sha256)
-            )
-        files = {kind: [str(folder / f"{s.stem}.{kind}") for s in shards] for kind in ("table", "scores")}
-        select = "CREATE TABLE samples AS SELECT row_number() OVER () - 1 AS number, t.*"
-        if self.model:
-            self._database.execute(
-                f"{select}, s.score FROM read_parquet($table) t POSITIONAL JOIN read_parquet($scores) s",
-                files,
-            )
-        else:
-            self._database.execute(f"{select} FROM read_parquet(?) t", [files["table"]])
-        # A --where expression is about this table, and has no business with files or extensions.
-        self._database.execute("SET enable_external_access = false; SET lock_configuration = true")
+        self.manifest = ManifestColumns(reader, Store(self._folder.name), self.progress)
+        self._sources: list[ColumnSource] = []
+        self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
+        self._loaded: dict[str, tuple[str, str]] = {}  # each name's table and column in the database
+        for source in [BuiltColumns(reader), *self.annotations]:
+            self._add(source)
+        limit = max(256 << 20, 32 * len(reader))  # Beyond this the database moves columns to its folder.
+        self._database = duckdb.connect(
+            config={"temp_directory": f"{self._folder.name}/spill", "memory_limit": f"{limit}B"}
+        )
+        self._run("SET enable_progress_bar = false")
+        self._run(f"CREATE VIEW samples AS SELECT range AS {NUMBER} FROM range({len(reader)})")
+        # An expression is about this table, and has no business with files or extensions.
+        self._run("SET enable_external_access = false; SET lock_configuration = true")
 
     def close(self) -> None:
         self._database.close()
         self._folder.cleanup()
 
-    def query(self, sql: str, *parameters: object) -> Any:
-        return self._database.execute(sql, parameters)
+    def columns(self, *, manifest: bool = True) -> list[Column]:
+        """Those that hold a value for each sample: not embeddings, nor an annotation that is unfinished."""
+        if manifest:
+            self._add(self.manifest)
+        unusable: list[ColumnSource] = []
+        for source in self.annotations:
+            if source.origin.get("kind") == "embedding" or not self._is_complete(source):
+                unusable.append(source)
+        return [column for column in self._columns.values() if column.source not in unusable]
 
-    def numbers_where(self, expression: str | None) -> Any:
+    def column(self, name: str) -> Column:
+        self.load([name])
+        if name.lower() not in self._columns:
+            raise UsageError(f"{self.reader.store.root} has no column {name!r}. {self._known([name])}")
+        return self._columns[name.lower()]
+
+    def arrow(self, columns: Sequence[str] | None = None, numbers: np.ndarray | None = None) -> pa.Table:
+        """These columns, or all of `columns()`, for the samples with these rising numbers, or for all."""
+        names = [column.name for column in self.columns()] if columns is None else columns
+        self.load(names)
+        listed = ", ".join(quoted(name if name == NUMBER else self.column(name).name) for name in names)
+        return pa.Table.from_batches(*self._batches(listed, numbers))
+
+    def batches(self, expressions: str, numbers: np.ndarray | None = None) -> Iterator[pa.RecordBatch]:
+        """The values of our own SQL, in the samples' order. Ask nothing else until the last has come."""
+        self.load(self.named_in(expressions))
+        return self._batches(expressions, numbers)[0]
+
+    def query(self, sql: str, *parameters: object) -> Any:
+        """Our own SQL, never a user's. The result has `fetchone`, `fetchall` and `fetchnumpy`."""
+        self.load(self._named(sql))
+        return self._database.cursor().execute(sql, parameters)
+
+    def numbers_where(self, expression: str | None) -> np.ndarray:
         """The rising numbers of the samples for which an SQL condition holds."""
-        samples = self._database.table("samples")
-        try:
-            if expression is not None:
-                condition = duckdb.SQLExpression(expression)
-                if (kind := str(samples.select(condition).types[0])) != "BOOLEAN":
-                    raise UsageError(f"--where {expression!r} gives {kind}, not true or false")
-                samples = samples.filter(condition)
-            return samples.select("number").order("number").fetchnumpy()["number"]
-        except duckdb.Error as error:
-            cause = str(error).splitlines()[0]
-            if '"score"' in cause.lower() and not self.model:
-                state = (
-                    "not every shard has scores from one model" if self._partly_scored else "it has no scores"
+        if expression is None:
+            return np.arange(len(self.reader))
+        with self._asking("--where", expression) as (values, kind):
+            if kind != "BOOLEAN":
+                raise UsageError(f"--where {expression!r} gives {kind}, not true or false")
+            return np.flatnonzero(self._fetch(values, "coalesce(value, false)::UTINYINT", np.uint8))
+
+    def ranks(self, flag: str, expression: str) -> np.ndarray:
+        """For each sample a number that rises with the expression, or NaN where that has no value."""
+        with self._asking(flag, expression) as (values, kind):
+            if kind.startswith(("DATE", "TIME", "INTERVAL")):
+                return self._fetch(values, "coalesce(epoch(value), 'nan')", np.float64)
+            if kind == "VARCHAR":
+                return self._fetch(
+                    values,
+                    "if(value IS NULL, 'nan'::DOUBLE, dense_rank() OVER (ORDER BY value))",
+                    np.float64,
                 )
-                raise UsageError(f"--where uses score, but {state}: run `prep score` first") from None
-            columns = ", ".join([*SampleRow._fields, *["score"] * bool(self.model)])
-            raise UsageError(
-                f"--where {expression!r}: {cause} The columns are {columns}; text goes in single quotes"
-            ) from None
+            return self._fetch(values, "coalesce(value::DOUBLE, 'nan')", np.float64)
+
+    def groups(self, flag: str, expression: str) -> np.ndarray:
+        """For each sample a number that is the same wherever the expression is."""
+        with self._asking(flag, expression) as (values, _):
+            return self._fetch(values, "hash(value)", np.uint64)
+
+    def type_of(self, flag: str, expression: str) -> str:
+        with self._asking(flag, expression) as (_, kind):
+            return kind
+
+    def named_in(self, expression: str) -> list[str]:
+        return self._named(f"SELECT {expression}")
+
+    def load(self, names: Iterable[str]) -> None:
+        """Columns that are named together share one pass over the files. Unknown names are left out."""
+        wanted = dict.fromkeys(name.lower() for name in names if name.lower() != NUMBER)
+        if not wanted.keys() <= self._columns.keys():
+            self._add(self.manifest)
+        new = [self._columns[name] for name in wanted if name in self._columns]
+        for source in self._sources:
+            if columns := [one for one in new if one.source is source and one.name not in self._loaded]:
+                self._load(source, columns)
+
+    def _add(self, source: ColumnSource) -> None:
+        if source not in self._sources:
+            for field in source.fields:
+                name = field
+                while name.lower() in self._columns or name.lower() in (NUMBER, ""):
+                    name = f"{source.prefix}_{name}"
+                self._columns[name.lower()] = Column(name, source, field)
+            self._sources.append(source)
+
+    def _is_complete(self, source: AnnotatedColumns) -> bool:
+        with suppress(UnfinishedAnnotation):
+            self.load(column.name for column in self._columns.values() if column.source is source)
+            return True
+        return False
+
+    def _load(self, source: ColumnSource, columns: list[Column]) -> None:
+        part, fields, schema = f"part{len(self._loaded)}", [column.field for column in columns], None
+        cells = [f"c{place}" for place in range(len(fields))]
+        for batch in self._read(source, fields):
+            values = ", ".join(f"{source.converted(f, c)} AS {c}" for f, c in zip(fields, cells, strict=True))
+            stream = batch.rename_columns(cells).__arrow_c_stream__
+            self._database.register("batch", SimpleNamespace(__arrow_c_stream__=stream))
+            if schema is None:
+                self._run(f"CREATE OR REPLACE TABLE {part} AS SELECT {values} FROM batch")
+            elif schema == batch.schema:
+                self._run(f"INSERT INTO {part} SELECT {values} FROM batch")
+            else:
+                self._run(
+                    f"CREATE OR REPLACE TABLE {part} AS FROM {part} UNION ALL SELECT {values} FROM batch"
+                )
+            self._database.unregister("batch")
+            schema = batch.schema
+        for column, cell, kind in zip(columns, cells, self._database.table(part).types, strict=True):
+            # DuckDB holds NaN to be greater than every number, so it would pass any threshold.
+            value = f"nullif({part}.{cell}, 'nan')" if str(kind) in ("FLOAT", "DOUBLE") else f"{part}.{cell}"
+            self._loaded[column.name] = part, value
+        parts = list(dict.fromkeys(part for part, _ in self._loaded.values()))
+        listed = ", ".join(f"{value} AS {quoted(name)}" for name, (_, value) in self._loaded.items())
+        self._run(
+            f"CREATE OR REPLACE VIEW samples AS SELECT {parts[0]}.rowid AS {NUMBER}, {listed}"
+            f" FROM {' POSITIONAL JOIN '.join(parts)}"
+        )
+
+    def _read(self, source: ColumnSource, fields: list[str]) -> Iterator[pa.Table]:
+        """A few shards at a time: each shard's own table costs kilobytes, however few its rows."""
+        shards, held, size = self.reader.shards, [], 0
+        with self.progress.stage("Loading columns", "shards", len(shards)) as stage:
+            for table in stage.counting(ahead(self.reader, lambda one: source.read(one, fields), shards)):
+                held.append(table)
+                size += table.get_total_buffer_size()
+                if size > _BATCH_BYTES or len(held) == _BATCH_SHARDS or stage.done == len(shards):
+                    yield pa.concat_tables(held, promote_options="permissive").combine_chunks()
+                    held, size = [], 0
+
+    def _named(self, sql: str) -> list[str]:
+        """The names in a statement that may be columns."""
+        names: list[str] = []
+
+        def see(node: dict[str, Any]) -> None:
+            parts = node.get("column_names", [])
+            names.extend(parts[parts[0].lower() == "samples" and len(parts) > 1 :][:1] if parts else [])
+
+        json.loads(self._run("SELECT json_serialize_sql(?::VARCHAR)", sql)[0][0], object_hook=see)
+        return list(dict.fromkeys(names))
+
+    @contextmanager
+    def _asking(self, flag: str, expression: str) -> Iterator[tuple[Any, str]]:
+        """A user's expression as a relation of `number` and `value`, and the type of its values."""
+        names: list[str] = []
+        try:
+            parsed = duckdb.SQLExpression(expression)
+            self.load(names := self.named_in(expression))
+            values = self._database.view("samples").select(
+                duckdb.ColumnExpression(NUMBER), parsed.alias("value")
+            )
+            if values.columns != [NUMBER, "value"]:
+                raise UsageError(f"{flag} {expression!r} must give one value for each sample")
+            yield values, str(values.types[1])
+        except (duckdb.Error, OSError) as error:
+            if isinstance(error, OSError) and error.errno:  # An error in a stream of results has no number.
+                raise
+            cause = str(error).splitlines()[0].rstrip(".!")
+            raise UsageError(f"{flag} {expression!r}: {cause}. {self._advice(names)}".strip()) from None
+
+    def _fetch(self, values: Any, sql: str, dtype: type[np.generic]) -> np.ndarray:
+        found = np.empty(len(self.reader), dtype)
+        for batch in values.select(f"{NUMBER}, {sql}").to_arrow_reader(1 << 16):
+            found[np.from_dlpack(batch[0])] = np.from_dlpack(batch[1])
+        return found
+
+    def _batches(self, listed: str, numbers: np.ndarray | None) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
+        rows = self._database.sql(f"SELECT {listed} FROM samples").to_arrow_reader(1 << 16)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            first = 0
+            for batch in rows:
+                first, start = first + len(batch), first
+                if numbers is None:
+                    yield batch
+                elif len(places := numbers[slice(*numbers.searchsorted([start, first]))]):
+                    yield batch.take(arrow_numbers(places - start))
+
+        return batches(), rows.schema
+
+    def _advice(self, names: list[str]) -> str:
+        if unknown := [name for name in names if name.lower() not in (*self._columns, NUMBER)]:
+            return self._known(unknown) + "; text goes in single quotes"
+        for column in (self._columns.get(name.lower()) for name in names):
+            if column and column.source is self.manifest and self.manifest.types[column.field] == "VARCHAR":
+                name = quoted(column.name)
+                odd = f"TRY_CAST({name} AS DOUBLE) IS NULL AND lower({name}) NOT IN {NO_VALUE}"
+                (cell,) = self._run(f"SELECT {name} FROM samples ORDER BY {odd} DESC, {NUMBER} LIMIT 1")[0]
+                return (
+                    f"{name} is text, as it holds {cell!r:.60}; TRY_CAST({name} AS DOUBLE) reads its numbers"
+                )
+        return ""
+
+    def _known(self, unknown: list[str]) -> str:
+        scoring = "For a score, run `prep score` first. " * (SCORE in map(str.lower, unknown))
+        names = (one.name if one.name.isidentifier() else quoted(one.name) for one in self._columns.values())
+        return f"{scoring}The columns are {', '.join(names)}"
+
+    def _run(self, sql: str, *parameters: object) -> list[Any]:
+        return self._database.execute(sql, parameters).fetchall()
+
+
+def quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+def arrow_numbers(numbers: np.ndarray) -> pa.Array:
+    """`pyarrow.array` would import pandas, which takes 50 MB."""
+    data = pa.py_buffer(np.ascontiguousarray(numbers, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, data])

@@ -35,7 +35,7 @@ def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int)
         tokens = sample.tokens(recipe.context_length)[:_MOST_CAPTIONS]
         texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
         score = None
-        if table.model:
+        if "score" in [one.name for one in table.columns(manifest=False)]:
             (score,) = table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()
         yield Filmstrip(sample.key, about, _picture(reader.payload.pictures(sample)), texts, score)
 

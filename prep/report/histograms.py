@@ -29,7 +29,7 @@ class Histogram(NamedTuple):
 
 def histograms(table: SampleTable) -> Iterator[Histogram]:
     for title, measure, narrowest in _MEASURES:
-        if measure == "score" and not table.model:
+        if measure == "score" and "score" not in [one.name for one in table.columns(manifest=False)]:
             continue
         known = f"FROM samples WHERE isfinite({measure})"
         # One two-hour film must not squeeze a million short clips into one bar.

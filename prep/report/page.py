@@ -24,7 +24,10 @@ def render_page(reader: DatasetReader, *, samples: int, seed: int) -> str:
     with closing(SampleTable(reader)) as table:
         return templates.get_template("page.html").render(
             name=reader.store.root.rpartition("/")[2],
-            facts=[*describe(info), *[("Scores", table.model)] * bool(table.model)],
+            facts=[
+                *describe(info),
+                *(("Scores", one.origin["model"]) for one in table.annotations if one.prefix == "score"),
+            ],
             warnings=token_fit(info).warnings(info.recipe),
             reasons=sorted(info.counts.reasons.items(), key=lambda pair: -pair[1]),
             examples=_examples(reader),

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.harness import Bench
 from prep import Recipe
-from prep.curate.duplicates import find_copies
+from prep.curate.duplicates import Looks, find_copies
 from prep.pixels.measure import measure
 from prep.values import Span
 from prep.video.extract import extract_clips
@@ -28,7 +28,7 @@ def run(bench: Bench) -> None:
         hashes, planted = random.integers(256, size=(count, 32), dtype=np.uint8), count // 10
         hashes[-planted:] = hashes[:planted] ^ np.packbits(random.random((planted, 256)) < 0.06, axis=1)
         started = time.perf_counter()
-        found = find_copies(hashes, np.zeros(count), np.ones(count))
+        found = find_copies(Looks(hashes.view(np.uint64), np.zeros(count), np.ones(count)))
         seconds, recall = time.perf_counter() - started, np.mean(found[-planted:] == np.arange(planted))
         false = np.sum(found[:-planted] != np.arange(count - planted))
         bench.note(f"Copies among {count:,} hashes", f"{seconds:.1f} s, {recall:.2%} found, {false} false")

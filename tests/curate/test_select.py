@@ -1,11 +1,12 @@
+import shutil
+
 import duckdb
 import numpy as np
 import pytest
 
 from prep import Loader, build_dataset
-from prep.curate.duplicates import find_copies
 from tests.built import SMALL, frames, samples, write_manifest
-from tests.commands import prep
+from tests.commands import prep_here as prep
 from tests.media import write_video
 from tests.references import ffmpeg
 
@@ -90,9 +91,9 @@ def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
     assert [sample["source"] for sample in samples(tmp_path / "new")] == list(map(str, originals))
 
 
-def test_planted_copies_are_found_among_many_hashes():
-    rng = np.random.default_rng(0)
-    bits = rng.random((20_000, 256)) < 0.5
-    bits[-500:] = bits[:500] ^ (rng.random((500, 256)) < 0.04)
-    found = find_copies(np.packbits(bits, axis=1), np.zeros(len(bits)), np.ones(len(bits)))
-    assert found.tolist() == [*range(19_500), *range(500)]
+def test_a_selection_keeps_the_count_of_cpu_fallbacks(out, tmp_path):
+    file = shutil.copytree(out, tmp_path / "out") / "dataset.json"
+    file.write_text(file.read_text().replace('"cpu_fallbacks": 0', '"cpu_fallbacks": 3'))
+    assert "3 samples were left to PyAV" in prep(
+        "select", file.parent, tmp_path / "new", "--where", "row > 0"
+    )

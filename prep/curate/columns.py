@@ -1,0 +1,98 @@
+"""Where the columns of a dataset are stored: in the build's tables, and in annotations."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep.dataset.annotations import Annotation, Origin, annotations_of
+from prep.dataset.info import ShardInfo
+from prep.dataset.reader import DatasetReader
+from prep.dataset.table import SampleRow
+from prep.errors import UsageError
+
+MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
+_VERBS = {"embedding": "embed", "score": "score", "caption": "caption"}
+_Result = TypeVar("_Result")
+
+
+class ColumnSource(Protocol):
+    prefix: str  # goes before the name of a column of its own when another source has taken that name
+
+    @property
+    def fields(self) -> list[str]: ...
+
+    def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table: ...
+
+    def converted(self, field: str, cell: str) -> str:
+        """The SQL that makes a value of the cell that `read` gave."""
+
+
+class BuiltColumns:
+    prefix = ""
+
+    def __init__(self, reader: DatasetReader) -> None:
+        self._reader, self.fields = reader, list(SampleRow._fields)
+
+    def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
+        data = self._reader.read_checked(shard.table_file, shard.table_sha256)
+        return pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(fields, use_threads=False)
+
+    def converted(self, field: str, cell: str) -> str:
+        return cell
+
+
+class UnfinishedAnnotation(UsageError):
+    """Some shard lacks a column that others have."""
+
+
+class AnnotatedColumns:
+    """An annotation is known by its first shard, and found to be unfinished when the others are read."""
+
+    def __init__(self, annotation: Annotation, origin: Origin, schema: pa.Schema) -> None:
+        self.annotation, self.origin, self.schema = annotation, origin, schema
+        self.prefix, self.fields = annotation.name, schema.names[1:]
+
+    def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
+        found = self.annotation.read(shard)
+        if found is None or found[0] != self.origin or not set(fields) <= set(found[1].column_names):
+            raise UnfinishedAnnotation(
+                f"{', '.join(fields)} is only partly written ({shard.name} lacks it): {self._remedy()}"
+            )
+        return found[1].select(fields)
+
+    def converted(self, field: str, cell: str) -> str:
+        return cell
+
+    def _remedy(self) -> str:
+        kind, out = self.origin.get("kind", ""), shlex.quote(self.annotation.store.root)
+        if kind in _VERBS:
+            command = f"prep {_VERBS[kind]} {out} --model {shlex.quote(self.origin['model'])}"
+            return f"run `{command}` again, with the options that it had"
+        if kind == "table":
+            return f"run `prep annotate {out} TABLE` again"
+        return f"call `annotate` again with the function that made {self.annotation.name}"
+
+
+def annotated_columns(reader: DatasetReader) -> Iterator[AnnotatedColumns]:
+    for annotation in annotations_of(reader.store):
+        if annotation.name != MANIFEST:
+            names = reader.store.sizes(annotation.folder)
+            stored = (annotation.read(shard) for shard in reader.shards if f"{shard.stem}.parquet" in names)
+            if found := next(filter(None, stored), None):
+                yield AnnotatedColumns(annotation, found[0], found[1].schema)
+
+
+def ahead(
+    reader: DatasetReader, read: Callable[[ShardInfo], _Result], shards: Sequence[ShardInfo]
+) -> Iterator[_Result]:
+    """`map`, with several shards under way where each read waits on a network."""
+    if not reader.store.remote:
+        yield from map(read, shards)
+        return
+    with ThreadPoolExecutor(16) as threads:
+        for first in range(0, len(shards), 64):
+            yield from threads.map(read, shards[first : first + 64])

@@ -1,0 +1,181 @@
+"""The manifest's own columns, which the shards hold in each sample's JSON.
+
+They are read from there once, and kept as an annotation. Its cells are text, and each column notes the
+narrowest type that fits that shard, because its type is known only when every shard has been seen.
+"""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from prep.build.plan.inherited import lineage
+from prep.curate.columns import MANIFEST, ahead
+from prep.dataset.annotations import Annotation
+from prep.dataset.info import ShardInfo
+from prep.dataset.lock import locked
+from prep.dataset.reader import DatasetReader
+from prep.errors import PrepError
+from prep.media.store import Store
+from prep.progress import Progress
+
+ORIGIN = {"kind": "manifest"}
+MAX_COLUMNS = 1000
+_PREFIX = "manifest_"  # in the stored files, where a column of the manifest's must not be taken for `key`
+_TYPED_FORMAT = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|-?inf")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?")
+NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+_WIDER = {"BIGINT": "DOUBLE", "BIGINT[]": "DOUBLE[]", "DATE": "TIMESTAMP"}
+_TYPES = ("", "VARCHAR", "VARCHAR[]", "BOOLEAN", "JSON", *_WIDER, *_WIDER.values())
+
+Types = dict[str, str]  # DuckDB's type for each column, or "" for one that has had no value
+
+
+class ManifestColumns:
+    """`spare` is a temporary folder, for when the dataset is read-only or another command writes to it."""
+
+    prefix = "manifest"
+
+    def __init__(self, reader: DatasetReader, spare: Store, progress: Progress) -> None:
+        self._reader, self._progress = reader, progress
+        self._kept, self._spare = Annotation(reader.store, MANIFEST), Annotation(spare, MANIFEST)
+
+    @cached_property
+    def types(self) -> Types:
+        """This reads every sample of the shards whose columns are not yet kept."""
+        shards, found = self._reader.shards, {}
+        for shard, stored in zip(shards, ahead(self._reader, self._kept.read, shards), strict=True):
+            if stored:
+                found[shard.name] = _noted(stored[1])
+        if missing := [shard for shard in shards if shard.name not in found]:
+            found |= self._derive(missing)
+        types: Types = {}
+        for noted in dict.fromkeys(found[shard.name] for shard in shards):
+            types |= {name: _joined(types.get(name, ""), kind) for name, kind in noted}
+        return dict(list(types.items())[:MAX_COLUMNS])
+
+    @property
+    def fields(self) -> list[str]:
+        return list(self.types)
+
+    def are_at_hand(self) -> bool:
+        """Whether `types` has little or nothing to read from the shards."""
+        return "types" in vars(self) or bool(self._reader.store.sizes(self._kept.folder))
+
+    def glimpse(self, count: int) -> set[str]:
+        """The columns of a few samples, spread over the dataset."""
+        numbers = range(0, len(self._reader), -(-len(self._reader) // count))
+        return {
+            name for n in numbers for name in json.loads(self._reader.sample(n).description()["extra"][0])
+        }
+
+    def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
+        _, table = self._spare.read(shard) or (ORIGIN, self._kept.columns(shard, ORIGIN))
+        names, blank = set(table.column_names), pa.nulls(len(table), pa.string())
+        columns = [table[_PREFIX + name] if _PREFIX + name in names else blank for name in fields]
+        return pa.Table.from_arrays(columns, fields)
+
+    def converted(self, field: str, cell: str) -> str:
+        kind = self.types[field] or "VARCHAR"
+        return f"TRY_CAST({f'TRY_CAST({cell} AS JSON)' if kind.endswith('[]') else cell} AS {kind})"
+
+    def table(
+        self, keys: list[str], rows: Iterable[tuple[int, str]], at_least: Mapping[str, str]
+    ) -> pa.Table:
+        """One shard's columns, from the number and the `extra` of each sample's first row."""
+        types = dict(at_least)
+        columns: dict[str, list[str | None]] = {name: [None] * len(keys) for name in types}
+        firsts, typed_formats = self._formats
+        for place, (row, extra) in enumerate(rows):
+            typed = typed_formats[bisect_right(firsts, row) - 1]
+            for name, cell in json.loads(extra).items():
+                if name not in columns and len(columns) < MAX_COLUMNS:
+                    columns[name], types[name] = [None] * len(keys), ""
+                if name in columns and cell is not None and cell != "":
+                    columns[name][place] = (
+                        cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
+                    )
+                    if types[name] != "VARCHAR":
+                        types[name] = _joined(types[name], _type_of(cell, typed))
+        fields = [pa.field(_PREFIX + name, pa.string(), metadata={"type": types[name]}) for name in columns]
+        return pa.table([keys, *columns.values()], schema=pa.schema([("key", pa.string()), *fields]))
+
+    @cached_property
+    def _formats(self) -> tuple[list[int], list[bool]]:
+        """Each manifest's first row, and whether its format tells numbers from text."""
+        _, plannings = lineage(self._reader)
+        typed = [bool(_TYPED_FORMAT.search(one.source.name)) for one in plannings]
+        return [0, *(one.first_row for one in plannings)], [False, *typed]
+
+    def _derive(self, shards: list[ShardInfo]) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:
+        reader, homes = self._reader, [self._spare]
+
+        def derive(shard: ShardInfo) -> tuple[str, tuple[tuple[str, str], ...]]:
+            keys, rows = [], []
+            for sample in reader.scan(shard, range(shard.samples)):
+                about = sample.description()
+                keys.append(sample.key)
+                rows.append((about["rows"][0], about["extra"][0]))
+            table = self.table(keys, rows, {})
+            try:
+                homes[-1].write(shard, ORIGIN, table)
+            except (OSError, PrepError):
+                self._spare.write(shard, ORIGIN, table)
+            return shard.name, _noted(table)
+
+        with ExitStack() as stack:
+            with suppress(OSError, PrepError):
+                stack.enter_context(locked(reader.store, "reading-of-columns", self._progress))
+                homes.append(self._kept)
+            stage = stack.enter_context(self._progress.stage("Reading columns", "shards", len(shards)))
+            yield from stage.counting(ahead(reader, derive, shards))
+
+
+def _noted(table: pa.Table) -> tuple[tuple[str, str], ...]:
+    """A type goes into SQL, so one that we did not write is taken for text."""
+    kinds = ((one.name, (one.metadata or {}).get(b"type", b"").decode()) for one in list(table.schema)[1:])
+    return tuple((name.removeprefix(_PREFIX), kind if kind in _TYPES else "VARCHAR") for name, kind in kinds)
+
+
+def _joined(one: str, other: str) -> str:
+    if one == other or not one or not other:
+        return one or other
+    wider = _WIDER.get(one, one)
+    return wider if wider == _WIDER.get(other, other) else "VARCHAR"
+
+
+def _type_of(cell: Any, typed: bool) -> str:
+    if isinstance(cell, str):
+        return _type_of_text(cell, typed)
+    if isinstance(cell, bool):
+        return "BOOLEAN"
+    if isinstance(cell, int):
+        return "BIGINT" if -(2**63) <= cell < 2**63 else "VARCHAR"
+    if isinstance(cell, list):
+        kinds = frozenset(type(item) for item in cell if item is not None)
+        lists = {"": set(), "BIGINT[]": {int}, "DOUBLE[]": {int, float}, "VARCHAR[]": {str}}
+        return next((name for name, allowed in lists.items() if kinds <= allowed), "JSON")
+    return "DOUBLE" if isinstance(cell, float) else "JSON"
+
+
+def _type_of_text(cell: str, typed: bool) -> str:
+    """Only what is written as numbers are is a number, so that 007 and +4471 stay as they are."""
+    if _MOMENT.fullmatch(cell):
+        with suppress(ValueError):
+            datetime.fromisoformat(cell)
+            return "DATE" if len(cell) == 10 else "TIMESTAMP"
+    if typed or len(word := cell.strip().lower()) > 40:
+        return "VARCHAR"
+    if _INTEGER.fullmatch(word):
+        return _type_of(int(word), typed)
+    if _NUMBER.fullmatch(word):
+        return "DOUBLE"
+    return "BOOLEAN" if word in ("true", "false") else "" if word in NO_VALUE else "VARCHAR"

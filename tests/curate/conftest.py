@@ -1,0 +1,1 @@
+from tests.released.conftest import copy, home, recorded, released  # noqa: F401
