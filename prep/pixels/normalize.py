@@ -1,10 +1,11 @@
 """uint8 frames to normalized floats, through a table of 256 entries a channel."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from math import isfinite
+from subprocess import CalledProcessError
 
 import numpy as np
 import torch
@@ -130,7 +131,7 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
     if source.numel() == 0:
         return
     # A compiler or an exporter can follow plain torch operations, and fuses them itself.
-    if torch.compiler.is_compiling() or not (source.is_cpu or (source.is_cuda and _has_triton())):
+    if torch.compiler.is_compiling() or not (source.is_cpu or _triton_runs(source.device)):
         out.copy_(table[torch.arange(len(table), device=table.device), source.int()])
         return
     if source.ndim > 5:
@@ -152,5 +153,18 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
 
 
 @cache
-def _has_triton() -> bool:
-    return find_spec("triton") is not None  # torch for Windows comes without it
+def _triton_runs(device: torch.device) -> bool:
+    """torch for Windows comes without Triton, and Triton builds its launcher with a C compiler."""
+    if device.type != "cuda":
+        return False
+    try:
+        from prep.pixels.lookup import cuda
+
+        table = torch.zeros(1, 256, dtype=torch.int32, device=device)
+        source = torch.zeros(1, 1, 1, 1, 1, dtype=torch.uint8, device=device)
+        with torch.cuda.device(device):
+            cuda.lookup(table, source, source.int())
+    except (ImportError, OSError, RuntimeError, CalledProcessError) as error:
+        warnings.warn(f"Normalize is slower on CUDA without Triton, which cannot run: {error}", stacklevel=2)
+        return False
+    return True

@@ -52,6 +52,15 @@ def test_interpreter_equals_the_cpu_kernel(interpreted, make_source, make_out, c
     assert torch.empty(0, dtype=bits).set_(out.untyped_storage()).count_nonzero() == wanted.count_nonzero()
 
 
+@pytest.mark.parametrize("bits", [torch.int32, torch.int16])
+def test_interpreter_reads_whole_rgb_frames_by_the_word(interpreted, bits):
+    shape = (2, 2, 38, 42, 3)
+    table, source, out = noise(3, 256, dtype=bits), noise(*shape) + 1, planar(shape, bits)
+    interpreted.lookup_kernel = None  # the general kernel must not be the one that runs
+    interpreted.lookup(table, source, out)
+    assert torch.equal(out, table[torch.arange(3), source.long()])
+
+
 @pytest.mark.parametrize("far_axis", range(5))
 def test_interpreter_reaches_offsets_beyond_2_to_the_31(interpreted, far_axis):
     # The far stride fits in 32 bits and its double does not. Untouched pages cost nothing.
@@ -95,3 +104,14 @@ def test_it_compiles_for_sm_90(make_source, make_out, bits, tmp_path, monkeypatc
     assert compiled.asm["cubin"]
     if make_out is not gapped:
         assert set(re.findall(r"st\.global\S*", compiled.asm["ptx"])) == {"st.global.v4.b32"}
+
+
+def test_the_rgb_kernel_compiles_for_sm_90_to_wide_loads_and_stores(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    signature = dict.fromkeys(("table", "words", "out"), "*i32") | dict.fromkeys(("pixels", "blocks"), "i32")
+    aligned = {(position,): [["tt.divisibility", 16]] for position in range(4)}
+    source = triton.compiler.ASTSource(
+        cuda.rgb_kernel, signature | {"BLOCK": "constexpr"}, {"BLOCK": cuda.BLOCK}, aligned
+    )
+    ptx = triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"]
+    assert set(re.findall(r"(?:ld|st)\.global\S*", ptx)) == {"ld.global.b32", "st.global.v4.b32"}

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from torchvision import transforms
 
 import prep
+from prep.pixels.normalize import _triton_runs
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -199,3 +201,38 @@ def test_cuda_beyond_2_to_the_31_elements(memory_format):
     result = prep.Normalize(dtype=torch.float16)(frames, memory_format=memory_format)
     assert torch.equal(result[::1600].cpu(), expected(frames[::1600].movedim(-1, 1)).half())
     assert torch.equal(result[-2:].cpu(), expected(frames[-2:].movedim(-1, 1)).half())
+
+
+def test_a_triton_that_cannot_build_is_left_unused_with_a_warning(monkeypatch):
+    def fail(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    zeros = torch.zeros
+    monkeypatch.setattr(torch, "zeros", lambda *shape, dtype, device: zeros(*shape, dtype=dtype))
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr("prep.pixels.lookup.cuda.lookup", fail)
+    with pytest.warns(UserWarning, match="Failed to find C compiler"):
+        assert not _triton_runs.__wrapped__(torch.device("cuda"))
+
+
+@pytest.mark.gpu
+def test_cuda_without_a_c_compiler(tmp_path):
+    program = (
+        "import prep, torch; frames = torch.randint(256, (2, 8, 8, 3), dtype=torch.uint8);"
+        "assert torch.equal(prep.Normalize()(frames.cuda()).cpu(), prep.Normalize()(frames))"
+    )
+    bare = {name: value for name, value in os.environ.items() if name != "CC"}
+    bare |= {"PATH": str(tmp_path), "TRITON_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", program], env=bare, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "slower on CUDA without Triton" in done.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(3, 224, 224, 3), (2, 50, 42, 3), (2, 37, 41, 3)])
+@pytest.mark.parametrize("offset", [0, 1, 4])
+def test_cuda_runs_its_kernel_wherever_the_frames_begin(shape, offset):
+    frames = noise(*shape)
+    shifted = torch.empty(frames.numel() + offset, dtype=torch.uint8, device="cuda")[offset:].view(shape)
+    assert torch.equal(prep.Normalize()(shifted.copy_(frames)).cpu(), expected(frames.movedim(-1, 1)))
+    assert _triton_runs(shifted.device)

@@ -47,6 +47,34 @@ def _place(pixel, width, row_stride, pixel_stride, WHOLE_ROWS: tl.constexpr):  #
         return pixel // width * row_stride + pixel % width * pixel_stride
 
 
+@triton.jit
+def rgb_kernel(table, words, out, pixels, blocks, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    """Packed RGB frames to planes. Loads of single bytes, not memory, would limit the general kernel."""
+    frame = (tl.program_id(0) // blocks).to(tl.int64)
+    words += frame * (pixels // 4 * 3)
+    out += frame * pixels * 3
+    # Four pixels lie in three words.
+    group = (tl.program_id(0) % blocks) * (BLOCK // 4) + tl.arange(0, BLOCK // 4)[:, None]
+    pixel = tl.arange(0, 4)[None, :]
+    inside = group < pixels // 4
+    first = tl.load(words + 3 * group, mask=inside, other=0)
+    second = tl.load(words + 3 * group + 1, mask=inside, other=0)
+    third = tl.load(words + 3 * group + 2, mask=inside, other=0)
+    for channel in tl.static_range(3):
+        byte = 3 * pixel + channel
+        word = tl.where(byte < 4, first, tl.where(byte < 8, second, third))
+        value = tl.load(table + channel * 256 + (word >> byte % 4 * 8 & 255))
+        tl.store(out + channel * pixels + 4 * group + pixel, value, mask=inside)
+
+
+def is_whole_rgb(source: torch.Tensor, out: torch.Tensor) -> bool:
+    """Whether these are the usual layouts, with every frame made of whole words."""
+    *_, height, width, channels = source.shape
+    aligned = height * width % 4 == source.data_ptr() % 4 == source.storage_offset() % 4 == 0
+    dense = source.is_contiguous() and out.movedim(-1, 2).is_contiguous()
+    return bool(channels == 3 and aligned and dense and 3 * height * width < 2**31)
+
+
 def launch_arguments(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> tuple[int, tuple]:
     """The number of programs and the kernel's arguments, for [B, T, H, W, C] tensors of any strides."""
     clips, frames, height, width, channels = source.shape
@@ -61,5 +89,10 @@ def launch_arguments(table: torch.Tensor, source: torch.Tensor, out: torch.Tenso
 
 def lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> None:
     """Queue `out[..., c] = table[c, source[..., c]]` on the current stream of the current device."""
+    if is_whole_rgb(source, out):
+        clips, frames, height, width, _ = source.shape
+        words, blocks = source.view(-1).view(torch.int32), triton.cdiv(height * width, BLOCK)
+        rgb_kernel[(clips * frames * blocks,)](table, words, out, height * width, blocks, BLOCK)
+        return
     programs, arguments = launch_arguments(table, source, out)
     lookup_kernel[(programs,)](*arguments)
