@@ -2,40 +2,16 @@
 
 import random
 import sys
-import zlib
-from functools import cache
 
-import numpy as np
 import pytest
 
 from prep.errors import UsageError
-from prep.video.decode import DECODERS, Planes, choose_decoder
-from prep.video.index.frame_index import UntrustedIndex
+from prep.video.decode import DECODERS, choose_decoder
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import write_video
-from tests.references import corpus_videos, pictures_in_order
-
-
-def checksum(picture):
-    """Of the decoded planes, without their padding."""
-    if isinstance(picture, Planes):
-        return [zlib.crc32(np.ascontiguousarray(plane)) for plane in picture[:3]]
-    width = 4 if picture.format.name == "bgra" else (picture.format.components[0].bits + 7) // 8
-    rows = [np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width * width] for p in picture.planes]
-    return [zlib.crc32(np.ascontiguousarray(plane)) for plane in rows]
-
-
-@cache
-def plain_checksums(path):
-    return [checksum(picture) for picture in pictures_in_order(path)]
-
-
-def decode(video, wanted):
-    try:
-        return dict(video.frames(video.index(), wanted, checksum))
-    except UntrustedIndex:
-        return dict(video.frames(video.index(), wanted, checksum))
+from tests.references import corpus_videos
+from tests.video.pictures import decode, plain_checksums
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -75,3 +51,17 @@ def test_a_decoder_that_cannot_load_says_what_to_install(monkeypatch, decoder, m
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(UsageError, match=remedy):
         choose_decoder(decoder, "cpu")
+
+
+def test_torchcodec_for_another_cuda_is_not_blamed_on_ffmpeg(monkeypatch):
+    class Mismatched:
+        def find_spec(self, name, *_):
+            if name == "torchcodec":
+                raise OSError("libcudart.so.13: cannot open shared object file")
+
+    for name in ("torchcodec", "torchcodec.decoders"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Mismatched(), *sys.meta_path])
+    with pytest.raises(UsageError, match=r"another torch or CUDA than this one \(libcudart.so.13") as raised:
+        choose_decoder("torchcodec", "cpu")
+    assert "FFmpeg" not in str(raised.value)

@@ -19,6 +19,7 @@ _WEIGHTS = {
 }
 _BT601 = 0.299, 0.114
 _FULL_RANGE, _BT2020 = 2, 9
+_LARGEST_REDUCTION = 16
 
 
 def render_on_device(
@@ -52,6 +53,10 @@ def _source_box(placement: Placement, displayed: Size) -> list[int]:
 def _scale(planes: torch.Tensor, size: Size, interpolation: str) -> torch.Tensor:
     if planes.shape[1:] == size[::-1]:
         return planes
+    # CUDA's kernel keeps its weights in shared memory, which a large reduction overflows.
+    limits = [_LARGEST_REDUCTION * side for side in size[::-1]]
+    if any(side > limit for side, limit in zip(planes.shape[1:], limits, strict=True)):
+        planes = interpolate(planes[None], tuple(map(min, planes.shape[1:], limits)), mode="area")[0]
     return interpolate(planes[None], size[::-1], mode=interpolation, antialias=True)[0]
 
 
