@@ -1,24 +1,31 @@
 """The lookup kernel, the loader and NVDEC builds. Without a GPU, the same steps are rehearsed on the CPU."""
 
+import math
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import simplejpeg
 import torch
-from torchcodec.decoders import VideoDecoder
-from torchcodec.encoders import JpegEncoder
+import webdataset
+from torch.utils.data import DataLoader, default_collate
+from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
+from torchvision.io import decode_jpeg
 
 import prep
 from benchmarks.commands import build, copies
 from benchmarks.harness import Bench, Timing
-from benchmarks.loader import BATCH, SAMPLES, make_dataset, peer_loader
+from benchmarks.loader import BATCH, SAMPLES, make_dataset
 from benchmarks.normalize import torchvision_normalize
 from benchmarks.peers import FIT
 from benchmarks.workload import CORES
-from prep.build.execution import CUDA_WORKERS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 _REPEATS = 20
+_CLIPS_A_SECOND = 100  # about what a large machine builds
 
 
 def finished(work: Callable[[], object], times: int = 1) -> Callable[[], None]:
@@ -58,42 +65,83 @@ def kernel(bench: Bench) -> None:
     bench.race("Normalize on the device", contenders, items=_REPEATS * count, unit="frames")
 
 
+def _jpeg_tensors(sample: dict[str, Any]) -> list[torch.Tensor]:
+    return [torch.frombuffer(bytearray(sample[f"{n:03d}.jpg"]), dtype=torch.uint8) for n in range(8)]
+
+
+def _decoded(batch: list[dict[str, Any]]) -> torch.Tensor:
+    return default_collate(decode_jpeg([jpeg for sample in batch for jpeg in _jpeg_tensors(sample)]))
+
+
+def _packed(batch: list[dict[str, Any]]) -> tuple[torch.Tensor, list[int]]:
+    """One tensor passes between processes far quicker than hundreds."""
+    jpegs = [jpeg for sample in batch for jpeg in _jpeg_tensors(sample)]
+    return torch.cat(jpegs), list(map(len, jpegs))
+
+
+def _peer_epoch(out: Path, *, nvjpeg: bool) -> Callable[[], int]:
+    """webdataset and torchvision, with bytes between processes and normalization on the device."""
+    shards = webdataset.WebDataset(sorted(map(str, out.glob("shards/*.tar"))), shardshuffle=16).shuffle(200)
+    options = {"collate_fn": _packed} if nvjpeg else {"collate_fn": _decoded, "pin_memory": DEVICE == "cuda"}
+    batches = DataLoader(shards, BATCH, num_workers=CORES, persistent_workers=True, **options)
+    normalize = torchvision_normalize(True)
+
+    def step(batch: Any) -> int:
+        if nvjpeg:
+            batch = torch.stack(decode_jpeg(list(batch[0].split(batch[1])), device=DEVICE))
+        return len(normalize(batch.to(DEVICE, non_blocking=True).movedim(1, -1)))
+
+    return lambda: sum(map(step, batches))
+
+
 def loader(bench: Bench) -> None:
-    out = make_dataset(bench)
+    out, epochs = make_dataset(bench), 4 if DEVICE == "cuda" else 1
     ours = partial(prep.Loader, out, BATCH, num_workers=CORES, device=DEVICE)
-    on_host, on_device, theirs = ours(), ours(decode_on_device=True), peer_loader(out, CORES, pin_memory=True)
-    epochs = {
+    on_host, on_device = ours(), ours(decode_on_device=True)
+    steps = {
         "prep": lambda: sum(1 for _ in on_host),
         "prep, decode_on_device": lambda: sum(1 for _ in on_device),
-        "webdataset + Pillow + torchvision": lambda: sum(
-            len(x.to(DEVICE, non_blocking=True)) for x, _ in theirs
-        ),
+        "webdataset + torchvision": _peer_epoch(out, nvjpeg=False),
+        "webdataset + torchvision's nvJPEG": _peer_epoch(out, nvjpeg=True),
     }
-    contenders, aside = (
-        {name: finished(epoch) for name, epoch in epochs.items()},
-        {"prep, decode_on_device": "ours"},
-    )
-    bench.race("Loader to the device", contenders, items=SAMPLES, unit="clips", aside=aside)
+    contenders = {name: finished(epoch, epochs) for name, epoch in steps.items()}
+    aside = {"prep, decode_on_device": "ours"}
+    bench.race("Loader to the device", contenders, items=epochs * SAMPLES, unit="clips", aside=aside)
 
 
-def _torchcodec_jpegs(path: object) -> list[torch.Tensor]:
-    decoder = VideoDecoder(str(path), device=DEVICE)
-    frames = FIT(decoder.get_frames_at([(2 * n + 1) * len(decoder) // 16 for n in range(8)]).data)
-    return [JpegEncoder(frame.contiguous()).to_tensor(quality=90).cpu() for frame in frames]
+class TorchcodecScript:
+    """NVDEC as torchcodec's guide advises: threads in one process, a stream each, and its decoders cached."""
+
+    def __init__(self, paths: list[Path], out: Path, threads: int) -> None:
+        self._paths, self._out, self._threads = paths, out, threads
+        self._own = threading.local()
+        set_nvdec_cache_capacity(128)
+
+    def __call__(self) -> None:
+        with ThreadPoolExecutor(self._threads) as pool, webdataset.TarWriter(str(self._out)) as shard:
+            for number, jpegs in enumerate(pool.map(self._jpegs, self._paths)):
+                shard.write({"__key__": str(number)} | {f"{n:03d}.jpg": jpeg for n, jpeg in enumerate(jpegs)})
+
+    def _jpegs(self, path: Path) -> list[bytes]:
+        if not hasattr(self._own, "stream"):
+            self._own.stream = torch.cuda.Stream() if DEVICE == "cuda" else None
+        with torch.cuda.stream(self._own.stream):
+            decoder = VideoDecoder(path, device=DEVICE, seek_mode="approximate")
+            frames = decoder.get_frames_at([(2 * n + 1) * len(decoder) // 16 for n in range(8)]).data
+            frames = FIT(frames).permute(0, 2, 3, 1).contiguous().cpu().numpy()
+        return [simplejpeg.encode_jpeg(frame, 90, colorsubsampling="420") for frame in frames]
 
 
 def builds(bench: Bench) -> None:
-    count = 2000 // len(bench.videos) + 1 if DEVICE == "cuda" else 1  # starting torch takes seconds
+    """The script's imports, its CUDA context and its first decoders are left out of its time."""
+    count = math.ceil(bench.seconds * _CLIPS_A_SECOND / len(bench.videos)) if DEVICE == "cuda" else 1
     manifest = copies(bench.scratch / "clips.csv", [(clip, "a caption") for clip in bench.videos], count)
-    with ThreadPoolExecutor(CUDA_WORKERS) as threads:
-        contenders: dict[str, Callable[[], Timing | None]] = {
-            "prep": partial(build, manifest, "--device", DEVICE, "--decoder", "torchcodec"),
-            "prep on the CPU": partial(build, manifest),
-            "torchcodec, writing nothing": finished(
-                lambda: list(threads.map(_torchcodec_jpegs, bench.videos * count))
-            ),
-        }
-        aside = {"prep on the CPU": "ours"}
-        bench.race(
-            "Build on the device", contenders, items=count * len(bench.videos), unit="clips", aside=aside
-        )
+    script = partial(TorchcodecScript, out=bench.scratch / "peer.tar", threads=CORES)
+    script(bench.videos * min(count, 4))()
+    contenders: dict[str, Callable[[], Timing | None]] = {
+        "prep": partial(build, manifest, "--device", DEVICE),
+        "prep on the CPU": partial(build, manifest),
+        "a torchcodec script": script(bench.videos * count),
+    }
+    items, aside = count * len(bench.videos), {"prep on the CPU": "ours"}
+    bench.race("Build on the device", contenders, items=items, unit="clips", target=1.5, aside=aside)
