@@ -163,10 +163,6 @@ def test_parquet_over_http(tmp_path, ranges, padding):
         return handler.answer(200, data)
 
     with http_server(get) as url:
-        if padding > 1 and not ranges:
-            with pytest.raises(UsageError, match=r"m\.parquet.*range requests"):
-                manifest(f"{url}/m.parquet")
-            return
         [row] = manifest(f"{url}/m.parquet?signature=[a]*").rows(locate=False)
     assert (row.source, row.caption) == ("a.mp4", "one")
     assert row.extra == '{"day": "2020-01-02", "price": 1.5, "deep": {"a": [1]}}'

@@ -90,10 +90,7 @@ class WebFileSystem(RangedReads, HTTPFileSystem):
         size = int(sent[2]) if sent and sent[2] else None
         if response.status == 416:  # the file ends before the range
             return Answer(start, start if size is None else size, lambda _: b"", close)
-        if not (sent and sent[1]):
-            close()
-            raise OSError(errno.EIO, "the server sent a part of the file, and did not say which")
-        return Answer(int(sent[1]), size, read, close, version)
+        return Answer(int(sent[1]) if sent and sent[1] else start, size, read, close, version)
 
     def send(
         self, method: str, url: str, headers: Mapping[str, str], check: Check, *, follow: bool = True
