@@ -2,10 +2,12 @@
 
 A process announces a claim as a file, then looks for live claims that clash with it. Its owner is known to be
 alive or dead at once on the same machine, by a lock that the system drops with the process. From another
-machine, the file's heartbeat is watched.
+machine, the file's heartbeat is watched. On the hub every beat would be a commit, so its claims stay on this
+machine, and do not keep other machines out.
 """
 
 import fcntl
+import hashlib
 import os
 import random
 import re
@@ -19,6 +21,7 @@ from pathlib import Path
 
 from prep.dataset.info import INFO_FILE, MARKS
 from prep.errors import PrepError, UsageError
+from prep.media.locations import is_hub
 from prep.media.store import Store, draft_of
 from prep.progress import Progress
 from prep.values import Part
@@ -53,8 +56,13 @@ def locked(store: Store, job: str, progress: Progress, part: Part | None = None)
 
     A job that makes a dataset gets only a folder that is empty, or that bears the same job's mark.
     """
+    if part and part.of > 1 and is_hub(store.root):
+        raise UsageError(
+            f"--part cannot write to {store.root}, as the hub has no locks:"
+            " write to a disk or a bucket, and upload that"
+        )
     require_own_folder(store, job)
-    with closing(DatasetLock(store, progress)) as lock, lock.writing(job, part or Part()):
+    with closing(DatasetLock(store, progress)) as lock, lock.writing(job, part or Part()), store.batched():
         if not require_own_folder(store, job):  # again, as another command may have just finished
             store.write(MARKS[job], _MARK_TEXT * (job == "build"))
         yield lock
@@ -81,6 +89,11 @@ def require_own_folder(store: Store, job: str) -> bool:
 class DatasetLock:
     def __init__(self, store: Store, progress: Progress) -> None:
         self.store, self.progress = store, progress
+        self._claims = store
+        if is_hub(store.root):
+            self._claims = Store(
+                _scratch(f"{os.getuid()}-{hashlib.sha256(store.root.encode()).hexdigest()[:16]}")
+            )
         self._token = os.urandom(8).hex()
         self.scratch = _scratch(self._token)  # whoever finds us dead removes it
         self.scratch.mkdir(mode=0o700)
@@ -128,29 +141,29 @@ class DatasetLock:
         self._closed.set()
         shutil.rmtree(self.scratch, ignore_errors=True)
         self._lock.close()
-        if not self.store.remote and not self.store.exists(MARKS["build"]):
-            self.store.remove_if_empty(FOLDER)
-            self.store.remove_if_empty("plan")
+        if not self._claims.remote and not self._claims.exists(MARKS["build"]):
+            for folder in (FOLDER, "plan", *[""] * (self._claims is not self.store)):
+                self._claims.remove_if_empty(folder)
 
     @contextmanager
     def _announced(self, kind: str) -> Iterator[None]:
         name = f"{FOLDER}/{kind}.{self._token}"
         try:
             try:
-                self.store.write(name, b"")
+                self._claims.write(name, b"")
             except FileNotFoundError:  # a writer that was leaving removed the empty folder just then
-                self.store.write(name, b"")
+                self._claims.write(name, b"")
             with self._changing:
                 self._held.add(name)
             yield
         finally:
             with self._changing, suppress(OSError):
                 self._held.discard(name)
-                self.store.remove(name)
+                self._claims.remove(name)
 
     def _any_alive(self, clashes: Callable[[str], bool]) -> str | None:
         """The kind of a live claim that clashes. Those of dead owners are cleared away."""
-        for name in self.store.sizes(FOLDER):
+        for name in self._claims.sizes(FOLDER):
             if not (claim := _CLAIM.fullmatch(draft_of(name) or name)):
                 continue
             kind, token = claim.groups()
@@ -161,20 +174,20 @@ class DatasetLock:
                 continue  # not a claim yet: its owner will see ours
             if alive or (alive is None and self._beats(f"{FOLDER}/{name}")):
                 return kind
-            self.store.remove_matching(FOLDER, rf"[\w-]+\.{token}")
+            self._claims.remove_matching(FOLDER, rf"[\w-]+\.{token}")
             shutil.rmtree(_scratch(token), ignore_errors=True)
         return None
 
     def _beats(self, name: str) -> bool:
         """Watching for a change needs no agreement between clocks."""
         with suppress(FileNotFoundError):
-            first, deadline = self.store.read(name), time.monotonic() + _SILENCE
+            first, deadline = self._claims.read(name), time.monotonic() + _SILENCE
             self.progress.note(
                 f"Waiting up to {_SILENCE:g} s to see whether a command on another machine still runs"
             )
             while time.monotonic() < deadline:
                 time.sleep(_BEAT / 5)
-                if self.store.read(name) != first:
+                if self._claims.read(name) != first:
                     return True
         return False
 
@@ -182,7 +195,7 @@ class DatasetLock:
         while not self._closed.wait(_BEAT):
             with self._changing, suppress(OSError):  # the command reports failing storage itself
                 for name in self._held:
-                    if self.store.exists(name):
-                        self.store.write(name, str(time.time_ns()).encode())
+                    if self._claims.exists(name):
+                        self._claims.write(name, str(time.time_ns()).encode())
                     else:
                         self._lost = True

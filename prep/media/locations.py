@@ -12,8 +12,10 @@ from urllib.parse import unquote
 from prep.errors import UsageError
 
 _SCHEME = re.compile(r"(\w+::)*[A-Za-z][A-Za-z0-9+._-]+://")  # fsspec chains protocols with `::`
+_HUB = r"hf://(?!buckets/)"
 # The URLs that we read in our own way: the module and class of each, and the variables that name its server.
 _OWN = {
+    _HUB: ("hub", "HubFileSystem", ("HF_ENDPOINT", "HF_TOKEN")),
     r"(?i:https?)://": ("web", "WebFileSystem", ()),
     r"s3a?://": ("s3", "BucketFileSystem", ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_PROFILE")),
 }
@@ -27,6 +29,11 @@ def is_url(location: str) -> bool:
 def is_http(location: str) -> bool:
     """Such a server has no listing to rely on."""
     return location[:8].lower().startswith(("http://", "https://"))
+
+
+def is_hub(location: str) -> bool:
+    """Whether it is in a repository of the Hugging Face hub, where each write is a commit."""
+    return re.match(_HUB, location) is not None
 
 
 def is_web(location: str) -> bool:

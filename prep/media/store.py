@@ -3,13 +3,13 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
 from prep.media.disk import naming, new_file, temporary_file
-from prep.media.locations import absolute, as_os_error, filesystem, is_url
+from prep.media.locations import absolute, as_os_error, filesystem, is_hub, is_url
 from prep.media.remote.file import RemoteFile, requester
 from prep.media.remote.transfer import END, Transfer
 
@@ -83,7 +83,7 @@ class Store:
             file.seek(offset)
             return file.read(size)
 
-    def chunks(self, name: str, size: int, start: int = 0, stop: int = END) -> Iterator[bytes]:
+    def chunks(self, name: str, size: int, start: int = 0, stop: int = END) -> Generator[bytes, None, None]:
         """A file, or a range of it, in pieces. A remote one comes in one request."""
         if self.remote:
             with (
@@ -140,6 +140,15 @@ class Store:
         finally:
             draft.discard()
 
+    @contextmanager
+    def batched(self) -> Iterator[None]:
+        """On the hub, the writes made meanwhile share a few commits. Other processes see them late."""
+        with ExitStack() as stack:
+            if is_hub(self.root):
+                with self._fs("") as fs:
+                    stack.enter_context(fs.locate(self.root)[0].commits.batch())
+            yield
+
     def remove(self, name: str) -> None:
         """Remove one file, if it is there."""
         with suppress(FileNotFoundError):
@@ -190,6 +199,10 @@ class Draft:
         self.file.seek(0)
         with as_os_error(self._url):
             fs, _ = filesystem(self._url)
+            if is_hub(self._url):
+                repository, path = fs.locate(self._url)
+                repository.commits.add(path, self.file)
+                return
             if not fs.async_impl:  # object stores have no folders, and would try to make a bucket
                 fs.makedirs(self._url.rpartition("/")[0], exist_ok=True)
             if fs.async_impl and size <= _WHOLE:

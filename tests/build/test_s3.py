@@ -14,6 +14,7 @@ from prep.media.locations import filesystem
 from prep.media.store import Store
 from tests.built import SMALL, SMALL_FLAGS, numbers, reasons, samples, write_manifest
 from tests.commands import prep_here
+from tests.media_access.readers import readers
 from tests.servers import free_ports, running, wait_for
 
 
@@ -129,6 +130,17 @@ def test_a_file_takes_one_request_and_the_pool_fits_the_threads(calls, videos):
     assert [name for name, *_ in calls] == ["get_object"] * 4 + ["put_object"]
     assert bucket.fetch("empty") == bucket.read_range("in/1.mp4", 10**9, 5) == b""
     assert filesystem("s3://data")[0].s3.meta.config.max_pool_connections >= 32
+
+
+def test_readers_fetch_each_byte_about_once(calls, s3, remote, unbroken, tmp_path):
+    size = sum(file.stat().st_size for file in (unbroken / "shards").glob("*.tar"))
+    for name, read in readers(remote, tmp_path).items():
+        calls.clear()
+        read()
+        assert 0.5 * size < sum(got for _, key, got in calls if key and key.endswith(".tar")) <= size, name
+        assert not any(call == "head_object" and key.endswith((".tar", ".npy")) for call, key, _ in calls), (
+            name
+        )
 
 
 def test_a_failed_upload_in_parts_is_aborted(s3, calls, monkeypatch):

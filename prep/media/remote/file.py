@@ -158,6 +158,8 @@ def requester(fs: Any, url: str) -> Request:
 
     def request(start: int, _: int) -> Answer:
         file = fs.open(url, "rb", cache_type="none")
+        if not file.seekable():
+            return Answer(0, None, file.read, file.close, ignores_range=True)
         size = file.seek(0, os.SEEK_END)
         file.seek(start)
         return Answer(start, size, file.read, file.close)

@@ -1,0 +1,147 @@
+"""Writing to a repository of the hub, which takes only about a hundred commits in an hour."""
+
+import errno
+import io
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from prep.media.remote import http
+from prep.media.remote.transfer import Answer, PassingError, retrying
+
+_EVERY = 60.0
+_MOST_FILES = 100  # the hub advises no more for one commit
+_MOST_BYTES = 5 << 30
+
+
+class Commits:
+    """Within `batch`, writes wait on the local disk, where this process can read them, and go up together.
+
+    A commit has all the writes so far, so the repository never shows one without those that came before it.
+    """
+
+    def __init__(
+        self,
+        endpoint: str,
+        kind: str,
+        name: str,
+        revision: str,
+        refuse: Callable[[int, Any], None],
+        changed: Callable[[], None],
+    ) -> None:
+        self._endpoint, self._refuse, self._changed = endpoint, refuse, changed
+        self._target: dict[str, Any] = {"repo_id": name, "repo_type": kind, "revision": revision}
+        self._waiting: dict[str, io.BufferedReader | None] = {}  # None is a file to remove
+        self._lock = threading.RLock()
+        self._due = 0.0
+        self.batching = 0
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self._changed()
+        with self._lock:
+            self.batching, self._due = self.batching + 1, time.monotonic() + _EVERY
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):  # the first failure is the one to report
+                self._end_batch()
+            raise
+        self._end_batch()
+
+    def add(self, path: str, file: IO[bytes]) -> None:
+        """The file must be flushed. The caller may close it at once."""
+        with self._lock:
+            self._drop(path)
+            self._waiting[path] = open(os.dup(file.fileno()), "rb")  # noqa: SIM115
+            self._commit_if_due()
+
+    def remove(self, path: str, is_committed: Callable[[], bool]) -> None:
+        with self._lock:
+            self._drop(path)
+            if is_committed():  # the hub refuses a commit that removes a file which it does not have
+                self._waiting[path] = None
+                self._commit_if_due()
+
+    def sizes(self) -> dict[str, int | None]:
+        """Of the files that wait, with None for those to remove."""
+        with self._lock:
+            return {
+                path: os.fstat(file.fileno()).st_size if file else None
+                for path, file in self._waiting.items()
+            }
+
+    def read(self, path: str, start: int) -> Answer | None:
+        """None when no write of this file waits."""
+        if path not in self._waiting:  # other reads need not wait for a commit that is under way
+            return None
+        with self._lock:
+            if path not in self._waiting:
+                return None
+            if not (file := self._waiting[path]):
+                raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+            descriptor, at = os.dup(file.fileno()), start
+
+        def read(size: int) -> bytes:
+            nonlocal at
+            data = os.pread(descriptor, size, at)
+            at += len(data)
+            return data
+
+        return Answer(start, os.fstat(descriptor).st_size, read, lambda: os.close(descriptor))
+
+    def _end_batch(self) -> None:
+        with self._lock:
+            self.batching -= 1
+            self._commit()
+
+    def _commit_if_due(self) -> None:
+        sizes = self.sizes().values()
+        is_full = len(sizes) >= _MOST_FILES or sum(size or 0 for size in sizes) >= _MOST_BYTES
+        if not self.batching or is_full or time.monotonic() >= self._due:
+            self._commit()
+
+    def _commit(self) -> None:
+        if not self._waiting:
+            return
+        try:
+            retrying(self._send)
+        except BaseException:
+            if not self.batching:  # within a batch they stay, or a later write would go up without them
+                self._clear()
+            raise
+        self._clear()
+
+    def _send(self) -> None:
+        from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+        operations: list[Any] = []
+        for path, file in self._waiting.items():
+            if file:
+                file.seek(0)
+            operations.append(CommitOperationAdd(path, file) if file else CommitOperationDelete(path, False))
+        try:
+            message = f"Update {len(operations)} file{'s' * (len(operations) > 1)} with prep"
+            HfApi(self._endpoint).create_commit(operations=operations, commit_message=message, **self._target)
+        except Exception as error:  # the hub's HTTP client changes between its releases
+            if (response := getattr(error, "response", None)) is None:
+                raise PassingError(f"the commit did not reach the hub: {error}") from error
+            self._refuse(response.status_code, response.headers)
+            said = getattr(error, "server_message", None)
+            cause = f"the hub answered {response.status_code} to a commit" + (f" ({said})" if said else "")
+            if response.status_code in http.TRY_AGAIN:
+                raise PassingError(cause, http.asked_pause(response.headers)) from error
+            raise OSError(errno.EIO, cause) from error
+
+    def _clear(self) -> None:
+        self._changed()
+        for path in list(self._waiting):
+            self._drop(path)
+        self._due = time.monotonic() + _EVERY
+
+    def _drop(self, path: str) -> None:
+        if file := self._waiting.pop(path, None):
+            file.close()
