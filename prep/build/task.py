@@ -11,11 +11,13 @@ from prep.dataset.sample import to_npy
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample
 from prep.errors import MediaError
+from prep.media.remote.file import unless_unread
 from prep.pixels.measure import measure
 from prep.values import Clip, Span
 from prep.video.cutting import cut_spans
 from prep.video.decode import decoder_versions
 from prep.video.extract import extract_clips
+from prep.video.media_file import Media
 
 
 def load(settings: TaskSettings) -> None:
@@ -28,25 +30,29 @@ def run_task(
     task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
 ) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
     """Build the task's samples, or cut them into clips when they wait for that."""
-    recipe, _, decoder, device = settings
-    spans = [sample.span for sample in task.items]
     try:
         with (
             nullcontext(task.fetched)
             if isinstance(task.fetched, str | bytes)
             else task.subject.open() as media
         ):
-            if task.items[0].clip is None:
-                yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))
-                return
-            clips = extract_clips(media, spans, recipe, decoder=decoder, device=device, threads=task.threads)
-            for index, clip in clips:
-                yield (
-                    index,
-                    clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings),
-                )
+            yield from unless_unread(media, _results(media, task, settings, beat), len(task.items))
     except MediaError as error:  # only opening raises it, so no result has gone out yet
-        yield from ((index, error) for index in range(len(spans)))
+        yield from ((index, error) for index in range(len(task.items)))
+
+
+def _results(
+    media: Media, task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
+) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
+    recipe, _, decoder, device = settings
+    spans = [sample.span for sample in task.items]
+    if task.items[0].clip is None:
+        yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))
+        return
+    for index, clip in extract_clips(
+        media, spans, recipe, decoder=decoder, device=device, threads=task.threads
+    ):
+        yield index, clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings)
 
 
 def _pack(sample: PlannedSample, clip: Clip, settings: TaskSettings) -> BuiltSample:

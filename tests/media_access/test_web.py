@@ -12,13 +12,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from prep.build.plan.tasks import PlannedSample
+from prep.build.runner import TaskSettings
+from prep.build.task import run_task
+from prep.engines.engine import Task
 from prep.errors import MediaError, UsageError
 from prep.manifest.files import read_blocks
+from prep.media import store
 from prep.media.ref import MediaRef
 from prep.media.remote import file as remote_file
 from prep.media.remote import http
 from prep.media.store import Store
 from prep.media.tar import TarMember
+from prep.recipe import Recipe
+from prep.text.pretrained import load_pretrained
 from tests.servers import file_server, http_server
 
 DATA = random.Random(0).randbytes(300_000)
@@ -206,3 +213,29 @@ def test_such_an_address_is_not_asked_under_any_name(host, monkeypatch):
     with file_server({"a": DATA}) as (url, served), pytest.raises(OSError, match="metadata address"):
         Store(url.replace("127.0.0.1", host)).read("a")
     assert served == []
+
+
+@pytest.mark.parametrize("decoder", ["pyav", "torchcodec"])
+def test_large_media_is_decoded_in_place_and_a_failing_server_is_not_damage(decoder, clips, monkeypatch):
+    monkeypatch.setattr(store, "_WHOLE", 0)
+    monkeypatch.setattr(store, "_FIRST_OF_MEDIA", 500)
+    monkeypatch.setattr(remote_file, "_SMALLEST", 500)
+    monkeypatch.setattr(remote_file, "_LARGEST", 500)
+    video, answers = (clips / "videos/1/a b#1.mp4").read_bytes(), []
+
+    def get(handler):
+        handler.answer_range(video) if answers and answers.pop() else handler.answer(403)
+
+    def build(url):
+        task = Task(MediaRef(url), [PlannedSample("a", None, None, [0], ["a"], ["{}"])])
+        [(_, result)] = run_task(task, TaskSettings(recipe, tokenizer, decoder, "cpu"), lambda: None)
+        return result
+
+    recipe, tokenizer = load_pretrained(Recipe(size=64, frames=4))
+    with http_server(get) as url:
+        answers[:] = [True] * 1000
+        assert build(url).packed == build(str(clips / "videos/1/a b#1.mp4")).packed
+        for answered in range(1000 - len(answers)):
+            answers[:] = [True] * answered
+            error = build(url)
+            assert (error.reason, "403" in error.message) == ("unreadable", True), (answered, error)

@@ -3,14 +3,17 @@
 import errno
 import io
 import os
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from functools import partial
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
+from prep.errors import MediaError, Reason
 from prep.media.disk import temporary_file
 from prep.media.locations import as_os_error
 from prep.media.remote.transfer import END, Answer, Request, Transfer
 
+_Result = TypeVar("_Result")
 _SMALLEST = 32 << 10
 _LARGEST = 16 << 20
 _MOST_PIECES = 64
@@ -30,6 +33,7 @@ class RemoteFile(io.BufferedIOBase):
         self._pieces: dict[int, bytes] = {}  # by their offsets, with the one used last at the end
         self._position = self._run_start = self._run_stop = 0
         self._in_order = True
+        self.failure: OSError | None = None  # a decoder may take it for the end of the file, or for damage
         self._copy: IO[bytes] | None = None
         with as_os_error(url):
             self._opening = opening = Transfer(request, 0, first)
@@ -82,9 +86,16 @@ class RemoteFile(io.BufferedIOBase):
 
     def _ahead(self, size: int) -> bytes | memoryview:
         """Up to `size` bytes from the position on."""
-        at, stop = self._position, min(self._position + size, self.size)
-        if at >= stop:
-            return b""
+        if self.failure:
+            raise self.failure
+        try:
+            stop = min(self._position + size, self.size)
+            return self._between(self._position, stop) if self._position < stop else b""
+        except OSError as error:
+            self.failure = error
+            raise
+
+    def _between(self, at: int, stop: int) -> bytes | memoryview:
         if self._copy:
             with as_os_error(self.name):
                 self._copy_up_to(stop)
@@ -124,6 +135,28 @@ class RemoteFile(io.BufferedIOBase):
             if not self._copy.write(self._opening.read(min(max(left, _SMALLEST), _LARGEST))):
                 break
         return self._opening.position
+
+
+def unless_unread(
+    media: object, results: Iterator[tuple[int, _Result]], count: int
+) -> Iterator[tuple[int, _Result | MediaError]]:
+    """The `count` numbered results of decoding `media`. Once a server has failed it, the rest say that."""
+    if not isinstance(media, RemoteFile):
+        yield from results
+        return
+    left = set(range(count))
+    try:
+        for index, result in results:
+            if media.failure:
+                break
+            left.remove(index)
+            yield index, result
+    except Exception:
+        if not media.failure:
+            raise
+    if media.failure:
+        error = MediaError(Reason.UNREADABLE, f"cannot be read: {media.failure.strerror}")
+        yield from ((index, error) for index in sorted(left))
 
 
 class RangedReads:
