@@ -1,7 +1,7 @@
 """Videos, images and captions to WebDataset shards for contrastive training.
 
-The names in `__all__` are the public interface; every submodule is private. They load on first use, so
-`import prep` costs nothing and never brings in torch.
+`open` and the names in `__all__` are the public interface; every submodule is private. They load on first
+use, so `import prep` costs nothing and never brings in torch.
 """
 
 from importlib import import_module
@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "build_dataset": "prep.build.api",
+    "open": "prep.opened",
     "Recipe": "prep.recipe",
     "Processor": "prep.processor.processor",
     "RuCLIPProcessor": "prep.processor.ruclip",
@@ -26,7 +27,7 @@ _HOMES = {
     "MediaError": "prep.errors",
     "DatasetError": "prep.errors",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "open"]  # `from prep import *` must not hide the builtin.
 
 
 def __getattr__(name: str) -> Any:
@@ -36,4 +37,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_HOMES, "__version__"]

@@ -1,1 +1,1 @@
-"""Models that write columns beside the shards."""
+"""Models, functions and tables that write columns beside the shards, and the questions that models answer."""

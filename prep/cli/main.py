@@ -11,7 +11,20 @@ from typing import Annotated, NoReturn
 import typer
 
 from prep import __version__
-from prep.cli import build, inspect, report, score, select, tokenizer, verify
+from prep.cli import (
+    annotate,
+    build,
+    caption,
+    embed,
+    eval,
+    inspect,
+    report,
+    score,
+    search,
+    select,
+    tokenizer,
+    verify,
+)
 from prep.cli.output import say
 from prep.errors import PrepError, UsageError
 
@@ -38,8 +51,13 @@ def _application() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    for verb in (build.build, inspect.inspect, verify.verify, report.report, score.score, select.select):
+    for verb in (
+        *(build.build, inspect.inspect, verify.verify, report.report),
+        *(embed.embed, score.score, caption.caption, annotate.annotate, search.search),
+        select.select,
+    ):
         app.command()(verb)
+    app.command("eval")(eval.evaluate)
     tokenizers = typer.Typer(help="Work with tokenizers.")
     tokenizers.command()(tokenizer.train)
     app.add_typer(tokenizers, name="tokenizer")

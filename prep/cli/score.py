@@ -1,35 +1,38 @@
 """`prep score`."""
 
-import os
-from typing import Annotated
+from typer import Context
 
-from typer import Option
-
+from prep.cli import annotating as flags
 from prep.cli.inspect import Out
 from prep.cli.output import say
 
 
 def score(
+    context: Context,
     out: Out,
-    model: Annotated[str, Option(metavar="FOLDER|ID", help="A CLIP or X-CLIP model of transformers.")],
-    batch_size: Annotated[int, Option(min=1, metavar="N", help="Samples scored at once.")] = 16,
-    device: Annotated[str | None, Option(metavar="NAME", help="By default the GPU, if there is one.")] = None,
-    replace: Annotated[bool, Option("--replace", help="Overwrite another model's scores.")] = False,
+    model: flags.TextModel,
+    name: flags.Name = "score",
+    batch_size: flags.BatchSize = 16,
+    device: flags.Device = None,
+    precision: flags.Precision = "float32",
+    replace: flags.Replace = False,
+    part: flags.Part = "0/1",
+    engine: flags.Engine = "local",
+    address: flags.Address = None,
+    workers: flags.Workers = None,
 ) -> None:
     """Add each sample's caption-to-video similarity, for `select` and `report`."""
-    from contextlib import closing
+    import numpy as np
 
-    from prep.annotate.score import score_dataset
-    from prep.curate.table import SampleTable
+    from prep.annotate.score import scorer
+    from prep.dataset.annotations import Annotation
     from prep.dataset.reader import DatasetReader
     from prep.progress import Progress
 
-    reader = DatasetReader(out)
-    model = os.path.abspath(model) if os.path.isdir(model) else model
-    count = score_dataset(
-        reader, model, batch_size=batch_size, device=device, replace=replace, progress=Progress(True)
-    )
-    with closing(SampleTable(reader)) as table:
-        (spread,) = table.query("SELECT quantile_cont(score, [0.1, 0.5, 0.9]) FROM samples").fetchone()
-    say(f"Scored {count:,} samples with {model}." if count else f"All samples have scores from {model}.")
-    say("10% are below {:.3f}, half below {:.3f} and 90% below {:.3f}.".format(*spread))
+    options, reader = flags.run_options(context), DatasetReader(out)
+    if flags.run_annotator(reader, scorer(model, name), options, Progress(True), "Scored").complete:
+        scores = [
+            table[name].to_numpy() for *_, table in Annotation(reader.store, name).stored(reader.shards)
+        ]
+        spread = np.quantile(np.concatenate(scores), [0.1, 0.5, 0.9])
+        say("10% are below {:.3f}, half below {:.3f} and 90% below {:.3f}.".format(*spread))

@@ -9,6 +9,8 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +44,7 @@ class Annotation:
 
     def stored(self, shards: list[ShardInfo]) -> Iterator[tuple[ShardInfo, Origin, pa.Table]]:
         """Each shard that has current columns, with their origin and the columns after `key`."""
-        names = {f"{self.folder}/{name}" for name in self.store.sizes(self.folder)}
+        names = {f"{self.folder}/{name}" for name in self._sizes()}
         shards = [shard for shard in shards if self.file(shard) in names]
         for shard, data in zip(shards, self.store.read_many(list(map(self.file, shards))), strict=True):
             if (found := self._parse(data)) and found[0].pop("shard_sha256") == shard.sha256:
@@ -52,12 +54,11 @@ class Annotation:
         """The origin of each shard that has current columns, by the shard's name. Only footers are read."""
         if self.name == SCORE:
             return {shard.name: origin for shard, origin, _ in self.stored(shards)}
-        sizes, found = self.store.sizes(self.folder), {}
-        for shard in shards:
-            record = self._footer(self.file(shard), sizes.get(f"{shard.stem}.parquet", 0))
-            if record.pop("shard_sha256", None) == shard.sha256:
-                found[shard.name] = record
-        return found
+        sizes = self._sizes()
+        with ThreadPoolExecutor(16) as threads:
+            records = (threads.map if self.store.remote else map)(partial(self._footer, sizes), shards)
+            found = zip(shards, records, strict=True)
+            return {one.name: record for one, record in found if record.pop("shard_sha256", "") == one.sha256}
 
     def origin(self, shards: list[ShardInfo]) -> Origin | None:
         """None unless every shard has columns, all from one origin."""
@@ -89,9 +90,19 @@ class Annotation:
                 table = table.append_column(column, pa.repeat(record[column], len(table)))
         with self.store.create(name) as file:
             table = table.replace_schema_metadata({"prep": json.dumps(record)})
-            pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+            try:
+                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+            except pa.ArrowNotImplementedError as error:
+                raise UsageError(f"the columns of {self.name} cannot be stored: {error}") from None
 
-    def _footer(self, name: str, size: int) -> Origin:
+    def _sizes(self) -> dict[str, int]:
+        try:
+            return self.store.sizes(self.folder)
+        except NotADirectoryError:  # It is a file of the user's.
+            return {}
+
+    def _footer(self, sizes: dict[str, int], shard: ShardInfo) -> Origin:
+        name, size = self.file(shard), sizes.get(f"{shard.stem}.parquet", 0)
         if size < 8:
             return {}
         # A Parquet file ends with its footer, the footer's length and four letters.
@@ -119,7 +130,8 @@ class Annotation:
 
 def annotations_of(store: Store) -> list[Annotation]:
     names = [SCORE] * bool(store.sizes("scores")) + sorted(store.sizes(FOLDER))
-    return [Annotation(store, name) for name in names if re.fullmatch(r"\w[\w-]*", name)]
+    found = [Annotation(store, name) for name in names if re.fullmatch(r"\w[\w-]*", name)]
+    return [annotation for annotation in found if annotation._sizes()]
 
 
 def model_record(model: str | os.PathLike[str]) -> Origin:

@@ -1,0 +1,91 @@
+"""One shard's columns, made in this process or as a task of a Ray worker."""
+
+import pickle
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+
+from prep.annotate.annotator import Annotator, RunOptions, ShardWork
+from prep.dataset.info import ShardInfo
+from prep.dataset.reader import DatasetReader
+from prep.engines.engine import Job, Task, open_ray, run_tasks
+from prep.errors import MediaError, PrepError, UsageError
+
+_TIMEOUT = 3600  # for one batch, and the first may have to wait for a large model's download
+
+
+def shard_columns(
+    reader: DatasetReader, shard: ShardInfo, work: ShardWork, advance: Callable[[int], None]
+) -> pa.Table:
+    batches = []
+    for batch in work(shard):
+        batches.append(batch)
+        advance(len(batch))
+    try:
+        table = pa.concat_tables(batches, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise UsageError(f"the batches of {shard.name} gave values of different types: {error}") from None
+    return table.add_column(0, "key", shard_keys(reader, shard))
+
+
+def shard_keys(reader: DatasetReader, shard: ShardInfo) -> pa.Array:
+    return pa.array(reader.index(shard)["key"].tolist(), pa.string())
+
+
+def shards_on_ray(
+    reader: DatasetReader,
+    annotator: Annotator,
+    shards: list[ShardInfo],
+    options: RunOptions,
+    advance: Callable[[int], None],
+) -> Iterator[tuple[ShardInfo, pa.Table]]:
+    """Workers only read the dataset. Their columns come back to the caller, who holds the lock."""
+    with closing(open_ray(options.address, options.workers)) as engine:
+        from ray import cloudpickle
+
+        try:
+            # Unlike pickle, this can send a function that was written in a script or a notebook.
+            settings = cloudpickle.dumps((reader.store.root, annotator, options))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"{annotator.name} cannot be sent to Ray's workers: {error}") from None
+        on_gpu = options.device == "cuda" or (options.device is None and engine.has_gpu())
+        tasks = (Task(shard.name, [shard]) for shard in shards)
+        with (
+            engine.workers(Job(__name__, settings, _TIMEOUT, gpu_share=on_gpu), options.workers) as workers,
+            closing(run_tasks(workers, tasks)) as outcomes,
+        ):
+            for _, shard, result in outcomes:
+                if isinstance(result, MediaError):
+                    raise PrepError(
+                        f"the worker for {shard.name} was lost ({result.reason}); the same command resumes"
+                    )
+                if isinstance(result, PrepError):
+                    raise result
+                advance(shard.samples)
+                yield shard, result
+
+
+def load(settings: bytes) -> None:
+    """A model is loaded only after the fork, which CUDA and torch's threads do not survive."""
+
+
+def run_task(task: Task, settings: bytes, beat: Callable[[], None]) -> Iterator[tuple[int, Any]]:
+    result: pa.Table | PrepError
+    try:
+        reader, work = _loaded(settings)
+        result = shard_columns(reader, task.items[0], work, lambda _: beat())
+    except PrepError as error:
+        result = error
+    except Exception as error:  # noqa: BLE001  A user's function may raise anything, and the caller must hear it.
+        result = PrepError(f"a worker failed on {task.subject}: {type(error).__name__}: {error}")
+    yield 0, result
+
+
+@cache
+def _loaded(settings: bytes) -> tuple[DatasetReader, ShardWork]:
+    root, annotator, options = pickle.loads(settings)
+    reader = DatasetReader(root)
+    return reader, annotator.load(reader, options)

@@ -1,0 +1,74 @@
+import json
+
+import pyarrow.parquet as pq
+import transformers as hf
+
+from prep import build_dataset
+from tests.annotate.tiny import stored
+from tests.built import frames, samples, write_manifest
+from tests.commands import prep_here as prep
+
+
+def their_caption(folder, medium, prompt, **media):
+    processor = hf.AutoProcessor.from_pretrained(folder)
+    asked = [{"role": "user", "content": [{"type": medium}, {"type": "text", "text": prompt}]}]
+    text = processor.apply_chat_template(asked, add_generation_prompt=True)
+    inputs = processor(text=text, return_tensors="pt", **media)
+    ids = hf.AutoModelForImageTextToText.from_pretrained(folder).generate(**inputs, max_new_tokens=6)
+    return processor.decode(ids[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
+
+
+def test_captions_are_those_of_transformers_and_their_record_names_model_and_prompt(out, tiny, monkeypatch):
+    # The clips differ in length, so that a batch needs padding.
+    clips = {one["key"]: frames(one)[: 1 if n % 2 else 4] for n, one in enumerate(samples(out))}
+    monkeypatch.setattr("prep.dataset.payloads.uint8.ArrayPayload.pictures", lambda _, one: clips[one.key])
+    command = "caption", out, "--model", tiny("smolvlm"), "--frames", 2, "--max-tokens", 6
+    assert "Captioned 7 samples" in prep(*command, "--prompt", "describe the boat")
+    expected = []
+    for clip in clips.values():
+        indices = [9, 21] if len(clip) == 4 else [3]
+        about = {"total_num_frames": 24, "fps": 6, "duration": 4, "frames_indices": indices}
+        media = {"videos": [[clip[1::2] if len(clip) == 4 else clip]], "video_metadata": [about]}
+        expected.append(their_caption(tiny("smolvlm"), "video", "describe the boat", **media))
+    assert len(set(expected)) > 2
+    assert stored(out, "generated_caption")["generated_caption"] == expected
+
+    record = json.loads(
+        pq.read_metadata(out / "annotations/generated_caption/000002.parquet").metadata[b"prep"]
+    )
+    assert (record["model"], record["prompt"]) == (str(tiny("smolvlm")), "describe the boat")
+    assert "with other prompt" in prep(*command, "--prompt", "a cat", status=2)
+    assert "give only the words" in prep(*command, "--prompt", "<video> a cat", "--name", "other", status=2)
+    assert "cannot load the model" in prep(
+        "caption", out, "--model", tiny("clip"), "--name", "other", status=2
+    )
+
+
+def test_a_dataset_of_single_frames_is_shown_as_images(seven_clips, tiny, tmp_path):
+    build_dataset(
+        seven_clips.parent / "m.csv", out := tmp_path / "out", frames=1, size=48, storage="uint8", limit=4
+    )
+    prep("caption", out, "--model", tiny("smolvlm"), "--max-tokens", 6)
+    prompt, whole = "Describe this image in one sentence.", {"do_image_splitting": False}
+    expected = [
+        their_caption(tiny("smolvlm"), "image", prompt, images=[[*frames(one)]], **whole)
+        for one in samples(out)
+    ]
+    assert stored(out, "generated_caption")["generated_caption"] == expected
+
+
+def test_smolvlm2_says_what_a_real_clip_shows(corpus, tmp_path):
+    source = write_manifest(tmp_path / "m.csv", [(corpus / "clips/snow_dog.mp4", "x")])
+    build_dataset(source, out := tmp_path / "out", frames=2)
+    prep(
+        "caption",
+        out,
+        "--model",
+        "HuggingFaceTB/SmolVLM2-256M-Video-Instruct",
+        "--frames",
+        1,
+        "--max-tokens",
+        20,
+    )
+    [caption] = stored(out, "generated_caption")["generated_caption"]
+    assert "snow" in caption, caption

@@ -1,0 +1,95 @@
+import datetime
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.annotate.tiny import stored
+from tests.commands import prep_here as prep
+
+KEYS = [f"{row:09d}_0000" for row in (0, 2, 3, 6, 7, 8, 9)]
+A, B = KEYS[5], KEYS[0]
+ROWS = [
+    {"key": A, "aesthetic score": 5.5, "stars": 3, "safe": True, "note": "café, open", "code": "007"},
+    {"key": B, "aesthetic score": 4, "stars": None, "safe": False, "note": "dog.mp4", "code": "12"},
+]
+PLAIN = (
+    f'key,aesthetic score,stars,safe,note,code\n{A},5.5,3,true,"café, open",007\n{B},4,,false,dog.mp4,12\n'
+)
+FILES = {
+    "plain.csv": PLAIN,
+    "excel.csv": "\ufeffMy ratings;;;;;\r\n\r\nKey;aesthetic score;stars;safe;note;code\r\n"
+    f"{A};5,5;3;TRUE;café, open;007\r\n;;;;;\r\n {B} ;4;#N/A;FALSE;dog.mp4;12\r\n",
+    "pandas.tsv": "\tcode\tkey\taesthetic score\tstars\tsafe\tnote\n"
+    f"0\t007\t{A}\t5.5\t3\tTrue\tcafé, open\n1\t12\t{B}\t4.0\tNaN\tFalse\tdog.mp4\n",
+    "lines.jsonl": "\n".join(json.dumps({k: v for k, v in row.items() if v is not None}) for row in ROWS),
+    "list.json": json.dumps(ROWS, indent=1),
+    "typed.parquet": None,
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_table_joins_on_key_as_people_save_it(name, out, tmp_path):
+    if FILES[name] is None:
+        pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / name)
+    else:
+        (tmp_path / name).write_bytes(FILES[name].encode())
+    prep("annotate", out, tmp_path / name, "--name", "mine")
+    expected = {column: [ROWS[1][column], *[None] * 4, ROWS[0][column], None] for column in ROWS[0]}
+    assert stored(out, "mine") == expected | {"key": KEYS}
+
+
+def test_its_columns_select_and_unknown_repeated_and_missing_keys_are_told(out, tmp_path):
+    rows = f"{A},5.5,2024-02-29\nother,9,\n{B},4,\n{A},5.5,2024-02-29\n"
+    (table := tmp_path / "ratings.csv").write_text(f"key,aesthetic score,seen\n{rows}")
+    printed = prep("annotate", out, table)
+    assert "left out: 1 ('other')" in printed
+    assert f"same values each time: 1 ('{A}')" in printed
+    assert f"get NULL: 5 ('{KEYS[1]}', " in printed
+    assert stored(out, "table_ratings")["seen"][5] == datetime.date(2024, 2, 29)
+    assert "Kept 1 of 7" in prep("select", out, tmp_path / "good", "--where", '"aesthetic score" > 5')
+
+    assert "All samples have columns" in prep("annotate", out, table)
+    table.write_text(f"key,aesthetic score\n{B},6\n")
+    assert "--replace" in prep("annotate", out, table, status=2)
+    prep("annotate", out, table, "--replace")
+    assert stored(out, "table_ratings") == {"key": KEYS, "aesthetic score": [6] + [None] * 6}
+
+
+def test_a_taken_name_can_be_left_out_or_given_a_prefix(out, tmp_path):
+    (table := tmp_path / "t.csv").write_bytes(f"key,caption,stars\n{B},café,1\n".encode("cp1252"))
+    command = "annotate", out, table, "--encoding", "cp1252"
+    assert "--prefix or --column" in prep(*command, status=2)
+    assert "beside key it has caption, stars" in prep(*command, "--column", "moons", status=2)
+    prep(*command, "--column", "stars")
+    prep(*command, "--prefix", "my_", "--name", "again")
+    assert list(stored(out, "table_t")) == ["key", "stars"]
+    assert stored(out, "again")["my_caption"][0] == "café"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", f"key,a\n{A},1\n{A},2\n", f"repeats the key {A} with other values"),
+        ("t.csv", f"id,a\n{A},1\n", "needs one column called key"),
+        ("t.csv", "key,a\n7,1\n", "its first key is '7'"),
+        ("t.csv", "key,a\n", "it has no rows"),
+        ("t.csv", f"key\n{A}\n", "no column beside key"),
+        ("t.csv", f"key,a,a\n{A},1,2\n", "two columns called 'a'"),
+        ("t.csv", f"key,a,A\n{A},1,2\n", "'A' is taken"),
+        ("t.csv", f"key,a\n{A},1\n{B},1,2\n", "line 3: the row has 3 cells"),
+        ("t.csv", f"key,a\n{A},b\n{B},caf\xe9\n", "line 3: column 'a' cannot hold"),
+        (
+            "t.jsonl",
+            f'{{"key": "{A}", "a": 1}}\n{{"key": "{B}", "a": "b"}}\n',
+            "line 2: column 'a' cannot hold 'b'",
+        ),
+        ("t.jsonl", f'{{"key": "{A}", "a": {{}}}}\n', "cannot be stored"),
+        ("t.parquet", "PAR1 and no more", "cannot read"),
+    ],
+)
+def test_a_table_that_is_unclear_is_refused_with_the_cause(name, text, message, out, tmp_path):
+    (tmp_path / name).write_bytes(text.encode("latin-1"))
+    assert message in prep("annotate", out, tmp_path / name, status=2)
+    assert not list(out.glob("annotations/*/*"))

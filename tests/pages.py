@@ -1,0 +1,50 @@
+"""Running the examples of a manual page, as its reader would, in the current folder and in this process."""
+
+import io
+import re
+import runpy
+import shlex
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.commands import prep_here
+
+ROOT = Path(__file__).parent.parent
+
+
+class Step(NamedTuple):
+    text: str  # a command, or a block of Python
+    printed: str
+
+
+def run_page(page, *sections, replacing=None):
+    """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
+
+    With no heading, all of the page runs. Each shell line must be a `prep` command, or a `pip` one, which is
+    passed over. Python blocks share their names. `replacing` swaps texts first, such as a model's name.
+    """
+    text = (ROOT / page).read_text()
+    for old, new in (replacing or {}).items():
+        assert old in text, f"{page} does not say {old!r}"
+        text = text.replace(old, str(new))
+    parts = dict(part.partition("\n")[::2] for part in re.split(r"^## ", text, flags=re.M))
+    chosen = "\n".join(parts[heading] for heading in sections or parts)
+    steps, names = [], {}
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", chosen, re.M | re.S):
+        if language == "python":
+            steps.append(Step(block, _run_python(block, names)))
+        for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
+            if (words := shlex.split(line, comments=True)) and words[0] != "pip":
+                assert words[0] == "prep", f"{page} has a command that cannot be run here: {line}"
+                steps.append(Step(shlex.join(words), prep_here(*words[1:])))
+    assert steps, f"{page} has no example under {sections}"
+    return steps
+
+
+def _run_python(block, names):
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file, redirect_stdout(io.StringIO()) as printed:
+        print(block, file=file, flush=True)
+        names |= runpy.run_path(file.name, names)
+    return printed.getvalue()
