@@ -1,14 +1,22 @@
 """Everything that changes the bytes of a dataset, as one validated value."""
 
 import tomllib
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from prep.bundled import bundled
 from prep.errors import UsageError
@@ -18,6 +26,7 @@ CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
 MIN_CUT_SECONDS = 0.001  # for window, stride and max_clip
 MAX_SAMPLE_PIXELS = 2**30  # of a sample's frames together
+_MP4_KEYS = ("store_fps", "mp4_crf", "audio")
 
 _Positive = Annotated[float, Field(gt=0)]
 _Count = Annotated[int, Field(gt=0)]
@@ -38,7 +47,7 @@ class Recipe(BaseModel):
 
     # How they look.
     size: Annotated[int, Field(gt=0, le=4096)] = 224
-    resize: Literal["crop", "pad", "stretch"] = "crop"
+    resize: Literal["crop", "pad", "stretch", "keep"] = "crop"
     crop: Literal["torchvision", "transformers", "ruclip"] = "torchvision"
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     tonemap: bool = True
@@ -52,9 +61,12 @@ class Recipe(BaseModel):
     text_style: Literal["native", "open_clip"] = "native"
 
     # Storage.
-    storage: Literal["jpeg", "uint8", "float16"] = "jpeg"
+    storage: Literal["jpeg", "uint8", "float16", "mp4"] = "jpeg"
     jpeg_quality: Annotated[int, Field(ge=1, le=100)] = 90
     jpeg_subsampling: Literal["420", "422", "444"] = "420"
+    store_fps: Annotated[float, Field(ge=0.01, le=240)] = 8.0
+    mp4_crf: Annotated[int, Field(ge=1, le=51)] = 23
+    audio: bool = False
     shard_size: _Count = 1000
     shuffle: _Seed | None = None
 
@@ -117,11 +129,36 @@ class Recipe(BaseModel):
             raise ValueError("window and stride need cut set to 'window'")
         if self.cut == "none" and (self.min_clip or self.max_clip):
             raise ValueError("min_clip and max_clip need cut; min_duration and max_duration are the filters")
+        self._check_storage()
         for name in ("clip", "duration", "resolution", "aspect", "fps", "caption"):
             low, high = getattr(self, f"min_{name}"), getattr(self, f"max_{name}")
             if low is not None and high is not None and low > high:
                 raise ValueError(f"min_{name} ({low:g}) is above max_{name} ({high:g})")
         return self
+
+    def _check_storage(self) -> None:
+        if self.resize == "keep" and self.storage not in ("jpeg", "mp4"):
+            raise ValueError(f"resize 'keep' needs storage 'jpeg' or 'mp4', not {self.storage!r}")
+        if self.storage != "mp4":
+            for key in _MP4_KEYS:
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise ValueError(
+                        f"{key} has no effect with storage {self.storage!r}: set storage to 'mp4'"
+                    )
+        elif self.size % 2:
+            raise ValueError(f"size is {self.size}: storage 'mp4' needs an even one")
+        elif (self.sampling, self.short_clips) != ("uniform", "repeat"):
+            raise ValueError(
+                "sampling and short_clips have no effect with storage 'mp4': it holds the whole span at"
+                " store_fps, and the loader chooses the frames"
+            )
+
+    @model_serializer(mode="wrap")
+    def _as_stored(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
+        """A reader of format version 1 refuses keys that it does not know, so its recipes leave them out."""
+        return {
+            key: value for key, value in dump(self).items() if self.storage == "mp4" or key not in _MP4_KEYS
+        }
 
     @classmethod
     def load(cls, name_or_file: str | PathLike[str], /, **overrides: Any) -> Self:

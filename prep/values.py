@@ -23,11 +23,23 @@ class Span(NamedTuple):
     key: str = ""  # the sample's key, which seeds `random` sampling
 
 
+class Yuv(NamedTuple):
+    """A picture as a video encoder takes it: 4:2:0 in limited range."""
+
+    planes: Any  # uint8 [H * 3 / 2, W]
+    matrix: int  # FFmpeg's number for BT.709 or BT.601
+
+
+class Sound(NamedTuple):
+    samples: Any  # float32 [channels, samples], with one or two channels
+    rate: int
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     """The frames chosen from one span, fitted to the recipe's size."""
 
-    pixels: Any  # uint8 RGB [T, S, S, 3]: a NumPy array, or a torch tensor when decoded on a GPU
+    pixels: Any  # uint8 RGB [T, H, W, 3]: a NumPy array, or a torch tensor when decoded on a GPU
     frame_indices: tuple[int, ...]
     timestamps: tuple[float, ...]
     synthetic: tuple[bool, ...]
@@ -37,6 +49,9 @@ class Clip:
     width: int  # of the source, as displayed
     height: int
     cpu_fallback: bool = False  # a GPU was asked for, and its decoder did not take the file
+    # For a stored clip, every frame, as `Yuv` or as RGB. `pixels` then has only a few of them, to measure.
+    footage: tuple[Any, ...] = ()
+    sound: Sound | None = None  # of the whole span
 
     @property
     def host_pixels(self) -> Any:

@@ -23,7 +23,7 @@ def build(
     source: Annotated[str, typer.Argument(help="A manifest (CSV, TSV, JSON, Parquet) or a folder of media.")],
     out: Annotated[str, typer.Argument(help="The dataset's folder or URL.")],
     config: Annotated[
-        str, Option(metavar="NAME|FILE", help="A recipe: xclip, openai-clip, ruclip or TOML.")
+        str, Option(metavar="NAME|FILE", help="A recipe: clips, xclip, siglip, openai-clip, ruclip or TOML.")
     ] = "default",
     dry_run: Annotated[bool, _flag("Show what was recognised and the expected size; write nothing.")] = False,
     # The manifest
@@ -53,9 +53,11 @@ def build(
     short_clips: Annotated[
         _Text, _flag("repeat or interpolate, for too few frames.", "HOW", "repeat")
     ] = None,
-    resize: Annotated[_Text, _flag("crop, pad or stretch.", "HOW", "crop")] = None,
+    resize: Annotated[_Text, _flag("crop, pad, stretch, or keep the aspect.", "HOW", "crop")] = None,
     interpolation: Annotated[_Text, _flag("bicubic or bilinear.", "FILTER", "bicubic")] = None,
-    storage: Annotated[_Text, _flag("jpeg, uint8 or float16.", "KIND", "jpeg")] = None,
+    storage: Annotated[_Text, _flag("jpeg, uint8, float16, or mp4 for whole clips.", "KIND", "jpeg")] = None,
+    store_fps: Annotated[_Number, _flag("The rate of a stored clip.", "RATE", 8)] = None,
+    audio: Annotated[bool | None, Option("--audio", help="Keep a stored clip's sound.")] = None,
     jpeg_quality: Annotated[_Int, _flag("From 1 to 100.", "N", 90)] = None,
     tokenizer: Annotated[_Text, _flag("A tokenizer's folder or hub id.", "FOLDER|ID", "english")] = None,
     context_length: Annotated[_Int, _flag("Tokens in a caption, with padding.", "N", 77)] = None,

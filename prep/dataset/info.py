@@ -6,13 +6,18 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from prep.recipe import Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = (1, 2)
 INFO_FILE = "dataset.json"
 REJECTED_FILE = "rejected.jsonl"
 # The file that shows a folder to be the work of each command that makes datasets.
 MARKS = {"build": "plan/made-by-prep", "select": "unfinished-selection"}
 # The folder of each of a shard's three files, and the form of their names.
 SHARD_FOLDERS = {"shards": r"\d{6,}\.tar", "indexes": r"\d{6,}\.npy", "tables": r"\d{6,}\.parquet"}
+
+
+def format_version(recipe: Recipe) -> int:
+    """The lowest version that has all that the recipe uses, so that older readers open what they can."""
+    return 2 if recipe.storage == "mp4" or recipe.resize == "keep" else 1
 
 
 def shard_name(number: int) -> str:
@@ -70,7 +75,7 @@ class Counts(_Model):
 
 
 class DatasetInfo(_Model):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     recipe: Recipe
     decoder: str
     device: str

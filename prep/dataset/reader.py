@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from prep.dataset.info import FORMAT_VERSION, INFO_FILE, MARKS, REJECTED_FILE, DatasetInfo, ShardInfo
+from prep.dataset.info import FORMAT_VERSIONS, INFO_FILE, MARKS, REJECTED_FILE, DatasetInfo, ShardInfo
 from prep.dataset.payloads import Payload, payload_for
 from prep.dataset.sample import Sample, checked_sample, split_shard
 from prep.dataset.table import SampleRow, decode_table
@@ -192,10 +192,8 @@ class DatasetReader:
         url = self.store.url(INFO_FILE)
         try:
             fields = json.loads(text)
-            if (version := fields["format_version"]) != FORMAT_VERSION:
-                raise DatasetError(
-                    f"{url} has format version {version!r}, not {FORMAT_VERSION}: upgrade prep"
-                )
+            if (version := fields["format_version"]) not in FORMAT_VERSIONS:
+                raise DatasetError(f"{url} has format version {version!r}: upgrade prep")
             return DatasetInfo.model_validate(fields)
         except ValidationError as error:
             problem = error.errors()[0]

@@ -7,6 +7,8 @@ import numpy as np
 
 from prep.recipe import Recipe
 
+MAX_KEPT_ASPECT = 8  # of a longer picture, `keep` takes the middle
+
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]  # left, top, right, bottom
 
@@ -61,6 +63,13 @@ def place(displayed: Size, recipe: Recipe) -> Placement:
     if recipe.resize == "pad":
         scaled = max(1, round(size * width / long)), max(1, round(size * height / long))
         return Placement(scaled, canvas, ((size - scaled[0]) // 2, (size - scaled[1]) // 2))
+    if recipe.resize == "keep":
+        exact = size * long / short
+        side = 2 * round(exact / 2) if recipe.storage == "mp4" else int(exact)  # 4:2:0 needs even sides
+        kept = min(side, MAX_KEPT_ASPECT * size)
+        if width >= height:
+            return Placement((side, size), (kept, size), ((kept - side) // 2, 0))
+        return Placement((size, side), (size, kept), (0, (kept - side) // 2))
     if recipe.crop == "ruclip":
         left, top = (width - short) // 2, (height - short) // 2
         return Placement(canvas, canvas, box=(left, top, left + short, top + short))

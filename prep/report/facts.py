@@ -32,10 +32,10 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     commonest = sorted(counts.reasons.items(), key=lambda pair: -pair[1])
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
-    yield (
-        "Frames",
-        f"{recipe.frames} at {recipe.size} px, {recipe.sampling}, {recipe.resize}, {recipe.storage}",
-    )
+    frames = f"{recipe.frames} at {recipe.size} px, {recipe.sampling}"
+    if recipe.storage == "mp4":
+        frames = f"{recipe.store_fps:g} a second at {recipe.size} px" + ", with sound" * recipe.audio
+    yield "Frames", f"{frames}, {recipe.resize}, {recipe.storage}"
     yield (
         "Tokens",
         f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut",

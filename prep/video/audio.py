@@ -8,40 +8,70 @@ import numpy as np
 from av.stream import Discard
 
 from prep.errors import MediaError, Reason
+from prep.values import Sound
 from prep.video.media_file import MediaFile, pick_stream
 
 _WARM_UP = 0.25  # seconds; a packet's sound depends on the few before it
+_SEEK_BEFORE = 1.0  # a muxer may store sound this long before the pictures that it goes with
+_GAP = 0.05
 
 
 def read_audio(path: str, start: float, end: float) -> tuple[np.ndarray, int | None]:
     """float32 `[channels, samples]` between two times from the video's frame 0, and the sample rate."""
-    source, silence = MediaFile(path), np.empty((1, 0), np.float32)
+    try:
+        parts, channels, rate = _read(MediaFile(path), start, end, None, mix=False)
+    except MediaError as error:
+        raise MediaError(error.reason, f"{path}: {error.message}") from None
+    return np.concatenate([np.empty((channels, 0), np.float32), *(part for _, part in parts)], axis=1), rate
+
+
+def read_sound(source: MediaFile, start: float, end: float, origin: float | None) -> Sound | None:
+    """The whole span in at most two channels, silent where the track has nothing. None without a track.
+
+    `origin` is the time of frame 0 on the container's clock, where that is known.
+    """
+    parts, channels, rate = _read(source, start, end, origin, mix=True)
+    if not rate:
+        return None
+    samples = np.zeros((channels, max(round((end - start) * rate), 1)), np.float32)
+    for at, part in parts:
+        place = samples[:, at : at + part.shape[1]]
+        place[:] = part[:, : place.shape[1]]
+    return Sound(np.nan_to_num(samples, posinf=1, neginf=-1), rate)
+
+
+def _read(
+    source: MediaFile, start: float, end: float, origin: float | None, *, mix: bool
+) -> tuple[list[tuple[int, np.ndarray]], int, int | None]:
+    """Pieces of sound with their offsets from `start`, the number of channels, and the rate."""
     if source.is_animation:
-        return silence, None
+        return [], 1, None
     with source.open() as container:
         stream: Any = container.streams.best("audio")
         if stream is None:
-            return silence, None
+            return [], 1, None
         if stream.codec_context is None:
-            raise MediaError(Reason.UNSUPPORTED, f"{path}: there is no decoder for the audio's codec")
+            raise MediaError(Reason.UNSUPPORTED, "there is no decoder for the audio's codec")
         video = pick_stream(container)
-        origin = float((video.start_time or 0) * (video.time_base or 0))
+        origin = float((video.start_time or 0) * (video.time_base or 0)) if origin is None else origin
         stream.discard = Discard.default
         try:
-            if start > _WARM_UP:
-                container.seek(int((origin + start - _WARM_UP) / (video.time_base or 1)), stream=video)
+            if start > _SEEK_BEFORE:
+                container.seek(int((origin + start - _SEEK_BEFORE) / (video.time_base or 1)), stream=video)
             video.discard = Discard.all
-            parts = list(_between(container.demux(stream), origin + start, origin + end))
-            samples = np.concatenate(parts or [np.empty((stream.channels or 1, 0), np.float32)], axis=1)
+            parts = list(_between(container.demux(stream), origin + start, origin + end, mix))
+            if len({len(part) for _, part in parts}) > 1:
+                raise ValueError
         except (av.FFmpegError, ValueError) as error:  # the second is a change of format in mid-stream
             cause = getattr(error, "strerror", "its format changes")
-            message = f"{path}: the audio from {start:.3f} s to {end:.3f} s is damaged: {cause}"
+            message = f"the audio from {start:.3f} s to {end:.3f} s is damaged: {cause}"
             raise MediaError(Reason.DAMAGED, message) from None
-        return samples, stream.rate
+        channels = len(parts[0][1]) if parts else stream.channels or 1
+        return parts, min(channels, 2) if mix else channels, stream.rate
 
 
-def _between(packets: Iterator[Any], start: float, end: float) -> Iterator[np.ndarray]:
-    to_float, at = av.AudioResampler("fltp"), None
+def _between(packets: Iterator[Any], start: float, end: float, mix: bool) -> Iterator[tuple[int, np.ndarray]]:
+    to_float, at = None, None
     for packet in packets:
         time = None if packet.pts is None else float((packet.pts + (packet.duration or 0)) * packet.time_base)
         if time is not None and time < start - _WARM_UP:
@@ -52,12 +82,16 @@ def _between(packets: Iterator[Any], start: float, end: float) -> Iterator[np.nd
             if time is not None and time <= start:
                 continue
             raise
-        for frame in (converted for raw in decoded for converted in to_float.resample(raw)):
-            # Later frames are placed by counting samples, since their own times are rounded.
-            at = round((frame.time or 0) * frame.rate) if at is None else at
-            first, stop = round(start * frame.rate) - at, round(end * frame.rate) - at
-            if first < frame.samples:
-                yield frame.to_ndarray()[:, max(first, 0) : max(stop, 0)]
-            if stop <= frame.samples:
-                return
-            at += frame.samples
+        for raw in decoded:
+            layout = "stereo" if mix and raw.layout.nb_channels > 2 else None
+            to_float = to_float or av.AudioResampler("fltp", layout)
+            for frame in to_float.resample(raw):
+                # Frames are placed by counting samples, since their own times are rounded, but for a gap.
+                stated = round((frame.time or 0) * frame.rate)
+                at = stated if at is None or stated - at > _GAP * frame.rate else at
+                first, stop = round(start * frame.rate) - at, round(end * frame.rate) - at
+                if first < frame.samples:
+                    yield max(-first, 0), frame.to_ndarray()[:, max(first, 0) : max(stop, 0)]
+                if stop <= frame.samples:
+                    return
+                at += frame.samples

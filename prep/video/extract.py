@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
+import av
 import numpy as np
 
 from prep.errors import MediaError, Reason
@@ -12,13 +13,14 @@ from prep.frames.interpolate import fill_in
 from prep.pixels.geometry import Size, place
 from prep.pixels.stills import read_still
 from prep.recipe import Recipe
-from prep.values import Clip, Span
+from prep.values import Clip, Span, Yuv
+from prep.video.audio import read_sound
 from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Rendered, Renderer
 from prep.video.render.look import look_of
-from prep.video.sampling import sample
+from prep.video.sampling import sample, stored_frames
 from prep.video.spans import clamp, index_for, stretches
 
 Results = Iterator[tuple[int, Clip | MediaError]]
@@ -54,7 +56,8 @@ def extract_clips(
             for group in stretches(video, spans):
                 while group := [position for position in group if position in pending]:
                     try:
-                        for position, result in _stretch(video, {n: spans[n] for n in group}, recipe, device):
+                        wanted = {position: spans[position] for position in group}
+                        for position, result in _stretch(source, video, wanted, recipe, device):
                             pending.remove(position)
                             yield position, result
                     except UntrustedIndex:
@@ -67,12 +70,16 @@ def _still(source: MediaFile, recipe: Recipe) -> Clip:
     with source.file() as file:
         pixels, size = read_still(file, recipe)
     _check_size(recipe, size)
-    count = recipe.frames or 1
+    count = 1 if recipe.storage == "mp4" else recipe.frames or 1
     frames = np.repeat(pixels[None], count, axis=0)
     return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
 
 
-def _stretch(video: Footage, spans: dict[int, Span], recipe: Recipe, device: str) -> Results:
+def _stretch(
+    source: MediaFile, video: Footage, spans: dict[int, Span], recipe: Recipe, device: str
+) -> Results:
+    # A stream may change its size on the way, and the frames of a clip may not.
+    shape = look_of(video.first_picture, video.pixel_aspect).size if recipe.resize == "keep" else None
     index = index_for(video, list(spans.values()))
     ready_after = defaultdict(list)
     users: Counter[int] = Counter()
@@ -86,12 +93,13 @@ def _stretch(video: Footage, spans: dict[int, Span], recipe: Recipe, device: str
             users.update(choice.frames)
 
     rendered: dict[int, Any] = {}
-    render = Renderer(video, recipe, partial(place, recipe=recipe))
+    render = Renderer(video, recipe, lambda displayed: place(shape or displayed, recipe))
     for frame, rendered[frame] in video.frames(index, list(users), render):
         for position, choice in ready_after.pop(frame, ()):
             pictures = [rendered[number] for number in choice.frames]
             spoiled = [picture for picture in pictures if isinstance(picture, MediaError)]
-            yield position, spoiled[0] if spoiled else _clip(index, choice, pictures, recipe, device)
+            result = spoiled[0] if spoiled else _clip(index, choice, pictures, recipe, device)
+            yield position, _with_sound(result, source, index) if recipe.audio and not spoiled else result
             users.subtract(choice.frames)
             for number in set(choice.frames):
                 if not users[number]:
@@ -104,7 +112,9 @@ def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe) -> _C
     fps = index.rate(on_screen, video.declared_rate)
     _check_filter(recipe, "duration", index.to_seconds(end - start))
     _check_filter(recipe, "fps", fps)
-    if recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
+    if recipe.storage == "mp4":
+        frames = stored_frames(index, start, end, recipe.store_fps, fps)
+    elif recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
         frames = list(on_screen)
     else:
         frames = sample(index, start, end, recipe, span.key)
@@ -132,14 +142,22 @@ def _check_size(recipe: Recipe, displayed: Size) -> None:
 
 def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: Recipe, device: str) -> Clip:
     pixels = [picture.pixels for picture in pictures]
-    on_host = [isinstance(frame, np.ndarray) for frame in pixels]
+    on_host = [isinstance(frame, np.ndarray | Yuv) for frame in pixels]
     times = [index.to_seconds(index.ticks[frame]) for frame in choice.frames]
     places = [(position, 0.0) for position in range(len(pixels))]
-    if len(pixels) < (recipe.frames or 8):
+    if recipe.short_clips == "interpolate" and len(pixels) < (recipe.frames or 8):
         real = [frame if isinstance(frame, np.ndarray) else frame.cpu().numpy() for frame in pixels]
         filled = list(fill_in(real, recipe.frames or 8))
         pixels, places = [frame for frame, _, _ in filled], [(at, share) for _, at, share in filled]
+    footage = []
+    if recipe.storage == "mp4":
+        footage = [
+            frame if here else frame.cpu().numpy() for frame, here in zip(pixels, on_host, strict=True)
+        ]
+        # The measures see the frames that a dataset of sampled frames would have, so the two can be compared.
+        pixels = [_rgb(footage[(2 * n + 1) * len(footage) // 16]) for n in range(8)]
     return Clip(
+        footage=tuple(footage),
         pixels=np.stack(pixels) if all(on_host) else _stack_on(device, pixels),
         frame_indices=tuple(index.first_frame + choice.frames[at] for at, _ in places),
         timestamps=tuple(times[at] + (share and share * (times[at + 1] - times[at])) for at, share in places),
@@ -151,6 +169,23 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
         height=pictures[0].displayed[1],
         cpu_fallback=device != "cpu" and any(on_host),
     )
+
+
+def _rgb(picture: Yuv | np.ndarray) -> np.ndarray:
+    if not isinstance(picture, Yuv):
+        return picture
+    frame = av.VideoFrame.from_ndarray(picture.planes, "yuv420p")
+    frame.colorspace = picture.matrix
+    return frame.to_ndarray(format="rgb24", threads=1)
+
+
+def _with_sound(clip: Any, source: MediaFile, index: FrameIndex) -> Clip | MediaError:
+    # An index that was made by decoding has no packet sizes, and none of the container's own timestamps.
+    origin = index.to_seconds(index.pts[index.packet_of[0]] - index.ticks[0]) if index.size.any() else None
+    try:
+        return replace(clip, sound=read_sound(source, clip.start, clip.end, origin))
+    except MediaError as error:
+        return error
 
 
 def _stack_on(device: str, frames: list[Any]) -> Any:

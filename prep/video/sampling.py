@@ -2,11 +2,15 @@
 
 from fractions import Fraction
 from hashlib import blake2b
+from math import ceil
 
 import numpy as np
 
+from prep.errors import MediaError, Reason
 from prep.recipe import Recipe
 from prep.video.index.frame_index import FrameIndex
+
+MAX_STORED_FRAMES = 2400  # of one clip, which is held in memory whole: five minutes at 8 frames a second
 
 
 def sample(index: FrameIndex, start: Fraction, end: Fraction, recipe: Recipe, key: str) -> list[int]:
@@ -36,6 +40,23 @@ def sample(index: FrameIndex, start: Fraction, end: Fraction, recipe: Recipe, ke
     if recipe.sampling == "random":
         return [int(frames[_draw(recipe.seed, key, n) % len(frames)]) for n, frames in enumerate(segments)]
     return _cheapest(index, segments, middles)
+
+
+def stored_frames(
+    index: FrameIndex, start: Fraction, end: Fraction, rate: float, source_rate: float
+) -> list[int]:
+    """The frames on screen `rate` times a second from the start, or all of a source that is no faster."""
+    on_screen, step = index.on_screen(start, end), 1 / (Fraction(repr(rate)) * index.time_base)
+    count = len(on_screen) if source_rate <= rate else ceil((end - start) / step)
+    if count > MAX_STORED_FRAMES:
+        raise MediaError(
+            Reason.TOO_LARGE,
+            f"its {index.to_seconds(end - start):.0f} s would store {count:,} frames, and the limit is"
+            f" {MAX_STORED_FRAMES:,}: cut it with --cut, or lower --store-fps",
+        )
+    return (
+        list(on_screen) if source_rate <= rate else [index.frame_at(start + step * n) for n in range(count)]
+    )
 
 
 def _draw(seed: int, key: str, segment: int) -> int:

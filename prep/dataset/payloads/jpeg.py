@@ -27,15 +27,16 @@ class JpegPayload:
         return list(map(sample.member, suffixes))
 
     def decode(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
-        files, size = self.files(sample, frames), self._recipe.size
-        pixels = np.empty((len(files), size, size, 3), np.uint8)
-        for frame, file in zip(pixels, files, strict=True):
-            try:
-                shape = simplejpeg.decode_jpeg(file, buffer=frame).shape
-            except ValueError as error:
-                raise sample.damaged(f"has a bad JPEG: {error}") from None
-            if shape != frame.shape:
-                raise sample.damaged(f"has a JPEG of {shape[1]}x{shape[0]}, which the recipe does not make")
+        files, recipe = self.files(sample, frames), self._recipe
+        try:
+            shape = simplejpeg.decode_jpeg_header(files[0])[:2] if recipe.resize == "keep" else None
+            pixels = np.empty((len(files), *(shape or (recipe.size, recipe.size)), 3), np.uint8)
+            for frame, file in zip(pixels, files, strict=True):
+                height, width, _ = simplejpeg.decode_jpeg(file, buffer=frame).shape
+                if (height, width) != frame.shape[:2] or min(height, width) != recipe.size:
+                    raise sample.damaged(f"has a JPEG of {width}x{height}, which the recipe does not make")
+        except ValueError as error:
+            raise sample.damaged(f"has a bad JPEG: {error}") from None
         return pixels
 
     pictures = decode

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 from av import VideoFrame
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from PIL import Image
 
 from prep.errors import MediaError, Reason
@@ -16,15 +16,17 @@ from prep.pixels.geometry import Box, Placement, Size
 from prep.pixels.stills import apply_placement
 from prep.pixels.tonemap import HLG, PQ, tonemap
 from prep.recipe import Recipe
+from prep.values import Yuv
 from prep.video.decode import Planes
 from prep.video.footage import Footage
 from prep.video.render.look import Look, look_of, notes_of
 
 _BT2020 = 9
+_MATRICES = {1: 1, 2: 6, 5: 6, 6: 6}  # BT.709 stays. Like FFmpeg, take an untagged picture for BT.601.
 
 
 class Rendered(NamedTuple):
-    pixels: Any  # HWC: a NumPy array, or a tensor if the picture was on a GPU
+    pixels: Any  # HWC: a NumPy array, or a tensor if the picture was on a GPU; for a stored clip, maybe `Yuv`
     displayed: Size
 
 
@@ -54,6 +56,14 @@ class Renderer:
             if look.box:
                 left, top, right, bottom = look.box
                 frame = _filter(frame, "crop", f"{right - left}:{bottom - top}:{left}:{top}:exact=1")
+            if (
+                self._recipe.storage == "mp4"
+                and not (transfer or alpha)
+                and _is_plain(frame, look, placement)
+            ):
+                scaled = self._scale(frame, placement.scaled, "yuv420p").to_ndarray()
+                planes = scaled.copy() if isinstance(picture, Planes) else scaled  # that frame is used again
+                return Rendered(Yuv(planes, _MATRICES[frame.colorspace]), look.size)
             return Rendered(self._on_host(frame, look, placement, transfer, alpha), look.size)
         except av.FFmpegError as error:
             message = f"its {frame.width}x{frame.height} {frame.format.name} pictures cannot be made RGB"
@@ -89,6 +99,17 @@ class Renderer:
 
 def _view(plane: Any, dtype: Any) -> np.ndarray:
     return np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
+
+
+def _is_plain(frame: VideoFrame, look: Look, placement: Placement) -> bool:
+    """Whether scaling is all that it needs, so that a stored clip can skip the way through RGB."""
+    return (
+        frame.format.name in ("yuv420p", "yuv420p10le")
+        and frame.colorspace in _MATRICES
+        and frame.color_range != ColorRange.JPEG
+        and not (look.transpose or look.flip_rows or look.flip_columns)
+        and placement == Placement(placement.scaled, placement.scaled)
+    )
 
 
 def _shows_alpha(frame: VideoFrame) -> bool:
