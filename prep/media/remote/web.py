@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 from fsspec.asyn import sync
@@ -68,7 +69,9 @@ class WebFileSystem(RangedReads, HTTPFileSystem):
     cachable = False
 
     def __init__(self, **options: Any) -> None:
-        super().__init__(get_client=http.open_session, **options)
+        # aiohttp looks for a proxy before each request, which is too slow to do for nothing.
+        session = partial(http.open_session, trust_env=bool(getproxies().keys() & {"http", "https"}))
+        super().__init__(get_client=session, **options)
         self._quiet_until: dict[str | None, float] = {}  # a pause that a host asks for holds for all threads
 
     def request_range(self, path: str, start: int, stop: int) -> Answer:
