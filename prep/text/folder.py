@@ -8,6 +8,7 @@ from typing import Any
 
 from prep.bundled import bundled
 from prep.errors import UsageError
+from prep.media.store import Store
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _HUB_FILES = [
@@ -69,14 +70,11 @@ def read_file(location: str) -> bytes | None:
     try:
         if "://" not in location:
             return Path(location).expanduser().read_bytes()
-        import fsspec
-
-        filesystem, path = fsspec.url_to_fs(location)
-        return filesystem.cat_file(path)
+        return Store(location).read("")
     except FileNotFoundError:
         return None
-    except Exception as error:  # each fsspec backend raises the errors of its own client
-        raise UsageError(f"cannot read {location}: {error}") from error
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot read {location}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def cached_during_outage(hub_id: str) -> str | None:

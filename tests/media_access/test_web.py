@@ -239,3 +239,18 @@ def test_large_media_is_decoded_in_place_and_a_failing_server_is_not_damage(deco
             answers[:] = [True] * answered
             error = build(url)
             assert (error.reason, "403" in error.message) == ("unreadable", True), (answered, error)
+
+
+def test_a_tokenizer_is_read_from_a_busy_server(local):
+    asked = []
+
+    def get(handler):
+        asked.append(file := local / handler.path[1:])
+        if asked.count(file) == 1:
+            handler.answer(503)
+        else:
+            handler.answer_range(file.read_bytes()) if file.exists() else handler.answer(404)
+
+    with http_server(get) as url:
+        there, here = (load_pretrained(Recipe(tokenizer=str(one)))[1] for one in (url, local))
+    assert there.fingerprint == here.fingerprint
