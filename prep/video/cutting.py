@@ -21,7 +21,8 @@ Piece = tuple[Fraction, Fraction]  # start and end, in ticks
 MAX_CLIPS = 100_000  # from one span
 
 _SMALL = 96, 54
-_SHORTEST_SCENE = 0.5  # seconds, unless the recipe sets `min_clip`
+# A scene with fewer frames and seconds than these is a flash, unless the recipe sets `min_clip`.
+_FLASH_FRAMES, _FLASH_SECONDS = 5, 0.5
 
 
 def cut_spans(
@@ -70,8 +71,11 @@ def _cut(
         pieces = list(pairwise([start, *cuts, end]))
         if recipe.min_clip is None:
             # A flash looks like a scene of a few frames. A span with no longer scene is kept whole.
-            least = index.to_ticks(_SHORTEST_SCENE)
-            pieces = [(a, b) for a, b in pieces if b - a >= least] or [(start, end)]
+            least = index.to_ticks(_FLASH_SECONDS)
+            scenes = [
+                (a, b) for a, b in pieces if b - a >= least or len(index.on_screen(a, b)) >= _FLASH_FRAMES
+            ]
+            pieces = scenes or [(start, end)]
     if recipe.max_clip is not None:
         longest = index.to_ticks(recipe.max_clip)
         _check_count(sum(ceil((b - a) / longest) for a, b in pieces))

@@ -73,7 +73,7 @@ def test_a_damaged_sample_is_named_and_its_neighbour_still_reads(tmp_path):
         ("[]", "no format_version"),
         ('{"format_version": 3}', "format version 3"),
         ('{"format_version": 1}', "recipe: Field required"),
-        ('{"format_version": 1, "recipe": {"size": 0}}', "size is 0"),
+        ('{"format_version": 1, "recipe": {"size": 0}}', "recipe.size: .* greater than 0"),
     ],
 )
 def test_a_bad_dataset_json_is_explained(tmp_path, text, message):
