@@ -15,6 +15,7 @@ from prep.build.budget import Budget, RejectionTally
 from prep.build.execution import Execution
 from prep.build.plan import cuts
 from prep.build.plan.identity import DatasetSettings, RowOrigin
+from prep.build.plan.inherited import CopiedPart, adopt
 from prep.build.plan.planner import Planner
 from prep.build.plan.stored import Plan
 from prep.build.plan.survey import advice
@@ -53,9 +54,11 @@ class Pipeline:
     def run(self, store: Store) -> DatasetInfo | None:
         """None when other parts have still to finish."""
         source, execution = RowOrigin.of(self.manifest), self.execution
+        adopt(store, execution.append, self.progress)
         with locked(store, "build", self.progress, execution.own_part) as self._lock:
             with self._lock.alone():
                 plan = Plan(store)
+                CopiedPart(plan).require_sound()
                 planner = Planner(
                     plan,
                     self.manifest,
@@ -169,10 +172,11 @@ class Pipeline:
         yield from runner.run(plan.tasks(state.pending.keys() - state.replaced.keys()))
 
     def _publish(self, plan: Plan) -> DatasetInfo | None:
-        if len(receipts.numbers_with_receipts(plan)) < plan.shard_count:
+        copied = CopiedPart(plan)
+        if len(copied.shards) + len(receipts.numbers_with_receipts(plan)) < plan.shard_count:
             return None
         counts = Counter(rows=plan.rows, unselected=sum(planning.unselected for planning in plan.plannings))
-        shards = []
+        shards = list(copied.shards)
         versions: dict[str, dict[str, None]] = {}  # libraries may be upgraded between two commands
         for receipt in receipts.all_receipts(plan):
             counts.update(receipt.counts)
@@ -192,8 +196,11 @@ class Pipeline:
             counts=Counts.model_validate(counts),
             shards=shards,
         )
-        files = pretrained_files(info.recipe, self.tokenizer)
-        return commit(self._lock, info, files, _in_order(standing_rejections(plan)))
+        files, rejections = (
+            pretrained_files(info.recipe, self.tokenizer),
+            _in_order(standing_rejections(plan)),
+        )
+        return commit(self._lock, copied.before(info), files, chain(copied.rejections(), rejections))
 
     def _stop_early(self, plan: Plan, why: str, unrecorded: Iterable[Rejection] = ()) -> PrepError:
         """Lists the rejections so far, unless that would change a published dataset."""

@@ -19,6 +19,7 @@ from prep.cli import (
     eval,
     inspect,
     report,
+    rewrite,
     score,
     search,
     select,
@@ -54,7 +55,7 @@ def _application() -> typer.Typer:
     for verb in (
         *(build.build, inspect.inspect, verify.verify, report.report),
         *(embed.embed, score.score, caption.caption, annotate.annotate, search.search),
-        select.select,
+        *(select.select, rewrite.rewrite),
     ):
         app.command()(verb)
     app.command("eval")(eval.evaluate)

@@ -71,7 +71,7 @@ class AnnotatedColumns:
         kind, out = self.origin.get("kind", ""), shlex.quote(self.annotation.store.root)
         if kind in _VERBS:
             command = f"prep {_VERBS[kind]} {out} --model {shlex.quote(self.origin['model'])}"
-            return f"run `{command}` again, with the options that it had"
+            return f"run `{command} --name {self.annotation.name}` again, with any other options that it had"
         if kind == "table":
             return f"run `prep annotate {out} TABLE` again"
         return f"call `annotate` again with the function that made {self.annotation.name}"

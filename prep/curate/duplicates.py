@@ -5,7 +5,7 @@ Each round sorts the samples by a random few of their bits and compares neighbou
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,8 @@ class Looks(NamedTuple):
     brightness: np.ndarray
     duration: np.ndarray
 
-    def take(self, places: np.ndarray) -> Self:
-        return self._make(column[places] for column in self)
+    def take(self, places: np.ndarray) -> "Looks":
+        return Looks(*(column[places] for column in self))
 
     def distance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         return np.bitwise_count(self.hashes[a] ^ self.hashes[b]).sum(axis=1)

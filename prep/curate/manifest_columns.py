@@ -21,7 +21,8 @@ from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import locked
 from prep.dataset.reader import DatasetReader
-from prep.errors import PrepError
+from prep.errors import DatasetError, PrepError
+from prep.media.locations import is_hub
 from prep.media.store import Store
 from prep.progress import Progress
 
@@ -32,8 +33,9 @@ _TYPED_FORMAT = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.\w+)?$", re.IGNOREC
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
 _NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|-?inf")
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?")
-NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none")
+_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 _WIDER = {"BIGINT": "DOUBLE", "BIGINT[]": "DOUBLE[]", "DATE": "TIMESTAMP"}
+_LISTS: dict[str, set[type]] = {"": set(), "BIGINT[]": {int}, "DOUBLE[]": {int, float}, "VARCHAR[]": {str}}
 _TYPES = ("", "VARCHAR", "VARCHAR[]", "BOOLEAN", "JSON", *_WIDER, *_WIDER.values())
 
 Types = dict[str, str]  # DuckDB's type for each column, or "" for one that has had no value
@@ -72,10 +74,11 @@ class ManifestColumns:
 
     def glimpse(self, count: int) -> set[str]:
         """The columns of a few samples, spread over the dataset."""
-        numbers = range(0, len(self._reader), -(-len(self._reader) // count))
-        return {
-            name for n in numbers for name in json.loads(self._reader.sample(n).description()["extra"][0])
-        }
+        names: set[str] = set()
+        for number in range(0, len(self._reader), -(-len(self._reader) // count)):
+            with suppress(DatasetError):  # The sound part of a damaged dataset can still be selected.
+                names.update(json.loads(self._reader.sample(number).description()["extra"][0]))
+        return names
 
     def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
         _, table = self._spare.read(shard) or (ORIGIN, self._kept.columns(shard, ORIGIN))
@@ -132,11 +135,18 @@ class ManifestColumns:
             return shard.name, _noted(table)
 
         with ExitStack() as stack:
-            with suppress(OSError, PrepError):
-                stack.enter_context(locked(reader.store, "reading-of-columns", self._progress))
-                homes.append(self._kept)
+            if not is_hub(reader.store.root):  # A command that only reads must not make commits there.
+                with suppress(OSError, PrepError):
+                    stack.enter_context(locked(reader.store, "reading-of-columns", self._progress))
+                    homes.append(self._kept)
             stage = stack.enter_context(self._progress.stage("Reading columns", "shards", len(shards)))
             yield from stage.counting(ahead(reader, derive, shards))
+
+
+def is_no_number(cell: str) -> str:
+    """The SQL condition for a cell that has made its column text."""
+    word = f"lower(trim({cell}))"
+    return f"NOT regexp_full_match({word}, '{_NUMBER.pattern}') AND {word} NOT IN {_NO_VALUE}"
 
 
 def _noted(table: pa.Table) -> tuple[tuple[str, str], ...]:
@@ -161,8 +171,7 @@ def _type_of(cell: Any, typed: bool) -> str:
         return "BIGINT" if -(2**63) <= cell < 2**63 else "VARCHAR"
     if isinstance(cell, list):
         kinds = frozenset(type(item) for item in cell if item is not None)
-        lists = {"": set(), "BIGINT[]": {int}, "DOUBLE[]": {int, float}, "VARCHAR[]": {str}}
-        return next((name for name, allowed in lists.items() if kinds <= allowed), "JSON")
+        return next((name for name, allowed in _LISTS.items() if kinds <= allowed), "JSON")
     return "DOUBLE" if isinstance(cell, float) else "JSON"
 
 
@@ -178,4 +187,4 @@ def _type_of_text(cell: str, typed: bool) -> str:
         return _type_of(int(word), typed)
     if _NUMBER.fullmatch(word):
         return "DOUBLE"
-    return "BOOLEAN" if word in ("true", "false") else "" if word in NO_VALUE else "VARCHAR"
+    return "BOOLEAN" if word in ("true", "false") else "" if word in _NO_VALUE else "VARCHAR"

@@ -1,85 +1,78 @@
-"""Writing a new dataset from some samples of another, by copying their bytes."""
+"""`select_dataset`, which is `prep select`."""
 
-from collections import Counter
-from collections.abc import Iterator
+import os
+from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from prep.curate.choose import Selection, choose
-from prep.curate.sides import media_roots
+from prep.curate.choose import Choice, Selection
+from prep.curate.copying import Copy, write_copy
+from prep.curate.keys import Keys
 from prep.curate.table import SampleTable
-from prep.dataset.annotations import SCORE, Annotation
-from prep.dataset.commit import commit
-from prep.dataset.info import MARKS, SHARD_FOLDERS, DatasetInfo, ShardInfo
-from prep.dataset.lock import locked, require_own_folder
+from prep.dataset.info import DatasetInfo
+from prep.dataset.lock import require_own_folder
 from prep.dataset.reader import DatasetReader
-from prep.dataset.sample import Sample
-from prep.dataset.table import SampleRow
-from prep.dataset.writer import ShardWriter
-from prep.errors import PrepError
+from prep.errors import PrepError, UsageError
+from prep.media.locations import absolute
 from prep.media.store import Store
 from prep.progress import Progress
 from prep.text.pretrained import load_pretrained
 
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class SelectResult:
+    dataset: DatasetInfo | None  # what the new dataset.json holds; None after a dry run
+    kept: int
+    dropped: dict[str, int]  # by each step, in their order
+    pairs: pa.Table  # each sample that was dropped as a copy, and its match
+    notes: tuple[str, ...]  # what the command would print beside its summary
+
 
 def select_dataset(
-    reader: DatasetReader, new: Store, selection: Selection, progress: Progress
-) -> tuple[DatasetInfo, dict[str, int]]:
-    """The new dataset, and how many samples each step dropped."""
-    require_own_folder(new, "select")
-    old, files = reader.info, reader.pretrained_files()
-    with closing(SampleTable(reader)) as table:
-        numbers, dropped = choose(reader, table, selection)
-    model = (Annotation(reader.store, SCORE).origin(reader.shards) or {}).get("model")
-    if not len(numbers):
-        steps = ", ".join(f"{step} dropped {count:,}" for step, count in dropped.items())
-        raise PrepError(f"no sample of {reader.store.root} is left ({steps}), so nothing was written")
-
-    _, tokenizer = load_pretrained(old.recipe.replace(tokenizer=reader.store.root))
-    counts: Counter[str] = Counter()
-    shards: list[ShardInfo] = []
-    scores = Annotation(new, SCORE)
-    with locked(new, "select", progress) as lock, progress.stage("Copying", "samples", len(numbers)) as stage:
-        # A selection that was stopped may have kept other samples, so its files go.
-        for folder, pattern in (SHARD_FOLDERS | {scores.folder: SHARD_FOLDERS["tables"]}).items():
-            new.remove_matching(folder, pattern)
-        copies = stage.counting(_copies(reader, numbers, scored=model is not None))
-        for number in range(-(-len(numbers) // old.recipe.shard_size)):
-            captions, scored = [], []
-            with ShardWriter(new, number) as writer:
-                for sample, row, score in islice(copies, old.recipe.shard_size):
-                    writer.add(sample.packed, row)
-                    captions += sample.description()["captions"]
-                    scored.append({"key": row.key, SCORE: score})
-                lock.check()
-                shards.append(writer.finish())
-            if model:
-                scores.write(shards[-1], {"model": model}, pa.Table.from_pylist(scored))
-            counts.update(tokenizer.encode(captions).counts())
-
-        unselected = old.counts.unselected + old.counts.captions - counts["captions"]
-        changes = {
-            "shards": shards,
-            "counts": old.counts.model_copy(update={**counts, "unselected": unselected}),
-            "selection": {"from": reader.store.root}
-            | selection.given()
-            | {"media_roots": media_roots(reader)},
-        }
-        info = commit(lock, old.model_copy(update=changes), files, reader.rejections())
-        new.remove(MARKS["select"])
-    return info, dropped
-
-
-def _copies(
-    reader: DatasetReader, numbers: np.ndarray, *, scored: bool
-) -> Iterator[tuple[Sample, SampleRow, float | None]]:
-    by_shard = np.split(numbers, numbers.searchsorted(reader.starts[1:]))
-    for shard, start, kept in zip(reader.shards, reader.starts, by_shard, strict=False):
-        if places := (kept - start).tolist():
-            rows, found = reader.table(shard), scored and Annotation(reader.store, SCORE).read(shard)
-            scores = found[1][SCORE].to_pylist() if found else [None] * shard.samples
-            for place, sample in zip(places, reader.samples(shard, places), strict=True):
-                yield sample, rows[place], scores[place]
+    out: Location,
+    new: Location | None = None,
+    *,
+    keys: Keys | None = None,
+    where: str | None = None,
+    not_in: Location | Sequence[Location] = (),
+    dedup: bool = False,
+    similar: float | str | None = None,
+    model: Location | None = None,
+    cap: int | None = None,
+    per: str | None = None,
+    top: float | None = None,
+    by: str | None = None,
+    split: str | None = None,
+    val_share: float | None = None,
+    seed: int | None = None,
+    dry_run: bool = False,
+    progress: bool = False,
+) -> SelectResult:
+    """Copy some samples of the dataset `out` into `new`. The keywords are the flags of `prep select`."""
+    others = tuple(map(absolute, [not_in] if isinstance(not_in, str | os.PathLike) else not_in))
+    named = None if model is None else os.fspath(model)
+    selection = Selection(
+        keys, where, others, dedup, similar, named, cap, per, top, by, split, val_share, seed
+    )
+    reader, shown, info = DatasetReader(out), Progress(progress), None
+    if new is not None:
+        require_own_folder(Store(new), "select")
+    elif not dry_run:
+        raise UsageError("name a new folder for the selected samples, or pass --dry-run")
+    files = reader.pretrained_files()
+    with closing(SampleTable(reader, shown)) as table:
+        choice = Choice(table, selection)
+        if new is not None and not dry_run:
+            if not len(choice.numbers):
+                steps = ", ".join(f"{step} dropped {count:,}" for step, count in choice.dropped.items())
+                raise PrepError(f"no sample of {reader.store.root} is left ({steps}), so nothing was written")
+            _, tokenizer = load_pretrained(reader.recipe.replace(tokenizer=reader.store.root))
+            record = choice.record | {"dropped": choice.dropped}
+            copy = Copy("select", choice.numbers, record, reader.recipe, tokenizer, files, table.annotations)
+            copy.pairs = choice.pairs if dedup or others else None
+            info = write_copy(table, Store(new), copy)
+    return SelectResult(info, len(choice.numbers), choice.dropped, choice.pairs, tuple(shown.notes))

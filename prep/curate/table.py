@@ -2,9 +2,8 @@
 
 import json
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import duckdb
@@ -19,7 +18,7 @@ from prep.curate.columns import (
     ahead,
     annotated_columns,
 )
-from prep.curate.manifest_columns import NO_VALUE, ManifestColumns
+from prep.curate.manifest_columns import ManifestColumns, is_no_number
 from prep.dataset.annotations import SCORE
 from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError
@@ -29,6 +28,7 @@ from prep.progress import Progress
 NUMBER = "number"  # the column that counts through all shards
 _BATCH_BYTES = 8 << 20
 _BATCH_SHARDS = 256
+_NOT_ONE_VALUE = "it must give one value for each sample"
 
 
 class Column(NamedTuple):
@@ -51,7 +51,8 @@ class SampleTable:
         self._sources: list[ColumnSource] = []
         self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
         self._loaded: dict[str, tuple[str, str]] = {}  # each name's table and column in the database
-        for source in [BuiltColumns(reader), *self.annotations]:
+        self._add(BuiltColumns(reader))
+        for source in self.annotations:
             self._add(source)
         limit = max(256 << 20, 32 * len(reader))  # Beyond this the database moves columns to its folder.
         self._database = duckdb.connect(
@@ -97,7 +98,32 @@ class SampleTable:
     def query(self, sql: str, *parameters: object) -> Any:
         """Our own SQL, never a user's. The result has `fetchone`, `fetchall` and `fetchnumpy`."""
         self.load(self._named(sql))
+        return self.loaded(sql, *parameters)
+
+    def loaded(self, sql: str, *parameters: object) -> Any:
+        """As `query`, for columns that are loaded. It takes no alias for a column of the manifest's."""
         return self._database.cursor().execute(sql, parameters)
+
+    def subset(self, numbers: np.ndarray) -> str:
+        """What to put after FROM for only these samples, until this is called again."""
+        self._offer(pa.Table.from_arrays([arrow_numbers(numbers)], [NUMBER]))
+        self._run("CREATE OR REPLACE TABLE subset AS FROM batch")
+        return f"samples SEMI JOIN subset USING ({NUMBER})"
+
+    def prepare(self, expressions: Mapping[str, str]) -> list[Column]:
+        """Check a user's expressions by their flags, load their columns together, and give those columns."""
+        names = [name.lower() for text in expressions.values() for name in self.named_in(text)]
+        self.load(names)
+        for flag, expression in expressions.items():
+            self.type_of(flag, expression)
+        columns = [self._columns[name] for name in dict.fromkeys(names) if name in self._columns]
+        theirs = {name.lower(): name for name in self.manifest.glimpse(1)} if columns else {}
+        for name, source, _ in columns:
+            if source is not self.manifest and name.lower() in theirs:
+                self.progress.tell(
+                    f"{name} is prep's own column here. The manifest's is manifest_{theirs[name.lower()]}."
+                )
+        return columns
 
     def numbers_where(self, expression: str | None) -> np.ndarray:
         """The rising numbers of the samples for which an SQL condition holds."""
@@ -146,7 +172,7 @@ class SampleTable:
     def _add(self, source: ColumnSource) -> None:
         if source not in self._sources:
             for field in source.fields:
-                name = field
+                name = field.replace("\0", " ")
                 while name.lower() in self._columns or name.lower() in (NUMBER, ""):
                     name = f"{source.prefix}_{name}"
                 self._columns[name.lower()] = Column(name, source, field)
@@ -163,8 +189,7 @@ class SampleTable:
         cells = [f"c{place}" for place in range(len(fields))]
         for batch in self._read(source, fields):
             values = ", ".join(f"{source.converted(f, c)} AS {c}" for f, c in zip(fields, cells, strict=True))
-            stream = batch.rename_columns(cells).__arrow_c_stream__
-            self._database.register("batch", SimpleNamespace(__arrow_c_stream__=stream))
+            self._offer(batch.rename_columns(cells))
             if schema is None:
                 self._run(f"CREATE OR REPLACE TABLE {part} AS SELECT {values} FROM batch")
             elif schema == batch.schema:
@@ -185,6 +210,9 @@ class SampleTable:
             f"CREATE OR REPLACE VIEW samples AS SELECT {parts[0]}.rowid AS {NUMBER}, {listed}"
             f" FROM {' POSITIONAL JOIN '.join(parts)}"
         )
+
+    def _offer(self, batch: pa.Table) -> None:
+        self._database.register("batch", batch)
 
     def _read(self, source: ColumnSource, fields: list[str]) -> Iterator[pa.Table]:
         """A few shards at a time: each shard's own table costs kilobytes, however few its rows."""
@@ -218,8 +246,8 @@ class SampleTable:
             values = self._database.view("samples").select(
                 duckdb.ColumnExpression(NUMBER), parsed.alias("value")
             )
-            if values.columns != [NUMBER, "value"]:
-                raise UsageError(f"{flag} {expression!r} must give one value for each sample")
+            if len(values.columns) != 2:
+                raise duckdb.InvalidInputException(_NOT_ONE_VALUE)
             yield values, str(values.types[1])
         except (duckdb.Error, OSError) as error:
             if isinstance(error, OSError) and error.errno:  # An error in a stream of results has no number.
@@ -228,9 +256,12 @@ class SampleTable:
             raise UsageError(f"{flag} {expression!r}: {cause}. {self._advice(names)}".strip()) from None
 
     def _fetch(self, values: Any, sql: str, dtype: type[np.generic]) -> np.ndarray:
-        found = np.empty(len(self.reader), dtype)
+        found, count = np.empty(len(self.reader), dtype), 0
         for batch in values.select(f"{NUMBER}, {sql}").to_arrow_reader(1 << 16):
-            found[np.from_dlpack(batch[0])] = np.from_dlpack(batch[1])
+            found.put(np.from_dlpack(batch[0]).view(np.int64), np.from_dlpack(batch[1]))
+            count += len(batch)
+        if count != len(found):
+            raise duckdb.InvalidInputException(_NOT_ONE_VALUE)
         return found
 
     def _batches(self, listed: str, numbers: np.ndarray | None) -> tuple[Iterator[pa.RecordBatch], pa.Schema]:
@@ -253,7 +284,7 @@ class SampleTable:
         for column in (self._columns.get(name.lower()) for name in names):
             if column and column.source is self.manifest and self.manifest.types[column.field] == "VARCHAR":
                 name = quoted(column.name)
-                odd = f"TRY_CAST({name} AS DOUBLE) IS NULL AND lower({name}) NOT IN {NO_VALUE}"
+                odd = is_no_number(name)
                 (cell,) = self._run(f"SELECT {name} FROM samples ORDER BY {odd} DESC, {NUMBER} LIMIT 1")[0]
                 return (
                     f"{name} is text, as it holds {cell!r:.60}; TRY_CAST({name} AS DOUBLE) reads its numbers"

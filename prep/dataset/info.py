@@ -10,7 +10,7 @@ FORMAT_VERSIONS = (1, 2)
 INFO_FILE = "dataset.json"
 REJECTED_FILE = "rejected.jsonl"
 # The file that shows a folder to be the work of each command that makes datasets.
-MARKS = {"build": "plan/made-by-prep", "select": "unfinished-selection"}
+MARKS = {"build": "plan/made-by-prep", "select": "unfinished-selection", "rewrite": "unfinished-rewrite"}
 # The folder of each of a shard's three files, and the form of their names.
 SHARD_FOLDERS = {"shards": r"\d{6,}\.tar", "indexes": r"\d{6,}\.npy", "tables": r"\d{6,}\.parquet"}
 
@@ -42,6 +42,10 @@ class ShardInfo(_Model):
     index_sha256: str
     table_sha256: str
 
+    def model_post_init(self, _: Any) -> None:
+        # Every field is required, so all shards can share this set, which is a third of a shard's memory.
+        object.__setattr__(self, "__pydantic_fields_set__", _SHARD_FIELDS)
+
     @property
     def stem(self) -> str:
         return self.name.removesuffix(".tar")
@@ -57,6 +61,9 @@ class ShardInfo(_Model):
     @property
     def table_file(self) -> str:
         return shard_files(int(self.stem))[2]
+
+
+_SHARD_FIELDS = set(ShardInfo.model_fields)
 
 
 class Counts(_Model):
@@ -81,6 +88,6 @@ class DatasetInfo(_Model):
     device: str
     versions: dict[str, str]
     counts: Counts
-    selection: dict[str, Any] = {}  # how `prep select` made it from another dataset
+    selection: dict[str, Any] = {}  # how `prep select` or `prep rewrite` made it from another dataset
     files: dict[str, str] = {}  # the sha256 of config.json, the tokenizer's files and the other lists
     shards: list[ShardInfo]

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from prep.dataset.info import REJECTED_FILE, DatasetInfo
 from prep.text.fit import TokenFit
 
+_BOOKKEEPING = ("dropped", "shards", "added_captions")
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
@@ -16,6 +18,13 @@ def human_bytes(size: float) -> str:
         if size < 1000 or unit == "TB":
             break
     return f"{size:,.1f} {unit}"
+
+
+def made_by(info: DatasetInfo) -> str:
+    """The command that began the dataset."""
+    if info.selection.keys() & {"captions", "tokenizer", "context_length"}:
+        return "rewrite"
+    return "select" if info.selection else "build"
 
 
 def token_fit(info: DatasetInfo) -> TokenFit:
@@ -45,5 +54,14 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     )
     yield "Decoder", f"{info.decoder} on {info.device}{fallbacks}"
     if info.selection:
-        steps = (f"{key}: {value}" for key, value in info.selection.items() if key != "media_roots")
-        yield "Selected", ", ".join(steps)
+        given = {key: value for key, value in info.selection.items() if key not in _BOOKKEEPING}
+        yield (
+            "Selected" if made_by(info) == "select" else "Rewritten",
+            ", ".join(f"{key}: {_listed(value)}" for key, value in given.items()),
+        )
+    if dropped := info.selection.get("dropped"):
+        yield "Dropped", ", ".join(f"{count:,} by {step}" for step, count in dropped.items())
+
+
+def _listed(value: object) -> object:
+    return " ".join(map(str, value)) if isinstance(value, list | tuple) else value

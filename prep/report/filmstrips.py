@@ -1,20 +1,16 @@
-"""A seeded few samples as a trainer will see them: frames and tokens read back from the shards."""
+"""Samples as a trainer will see them: frames and tokens read back from the shards."""
 
 import base64
 import io
-import random
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from prep.curate.table import SampleTable
-from prep.dataset.reader import DatasetReader
 from prep.text.pretrained import load_pretrained
 
-_SIDE, _GAP = 125, 3  # their sum keeps each frame in JPEG blocks of its own
-_MOST_FRAMES = 8
+_SIDE, _GAP = 125, 3  # their sum keeps each square frame in JPEG blocks of its own
 _MOST_CAPTIONS = 3
 
 
@@ -23,26 +19,40 @@ class Filmstrip(NamedTuple):
     description: dict[str, Any]
     picture: str  # a data URL
     texts: list[tuple[str, str]]  # a caption, and what its stored tokens decode to
-    score: float | None
+    values: list[tuple[str, str]]  # of some columns
 
 
-def filmstrips(reader: DatasetReader, table: SampleTable, count: int, seed: int) -> Iterator[Filmstrip]:
-    recipe = reader.recipe
-    _, tokenizer = load_pretrained(recipe.replace(tokenizer=reader.store.root))
-    for number in sorted(random.Random(seed).sample(range(len(reader)), min(count, len(reader)))):
-        sample = reader.sample(number)
+class Filmstrips:
+    def __init__(self, table: SampleTable, columns: list[str]) -> None:
+        self._table, self._reader = table, table.reader
+        self._columns = [name for name in columns if name not in ("key", "source", "caption")]
+        _, self._tokenizer = load_pretrained(table.reader.recipe.replace(tokenizer=table.reader.store.root))
+
+    def of(self, number: int, frames: int) -> Filmstrip:
+        sample = self._reader.sample(number)
         about = sample.description()
-        tokens = sample.tokens(recipe.context_length)[:_MOST_CAPTIONS]
-        texts = list(zip(about["captions"], map(tokenizer.decode, tokens), strict=False))
-        score = None
-        if "score" in [one.name for one in table.columns(manifest=False)]:
-            (score,) = table.query("SELECT score FROM samples WHERE number = ?", number).fetchone()
-        yield Filmstrip(sample.key, about, _picture(reader.payload.pictures(sample)), texts, score)
+        tokens = sample.tokens(self._reader.recipe.context_length)[:_MOST_CAPTIONS]
+        texts = list(zip(about["captions"], map(self._tokenizer.decode, tokens), strict=False))
+        values = []
+        if self._columns:
+            cells = self._table.arrow(self._columns, np.array([number])).to_pylist()[0]
+            values = [(name, readable(cell)) for name, cell in cells.items() if cell is not None]
+        return Filmstrip(
+            sample.key, about, _picture(self._reader.payload.pictures(sample), frames), texts, values
+        )
 
 
-def _picture(pixels: np.ndarray) -> str:
-    shown = np.linspace(0, len(pixels) - 1, min(len(pixels), _MOST_FRAMES)).round().astype(int)
-    small = [Image.fromarray(pixels[at]).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC) for at in shown]
+def readable(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}" if abs(value) < 1000 or abs(value) >= 1e15 else f"{value:.0f}"
+    return str(value)
+
+
+def _picture(pixels: np.ndarray, most: int) -> str:
+    shown = np.linspace(0, len(pixels) - 1, min(len(pixels), most)).round().astype(int)
+    height, width = pixels.shape[1:3]
+    size = max(round(_SIDE * min(width / height, 4)), 1), _SIDE
+    small = [Image.fromarray(pixels[at]).resize(size, Image.Resampling.BICUBIC) for at in shown]
     file = io.BytesIO()
     spaced = [
         np.pad(frame, ((0, 0), (0, _GAP), (0, 0)), constant_values=255) for frame in map(np.asarray, small)

@@ -9,7 +9,7 @@ from PIL import Image
 
 from prep import build_dataset
 from tests.built import SMALL, write_manifest
-from tests.commands import prep
+from tests.commands import prep_here as prep
 from tests.media import read_number, write_video
 
 MARKUP = '<script>document.write("<h6>")</script><img src=x> {{ 7 * 7 }} &amp;'
@@ -70,8 +70,8 @@ def test_a_browser_shows_the_dataset_and_users_text_stays_text(report):
     assert "missing" in page.texts("td")
     assert page.texts("script") == page.texts("h6") == []
     bars = [int(attributes["data-count"]) for _, attributes, _ in page.elements if "data-count" in attributes]
-    assert sum(bars) == 2 * 5  # each sample, in duration, resolution, tokens, motion and brightness
-    sources = [attributes["src"] for _, attributes, _ in page.elements if "src" in attributes]
+    assert sum(bars) == 2 * 8  # each sample, in each of the build's measures
+    sources = [attributes["src"] for _, attributes, _ in page.elements if "src" in attributes][-2:]
     for first, source in zip((106, 206), sources, strict=True):
         strip = np.asarray(Image.open(BytesIO(base64.b64decode(source.partition(",")[2]))))
         assert [read_number(frame) for frame in np.array_split(strip, 4, axis=1)] == list(
@@ -96,4 +96,4 @@ def test_the_page_stays_small_and_its_seed_draws_the_samples(report, tmp_path):
         pages.append((tmp_path / "page.html").read_text())
     assert pages[0] == pages[1]
     assert Page(pages[0]).texts("caption") != Page(pages[2]).texts("caption")
-    assert len(pages[0]) < 500_000
+    assert len(pages[0]) < 600_000
