@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from prep.text.tokenizer import Tokenizer
 
 Location = str | os.PathLike[str]
+Source = Location | Iterable[Any]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class BuildResult:
 
 
 def build_dataset(
-    source: Location,
+    source: Source,
     out: Location,
     recipe: "Recipe | Location" = "default",
     *,
@@ -40,6 +41,8 @@ def build_dataset(
 ) -> BuildResult:
     """Build the rows of `source` into the dataset `out`, or carry on with a build that was stopped.
 
+    `source` is what `prep build` takes, or the rows themselves: dicts, a pandas or Arrow table, or a
+    `datasets.Dataset`, whose media are paths, bytes, `{"bytes", "path"}` or Pillow images.
     `recipe` is a `Recipe`, a shipped recipe's name or a TOML file. `flags` are those of `prep build` with
     underscores (`media_root="videos"`, `workers=4`), and any key of a recipe. Raises `UsageError` for a wrong
     argument, and `PrepError` when the build fails.
@@ -59,7 +62,7 @@ class BuildRequest:
 
     @classmethod
     @contextmanager
-    def open(cls, source: Location, recipe: "Recipe | Location", /, **flags: Any) -> Iterator[Self]:
+    def open(cls, source: Source, recipe: "Recipe | Location", /, **flags: Any) -> Iterator[Self]:
         """Everything that can be wrong with the arguments is found here, before any work."""
         started = time.monotonic()
         flags = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in flags.items()}

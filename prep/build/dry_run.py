@@ -2,25 +2,31 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
 
 from prep.build.budget import RejectionTally
 from prep.build.execution import Execution
+from prep.build.feeding import Feeder
 from prep.build.plan.planner import group_rows
 from prep.build.plan.survey import Survey
 from prep.build.plan.tasks import BuiltSample, MediaTask
 from prep.build.runner import Runner, TaskSettings
+from prep.build.sweep import Sweep
 from prep.engines.engine import Engine
+from prep.errors import MediaError, Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
+from prep.media.parquet import ParquetCell
+from prep.media.stream import SoughtMember
 from prep.recipe import Recipe
 from prep.text.tokenizer import Tokenizer
 
 _RECORDS_SHOWN = 5
 _FILES_TRIED = 8
 _STORE_REQUESTS = 200
+_STREAMED_BYTES = 128 << 20  # of the archives that have no directory
 
 
 @dataclass
@@ -54,26 +60,45 @@ def preview(
     # Not located, so that they show how the file was read even when no media has arrived yet.
     records = (row for row in manifest.rows(locate=False) if isinstance(row, Record))
     seen.records = list(islice(records, _RECORDS_SHOWN))
-    with closing(group_rows(rows(), recipe, survey, seen.rejections.add)) as grouping:
-        present = (task for task in grouping.tasks(shuffle=0) if _count(task, seen))
-        tried = list(islice(present, _FILES_TRIED))
+    with ExitStack() as stack:
+        grouping = stack.enter_context(closing(group_rows(rows(), recipe, survey, seen.rejections.add)))
+        recipe = recipe.replace(frames=recipe.frames or survey.default_frames)
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-"))
+        runner = Runner(engine, TaskSettings(recipe, tokenizer, "pyav", "cpu"), execution, scratch)
+        feeder = Feeder(runner, manifest.given, execution.max_download)
+        sweep = stack.enter_context(closing(Sweep(feeder, recipe, f"{scratch}/held", "")))
+        # Cells from all over a table would cost a row group each.
+        shuffle = None if ParquetCell in survey.member_types else 0
+        streamed, is_all = list[MediaTask](), False
+        if SoughtMember in survey.member_types:
+            streamed, is_all = sweep.try_out(grouping.tasks(shuffle), _FILES_TRIED, _STREAMED_BYTES)
+        present = (task for task in grouping.tasks(shuffle) if _count(task, seen, sweep, is_all))
+        tried = [*streamed, *islice(present, _FILES_TRIED - len(streamed))]
         for _ in present:
             pass
-    recipe = recipe.replace(frames=recipe.frames or survey.default_frames)
-    settings = TaskSettings(recipe, tokenizer, "pyav", "cpu")
-    with closing(Runner(engine, settings, execution, tempfile.gettempdir())) as runner:
-        _estimate(seen, [task._replace(items=task.items[:2]) for task in tried], runner)
+        _estimate(seen, [task._replace(items=task.items[:2]) for task in tried], feeder)
     return seen
 
 
-def _count(task: MediaTask, seen: Preview) -> bool:
-    """Whether the media is known to be there."""
+def _count(task: MediaTask, seen: Preview, sweep: Sweep, swept_all: bool) -> bool:
+    """Whether the media is known to be there, and can be tried by itself."""
     seen.spans += len(task.items)
-    if task.subject.needs_download:
+    if isinstance(task.subject.member, SoughtMember):
+        if not isinstance(error := sweep.locate(task.subject), MediaError):
+            seen.found += 1
+        elif swept_all:
+            seen.missing += 1
+            seen.spans -= len(task.items)
+            for sample in task.items if error.reason is not Reason.MISSING else []:
+                for rejection in sample.rejections(task.subject, error):
+                    seen.rejections.add(rejection)
+        else:
+            seen.unchecked += 1
+    elif task.subject.needs_download:
         seen.urls += 1
     elif task.subject.is_remote and not task.subject.member and seen.found + seen.missing >= _STORE_REQUESTS:
         seen.unchecked += 1
-    elif task.subject.member or task.subject.exists():
+    elif task.subject.exists():
         seen.found += 1
         return True
     else:
@@ -82,7 +107,7 @@ def _count(task: MediaTask, seen: Preview) -> bool:
     return False
 
 
-def _estimate(seen: Preview, tasks: list[MediaTask], runner: Runner) -> None:
+def _estimate(seen: Preview, tasks: list[MediaTask], runner: Feeder) -> None:
     clips_a_span = 1.0
     if tasks and tasks[0].items[0].clip is None:
         cuts = [

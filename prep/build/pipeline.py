@@ -2,27 +2,30 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, islice
 from typing import Any
 
 from prep import __version__
-from prep.build import receipts
+from prep.build import held, receipts
 from prep.build.assemble import Assembler
 from prep.build.budget import Budget, RejectionTally
 from prep.build.execution import Execution
+from prep.build.feeding import Feeder
 from prep.build.plan import cuts
 from prep.build.plan.identity import DatasetSettings, RowOrigin
 from prep.build.plan.inherited import CopiedPart, adopt
 from prep.build.plan.planner import Planner
+from prep.build.plan.stored import FOLDER as PLAN_FOLDER
 from prep.build.plan.stored import Plan
 from prep.build.plan.survey import advice
 from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
 from prep.build.receipts import BuildState, read_state, standing_rejections
 from prep.build.repair import OldShard
 from prep.build.runner import Runner, TaskSettings
+from prep.build.sweep import Sweep
 from prep.dataset.commit import commit, list_rejections
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo, shard_files
 from prep.dataset.lock import locked
@@ -64,7 +67,7 @@ class Pipeline:
                     self.manifest,
                     source,
                     self.settings,
-                    execution.download,
+                    execution,
                     self._runner,
                     self.progress,
                 )
@@ -94,9 +97,16 @@ class Pipeline:
             raise UsageError(f"{began} rows: {'; '.join(changes)}. {nearest.remedy(source)}")
         return bool(changes)
 
-    def _runner(self, recipe: Recipe) -> Runner:
+    def _runner(self, recipe: Recipe, planning: int, source: RowOrigin) -> Sweep:
         settings = TaskSettings(recipe, self.tokenizer, self.settings.decoder, self.settings.device)
-        return Runner(self.engine, settings, self.execution, str(self._lock.scratch), keep=True)
+        execution, store, scratch = self.execution, self._lock.store, str(self._lock.scratch)
+        runner = Runner(self.engine, settings, execution, scratch, keep=True)
+        # Held samples outlast a killed build, except those of a remote dataset, which wait here.
+        name = "held-{}-of-{}.sqlite".format(*execution.own_part)
+        path = f"{scratch}/{name}" if store.remote else store.url(f"{PLAN_FOLDER}/{name}")
+        chosen = self.settings.model_copy(update={"recipe": recipe})
+        salt = f"{planning} {chosen.model_dump_json()} {source.model_dump_json()}"
+        return Sweep(Feeder(runner, self.manifest.given, execution.max_download), recipe, path, salt)
 
     def _build(self, plan: Plan) -> bool:
         """Build this part's missing shards, and say whether there were any."""
@@ -116,9 +126,12 @@ class Pipeline:
         total, missing = state.done + sum(state.pending.values()), state.rejections.reasons[Reason.MISSING]
         with (
             closing(Assembler(plan, state.pending, versions)) as assembler,
-            closing(self._runner(recipe)) as runner,
-            self.progress.stage("Building", "clips", total, state.done) as stage,
+            closing(self._runner(recipe, plan.plannings[-1].number, plan.plannings[-1].source)) as runner,
+            ExitStack() as stack,
         ):
+            if any(one.swept and state.pending.keys() & one.shards for one in plan.plannings):
+                runner.read(plan.tasks(state.pending.keys()), self.progress)
+            stage = stack.enter_context(self.progress.stage("Building", "clips", total, state.done))
             for task, sample, result in self._results(plan, state, runner, assembler):
                 self._lock.check()
                 stage.done += 1
@@ -135,6 +148,7 @@ class Pipeline:
                         raise self._stop_early(plan, why, list(assembler.unrecorded_rejections()))
                 stage.rejected = state.rejections.count
             assembler.wait()
+            runner.close(done=True)
         if assembler.refusals:
             raise _not_mended(plan.store, assembler.refusals)
         if missing := state.rejections.reasons[Reason.MISSING] - missing:
@@ -145,7 +159,7 @@ class Pipeline:
         return True
 
     def _results(
-        self, plan: Plan, state: BuildState, runner: Runner, assembler: Assembler
+        self, plan: Plan, state: BuildState, runner: Sweep, assembler: Assembler
     ) -> Iterator[tuple[MediaTask, PlannedSample, Any]]:
         """The result for each pending sample. What is sound in an old shard is taken from there."""
         damaged, size, kept = iter(state.replaced), plan.settings.recipe.shard_size, 0
@@ -185,6 +199,7 @@ class Pipeline:
                 for library, version in receipt.versions.items():
                     versions.setdefault(library, {})[version] = None
         plan.remove_drafts()
+        plan.store.remove_matching(PLAN_FOLDER, held.FILES)
         plan.store.remove_matching(cuts.FOLDER, cuts.FILES)
         if not shards:
             raise self._give_up(plan)

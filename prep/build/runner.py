@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from prep.text.tokenizer import Tokenizer
 
 _TAIL_PER_WORKER = 16
+_TAIL_BYTES = 64 << 20  # of media that travels with its task
 _MAX_THREADS = 16
 # Starts to fetch a task's media, or gives the file that has it already. None leaves it to the worker.
 _Fetch = Callable[[MediaTask], Future[Any] | str | None]
@@ -91,7 +92,7 @@ class Runner:
                 return None
             if kept and not _is_cutting(task) and (path := kept.take(media)):
                 return path
-            if media.needs_download and not media.member:
+            if media.needs_download:
                 return downloader.start(media.location)
             # Ray's nodes read a store themselves, which is quicker than all of it passing through here once.
             if kept and _is_cutting(task) and not kept.is_full and execution.engine == "local":
@@ -138,9 +139,12 @@ def _is_cutting(task: MediaTask) -> bool:
 def _balanced(tasks: Iterable[MediaTask], workers: int) -> Iterator[MediaTask]:
     """Tasks in their order, but the last ones largest first, with threads for any that outweighs the rest."""
     tail: deque[MediaTask] = deque()
+    carried = 0
     for task in tasks:
         tail.append(task)
-        if len(tail) > _TAIL_PER_WORKER * workers:
+        carried += _carried(task)
+        while len(tail) > _TAIL_PER_WORKER * workers or carried > _TAIL_BYTES:
+            carried -= _carried(tail[0])
             yield tail.popleft()
     weighed = sorted(((_cost(task), task) for task in tail), key=lambda pair: -pair[0])
     total = sum(weight for weight, _ in weighed)
@@ -150,4 +154,10 @@ def _balanced(tasks: Iterable[MediaTask], workers: int) -> Iterator[MediaTask]:
 
 def _cost(task: MediaTask) -> int:
     """Decoding time grows with the size of the media, which is all that is known without opening it."""
-    return 1 + (os.path.getsize(task.fetched) if isinstance(task.fetched, str) else task.subject.known_size())
+    if isinstance(task.fetched, str):
+        return 1 + os.path.getsize(task.fetched)
+    return 1 + (_carried(task) or task.subject.known_size())
+
+
+def _carried(task: MediaTask) -> int:
+    return len(task.fetched) if isinstance(task.fetched, bytes) else 0

@@ -8,6 +8,7 @@ from typer import Option
 from prep.cli.output import say
 
 _Text = str | None
+_Texts = list[str] | None
 _Int = int | None
 _Number = float | None
 
@@ -20,7 +21,9 @@ def _flag(help: str, metavar: str | None = None, default: object = None) -> Any:
 
 def build(
     context: typer.Context,
-    source: Annotated[str, typer.Argument(help="A manifest (CSV, TSV, JSON, Parquet) or a folder of media.")],
+    source: Annotated[
+        str, typer.Argument(help="A manifest (CSV, TSV, JSON, Parquet) or a dataset's folder.")
+    ],
     out: Annotated[str, typer.Argument(help="The dataset's folder or URL.")],
     config: Annotated[
         str, Option(metavar="NAME|FILE", help="A recipe: clips, xclip, siglip, openai-clip, ruclip or TOML.")
@@ -28,11 +31,12 @@ def build(
     dry_run: Annotated[bool, _flag("Show what was recognised and the expected size; write nothing.")] = False,
     # The manifest
     media_root: Annotated[
-        _Text, _flag("Where relative names and ids are.", "DIR", "the manifest's folder")
+        _Text, _flag("Where relative names and ids are.", "DIR|ARCHIVE|GLOB", "the manifest's folder")
     ] = None,
     layout: Annotated[_Text, _flag("Force a layout, such as webvid or panda70m.", "NAME")] = None,
     media_column: Annotated[_Text, _flag("The column of file names, ids or URLs.", "NAME")] = None,
-    caption_column: Annotated[_Text, _flag("The column of captions.", "NAME")] = None,
+    caption_column: Annotated[_Texts, _flag("A column of captions. Repeat it for several.", "NAME")] = None,
+    caption_template: Annotated[_Texts, _flag('Make captions, as in "a video of {label}".', "TEXT")] = None,
     start_column: Annotated[_Text, _flag("The column of start times.", "NAME")] = None,
     end_column: Annotated[_Text, _flag("The column of end times.", "NAME")] = None,
     encoding: Annotated[_Text, _flag("The manifest's text encoding.", "NAME", "utf-8")] = None,
@@ -90,7 +94,9 @@ def build(
     max_rejected: Annotated[_Number, _flag("Stop past this count, or this share below 1.", "N")] = None,
     download: Annotated[bool, _flag("Fetch http(s) media.")] = False,
     connections: Annotated[_Int, _flag("Downloads at once from one host.", "N", 16)] = None,
-    max_download: Annotated[_Number, _flag("The limit for one download.", "GB", 4)] = None,
+    max_download: Annotated[
+        _Number, _flag("The limit for one download, or one member of an archive.", "GB", 4)
+    ] = None,
     ignore_noai: Annotated[bool, _flag("Also download what its server marks as noai or noimageai.")] = False,
     append: Annotated[bool, _flag("Add the rows that the dataset does not have yet.")] = False,
     retry_rejected: Annotated[bool, _flag("Try again what failed for a reason that can pass.")] = False,

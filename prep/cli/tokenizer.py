@@ -25,7 +25,10 @@ def train(
     ] = 1.0,
     layout: Annotated[str | None, typer.Option(help="The manifest's layout.")] = None,
     media_column: Annotated[str | None, typer.Option(help="The manifest's column of media.")] = None,
-    caption_column: Annotated[str | None, typer.Option(help="The manifest's column of captions.")] = None,
+    caption_column: Annotated[
+        list[str] | None, typer.Option(help="A column of captions. It repeats.")
+    ] = None,
+    caption_template: Annotated[list[str] | None, typer.Option(help="Captions made from columns.")] = None,
     split: Annotated[str | None, typer.Option(help="Train on this split of the manifest alone.")] = None,
     encoding: Annotated[
         str | None, typer.Option(help="The file's text encoding.", show_default="utf-8")
@@ -41,6 +44,7 @@ def train(
         layout=layout,
         media_column=media_column,
         caption_column=caption_column,
+        caption_template=caption_template,
         split=split,
         encoding=encoding,
     )

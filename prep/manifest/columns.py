@@ -12,7 +12,12 @@ from prep.manifest.layouts import LAYOUTS, Layout, plain
 from prep.manifest.options import ManifestOptions
 
 _ROLES = ("media", "caption", "start", "end", "span", "url", "split")
+CAPTIONS = "captions made by prep"  # the column that several columns or a template are gathered into
 _NOT_SECONDS = re.compile(r"(start|end)(time)?(ms|msec|millis|milliseconds|frame|frames)")
+
+
+def listed(columns: Iterable[str]) -> str:
+    return ", ".join(repr(column[:60]) for column in islice(columns, 60))
 
 
 def find_roles(layout: Layout, columns: Sequence[str]) -> dict[str, str]:
@@ -65,7 +70,7 @@ def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[st
     name = forced or table.layout or match_layout(columns, options, table.rows) or "table"
     layout = _with_flags(LAYOUTS[name], options)
     roles = find_roles(layout, columns)
-    shown = ", ".join(repr(column[:40]) for column in columns[:30])
+    shown = listed(column for column in columns if column != CAPTIONS)
     for role, column in options.columns.items():
         if column and role not in roles:
             raise UsageError(f"{file} has no column {column!r} (--{role}-column); its columns are {shown}")
@@ -74,6 +79,7 @@ def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[st
             raise UsageError(
                 f"{file} has no {role} column such as {getattr(LAYOUTS[name], role)[0]!r}; "
                 f"its columns are {shown}: name one with --{role}-column"
+                + (', or make captions with --caption-template "a video of {label}"' * (role == "caption"))
             )
     for role, column in roles.items():
         if columns.count(column) > 1:

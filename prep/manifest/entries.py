@@ -1,19 +1,25 @@
 """What the readers of each kind of manifest hand on, before rows are checked and numbered."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from prep.errors import Reason
-from prep.media.ref import Member
+from prep.errors import Reason, UsageError
+from prep.media.ref import MediaRef, Member
 
 
 class RowError(Exception):
     """One row cannot be used. `source` is its media, where that much could be read."""
 
+    media: MediaRef | None = None  # set when a broken archive is the cause
+
     def __init__(self, reason: Reason, message: str, source: str = "") -> None:
         super().__init__(reason, message, source)
         self.reason, self.message, self.source = reason, message, source
+
+
+class DamagedFile(UsageError):
+    """A whole file cannot be read. Where it is one of many, the others still can."""
 
 
 def malformed(message: str, source: str = "") -> RowError:
@@ -35,6 +41,14 @@ class Entry:
     path: str | None = None  # set when the reader knows where the media is; otherwise `source` is looked up
     member: Member | None = None
     error: RowError | None = None
+    folder: str = ""  # of its table under the media root, when the source has several tables
+
+
+class Embedded(NamedTuple):
+    """A cell that holds the media itself."""
+
+    source: str
+    media: MediaRef
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,9 @@ class Table:
     layout: str | None = None  # set when the file's structure, not its column names, shows the layout
     decimal_comma: bool = False
     keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
+    embedded: str | None = None  # the column whose cells may be `Embedded`
+    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names for a column's class numbers
+    content: Callable[[], Iterator[bytes]] | None = None  # for the fingerprint, if not the file's own bytes
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,7 @@ class Reader:
     columns: dict[str, str] = field(default_factory=dict)
     holds: Literal["videos", "stills", "either"] = "either"  # what the file says that its media are
     decimal_comma: bool = False
+    given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
 
 
 MAX_CAPTION_BYTES = 2**16

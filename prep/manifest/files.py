@@ -10,7 +10,13 @@ from typing import IO, Any
 
 from prep.errors import UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, row_too_large
+from prep.manifest.spool import Extent
 from prep.media.locations import filesystem, is_http, is_url
+from prep.media.store import Store
+from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
+
+MEDIA_SUFFIXES = VIDEO_SUFFIXES | STILL_SUFFIXES
+SUFFIXES_OF = {"videos": VIDEO_SUFFIXES, "stills": STILL_SUFFIXES | {".gif"}, "either": MEDIA_SUFFIXES}
 
 
 def suffix(name: str) -> str:
@@ -44,16 +50,15 @@ def reading(location: str) -> Iterator[None]:
         raise UsageError(f"cannot read {location}: {getattr(error, 'strerror', None) or error}") from None
 
 
+class Copied(str):
+    """The location of a remote file that is read several times, with the one copy that was fetched."""
+
+    copy: Extent
+
+
 def open_stored(location: str) -> IO[bytes]:
     """The file's bytes as they are stored."""
-    if not is_url(location):
-        return open(location, "rb")
-    store, path = filesystem(location)
-    file = store.open(path, "rb")
-    if is_http(location) and 0 < (file.size or 0) <= file.blocksize:
-        with file:  # any read would fetch this much, and whole it needs no server that honours `Range`
-            return io.BytesIO(file.read())
-    return file
+    return location.copy.open() if isinstance(location, Copied) else Store(location).open("")
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 from typing import Any, Literal, NamedTuple
 
 from prep.errors import Reason
-from prep.manifest.entries import RowError, malformed
+from prep.manifest.entries import Entry, RowError, malformed
 
 Cells = dict[str, Any]
 
@@ -36,10 +36,10 @@ class Candidate(NamedTuple):
     """A name that an id's file may have, without its extension, and the part of that file that is meant."""
 
     name: str
-    span: tuple[float, float] | None = None
+    span: tuple[float | None, float | None] | None = None  # None leaves the row's own
 
 
-def _same_name(identifier: str, _: Cells) -> Iterator[Candidate]:
+def _same_name(identifier: str, _: Entry) -> Iterator[Candidate]:
     yield Candidate(identifier)
 
 
@@ -58,25 +58,53 @@ class Layout:
     holds: Literal["videos", "stills", "either"] = "videos"
     reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
     pairs: Callable[[Cells, Any], list[tuple[Any, str]]] | None = None  # for rows with several media
-    candidates: Callable[[str, Cells], Iterator[Candidate]] = _same_name
+    candidates: Callable[[str, Entry], Iterator[Candidate]] = _same_name
 
 
-def _webvid_names(identifier: str, row: Cells) -> Iterator[Candidate]:
-    if row.get("page_dir"):
-        yield Candidate(f"{row['page_dir']}/{identifier}")
+def _webvid_names(identifier: str, entry: Entry) -> Iterator[Candidate]:
+    if folder := (entry.extra or {}).get("page_dir"):
+        yield Candidate(f"{folder}/{identifier}")
     yield Candidate(identifier)
 
 
-def _activitynet_names(identifier: str, _: Cells) -> Iterator[Candidate]:
+def _activitynet_names(identifier: str, _: Entry) -> Iterator[Candidate]:
     yield Candidate(identifier)
     yield Candidate(identifier.removeprefix("v_"))
 
 
-def _vatex_names(identifier: str, _: Cells) -> Iterator[Candidate]:
+def _vatex_names(identifier: str, _: Entry) -> Iterator[Candidate]:
     """`ID_000055_000065` is a clip of that name, or else seconds 55 to 65 of the whole video."""
     yield Candidate(identifier)
     if match := re.fullmatch(r"(.+)_(\d{6})_(\d{6})", identifier):
         yield Candidate(match[1], (float(match[2]), float(match[3])))
+
+
+def _clip_names(pattern: str, identifier: str, entry: Entry) -> Iterator[Candidate]:
+    """The published clips are cut already, with their times in their names. Else it is the whole video."""
+    if entry.end is not None:
+        yield Candidate(
+            pattern % {"id": identifier, "start": entry.start or 0, "end": entry.end}, (None, None)
+        )
+    yield Candidate(identifier)
+
+
+def _ten_seconds(row: Cells) -> Cells:
+    start = str(row.get("start"))
+    return row | {"end": int(start) + 10} if start.isdecimal() and len(start) < 7 else row
+
+
+def _first_answer(row: Cells) -> Cells:
+    """Later answers follow up on the first, and do not stand alone as captions."""
+    if "conversations" not in row:
+        return row
+    turns = row["conversations"]
+    if isinstance(turns, dict) and all(isinstance(cells, list) for cells in turns.values()):
+        turns = [dict(zip(turns, cells, strict=True)) for cells in zip(*turns.values(), strict=False)]
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise malformed("conversations is not a list of objects")
+    answers = (turn for turn in turns if turn.get("from", turn.get("role")) in ("gpt", "assistant"))
+    text = next((turn.get("value", turn.get("content")) for turn in answers), None)
+    return row | {"conversations": _MEDIA_TOKEN.sub("", text) if isinstance(text, str) else text}
 
 
 def _parse_lists(row: Cells) -> Cells:
@@ -237,6 +265,34 @@ LAYOUTS = {
     ),
     # Its `start time`, `end time` and `url` are those of the YouTube original, not of the supplied clip.
     "msrvtt": Layout(("video_id",), ("sentence", "caption"), marks=("video_id", "vid_key")),
+    "msrvtt-hub": Layout(
+        ("video",), ("caption",), marks=("video_id", "video", "category", "url", "start time", "end time")
+    ),
+    "llava": Layout(
+        ("video", "image"),
+        ("conversations",),
+        marks=("conversations",),
+        unless=_CAPTIONS,
+        holds="either",
+        reshape=_first_answer,
+    ),
+    "kinetics": Layout(
+        ("youtube_id",),
+        ("label",),
+        ("time_start",),
+        ("time_end",),
+        marks=("label", "youtube_id", "time_start", "time_end"),
+        unless=_CAPTIONS + _FILES,
+        candidates=partial(_clip_names, "%(id)s_%(start)06d_%(end)06d"),
+    ),
+    "vggsound": Layout(
+        ("youtube_id",),
+        ("label",),
+        ("start",),
+        ("end",),
+        reshape=_ten_seconds,
+        candidates=partial(_clip_names, "%(id)s_%(start)06d"),
+    ),
     "coco": Layout(
         ("file_name",), ("caption",), url=("coco_url", "flickr_url"), marks=("coco_url",), holds="stills"
     ),

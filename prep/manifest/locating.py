@@ -1,20 +1,24 @@
 """From the name or id in a manifest to the place of its media."""
 
+import os
 import posixpath
 import re
 from functools import cached_property
+from typing import Any
 from urllib.parse import quote
 
 from prep.errors import Reason
+from prep.manifest.archives import Archives
 from prep.manifest.entries import Entry, RowError, malformed
-from prep.manifest.files import suffix
-from prep.manifest.layouts import Layout
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, suffix
+from prep.manifest.finding import folder_of
+from prep.manifest.layouts import Candidate, Layout
 from prep.manifest.listing import Listing
 from prep.media.locations import absolute, is_http, is_url
-from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
+from prep.media.ref import MediaRef
+from prep.media.stream import SoughtMember
+from prep.values import VIDEO_SUFFIXES
 
-MEDIA_SUFFIXES = VIDEO_SUFFIXES | STILL_SUFFIXES
-_SUFFIXES = {"videos": VIDEO_SUFFIXES, "stills": STILL_SUFFIXES | {".gif"}, "either": MEDIA_SUFFIXES}
 _WATCH_PAGE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+)#\d+")
 
@@ -31,16 +35,17 @@ def without_caption_number(name: str) -> str:
 
 
 class MediaRoot:
-    """The folder that relative names are under. It is listed once, and only if some row needs that."""
+    """The folder, archive or glob that relative names are in. It is listed once, if some row needs that."""
 
     def __init__(self, location: str) -> None:
-        self.location = location
-        self._prefix = location.rstrip("/") + "/"
+        self.location, self.folder = location, folder_of(location)
+        self.archives = Archives(location)
+        self._prefix = self.folder.rstrip("/") + "/"
         self._web = is_http(location)
 
     @cached_property
     def listing(self) -> Listing:
-        return Listing(self.location)
+        return Listing(self.folder)
 
     def join(self, name: str) -> str:
         if name[0] in "./" or "/." in name or "//" in name:
@@ -50,42 +55,75 @@ class MediaRoot:
             return f"{scheme}://{posixpath.normpath(rest + (quote(name) if self._web else name))}"
         return self._prefix + (quote(name) if self._web else name)
 
-    def locate(self, entry: Entry, layout: Layout, holds: str) -> tuple[str, tuple[float, float] | None]:
-        """The row's media, and its span if the id gives one. A local file wins over the row's URL.
+    def locate(self, entry: Entry, layout: Layout, holds: str) -> tuple[MediaRef, Any]:
+        """The row's media, and its span if the id gives one. A file wins over a member, and that over a URL.
 
         `holds` is the kind of media that an id stands for.
         """
         if is_url(entry.source):
-            return absolute(entry.source) if entry.source.startswith("file://") else entry.source, None
+            return MediaRef(
+                absolute(entry.source) if entry.source.startswith("file://") else entry.source
+            ), None
         name = entry.source.replace("\\", "/")
         # A YouTube address leads to a page, not to a file that could be downloaded.
         url = entry.url if isinstance(entry.url, str) and is_url(entry.url) else None
         url = None if url and _WATCH_PAGE.match(url) else url
+        if name.startswith(("/", "../")):
+            return MediaRef(self.join(name)), None
+        if entry.folder and self._has(f"{entry.folder}/{name}"):
+            return MediaRef(self.join(f"{entry.folder}/{name}")), None
         extension = suffix(name)
         if extension not in MEDIA_SUFFIXES:
             extension = ""
         elif url is None and layout.holds != "stills":
-            return self.join(name), None
-        if name.startswith(("/", "../")):
-            return self.join(name), None
+            if not self.archives or self._has(name):
+                return MediaRef(self.join(name)), None
+            name = posixpath.normpath(name)
+            return self._packed([Candidate(name)], "", None, f"no file called {name!r}")
         stem = posixpath.normpath(name[: len(name) - len(extension)])
         # Another extension will do, but not another kind: a.jpg is only the thumbnail of a missing a.mp4.
         if extension:
-            holds = "stills" if extension in _SUFFIXES["stills"] else "videos"
+            holds = "stills" if extension in SUFFIXES_OF["stills"] else "videos"
         elif holds == "either" and url and is_video_name(url.partition("?")[0]):
             holds = "videos"
-        suffixes = VIDEO_SUFFIXES if extension == ".gif" and layout.holds != "stills" else _SUFFIXES[holds]
-        for candidate in layout.candidates(stem, entry.extra or {}):
+        suffixes = VIDEO_SUFFIXES if extension == ".gif" and layout.holds != "stills" else SUFFIXES_OF[holds]
+        candidates = list(layout.candidates(stem, entry))
+        for candidate in candidates:
             if found := self.find(candidate.name, suffixes, extension):
-                return found, candidate.span
-        if url:
-            return url, None
-        if self._web or next(self.listing.starting(posixpath.normpath(name)), None) == posixpath.normpath(
-            name
-        ):
-            return self.join(name), None  # not an id, but a file with an unusual extension or none
+                return MediaRef(found), candidate.span
+        if not url and ((self._web and not self.archives) or self._is_listed(name)):
+            return MediaRef(self.join(name)), None  # not an id, but a file with an unusual extension or none
         kind = {"videos": "video", "stills": "image", "either": "video or image"}[holds]
-        raise RowError(Reason.MISSING, f"no {kind} called {stem!r} is under {self.location}")
+        if extension:
+            candidates, holds = [one._replace(name=one.name + extension) for one in candidates], ""
+        return self._packed(candidates, holds, url, f"no {kind} called {stem!r}")
+
+    def _packed(
+        self, candidates: list[Candidate], holds: str, url: str | None, lacking: str
+    ) -> tuple[MediaRef, Any]:
+        """Where media is that no loose file holds."""
+        for name, span in candidates if self.archives else []:
+            if found := self.archives.find(SoughtMember(name, holds)):
+                return found, span
+        if self.archives.streams:
+            # The span is planned before any member is seen, so of names that differ in it the first counts.
+            name, span = candidates[0]
+            name = candidates[-1].name if candidates[-1].span == span and "/" in name else name
+            return MediaRef(self.location, SoughtMember(name, holds, url)), span
+        if url:
+            return MediaRef(url), None
+        absent = self.archives.absent(lacking)
+        error = RowError(absent.reason, absent.message)
+        if absent.reason is not Reason.MISSING:
+            error.media = MediaRef(self.location, SoughtMember(candidates[0].name, holds))
+        raise error
+
+    def _has(self, name: str) -> bool:
+        return self._is_listed(name) if is_url(self.location) else os.path.exists(self.join(name))
+
+    def _is_listed(self, name: str) -> bool:
+        name = posixpath.normpath(name)
+        return next(self.listing.starting(name), None) == name
 
     def find(self, name: str, suffixes: frozenset[str], preferred: str = "") -> str | None:
         """The file called `name`, with one of these extensions, in the root or any folder below it."""

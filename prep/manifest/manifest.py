@@ -21,16 +21,10 @@ from prep.manifest.layouts import LAYOUTS
 from prep.manifest.locating import MediaRoot, is_video_name
 from prep.manifest.options import ManifestOptions
 from prep.manifest.rows import Record, Rejection, Unselected
+from prep.manifest.splits import split_name
 from prep.manifest.times import parse_span
 from prep.media.ref import MediaRef
 
-_SPLIT_NAMES = {
-    "training": "train",
-    "testing": "test",
-    "valid": "val",
-    "validate": "val",
-    "validation": "val",
-}
 _MAX_SOURCE = 8192  # characters; servers refuse longer URLs
 
 
@@ -45,6 +39,7 @@ class Manifest:
         # video takes this back, which makes it final only once the rows have been read.
         self.stills = reader.holds == "stills"
         self.name, self.options = name, options
+        self.given = reader.given
         self._reader, self._root = reader, root
         self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
         self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
@@ -75,17 +70,20 @@ class Manifest:
             else:
                 caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
                 tar = entry.path if entry.member else None
-                identity = ascii((entry.source, tar, row.start, row.end, caption)).encode()
+                # A clip that is cut already keeps the times that it had while its file was missing.
+                cut = isinstance(row, Record) and row.start is None and row.end is None
+                start, end = (entry.start, entry.end) if cut else (row.start, row.end)
+                identity = ascii((entry.source, tar, start, end, caption)).encode()
                 yield row, int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
 
     def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
-        wanted = None if self.options.split is None else _split_name(self.options.split)
+        wanted = None if self.options.split is None else split_name(self.options.split)
         limit, taken = self.options.limit, 0
         splits: set[str] = set()
         for number, entry in enumerate(self._reader.entries()):
             # A row too broken to show its split is reported under any split.
             if wanted is not None and not (entry.error and entry.split is None):
-                split = _split_name(entry.split)
+                split = split_name(entry.split)
                 if len(splits) < 20 or split == wanted:
                     splits.add(split)
                 if split != wanted:
@@ -102,22 +100,23 @@ class Manifest:
 
     def _check(self, number: int, entry: Entry, locate: bool) -> Record | Rejection:
         start = end = None
+        caption = extra = ""
         error = entry.error
         try:
             if error is None:
                 if entry.start is not None or entry.end is not None:
                     start, end = parse_span(entry.start, entry.end, self._reader.decimal_comma)
+                    entry.start, entry.end = start, end
                 caption, extra = _caption(entry.caption), self._extra(entry.extra) if entry.extra else "{}"
                 if len(entry.source) > _MAX_SOURCE or "\0" in entry.source:
                     raise malformed("the media cell is not a name, an id or a URL")
                 self._require_text(entry.source, caption, extra)
-                path = entry.path or entry.source
+                media = MediaRef(entry.path or entry.source, entry.member)
                 if locate and entry.path is None:
-                    path, span = self._root.locate(entry, self._naming, self._reader.holds)
+                    media, span = self._root.locate(entry, self._naming, self._reader.holds)
                     start, end = span or (start, end)
-                if not path.isascii() and _printable(path) != path:
+                if not (path := media.location).isascii() and _printable(path) != path:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
-                media = MediaRef(path, entry.member)
                 self.stills = self.stills and not is_video_name(media.name)
                 return Record(number, entry.source, media, caption, start, end, extra)
         except RowError as raised:
@@ -126,7 +125,9 @@ class Manifest:
             _printable(entry.source[:_MAX_SOURCE]),
             _printable(f"{entry.place}: {error.message}"),
         )
-        return Rejection(number, source, start, end, error.reason, message)
+        # With a record it can be tried again, once the archive has been fetched anew.
+        lost = Record(number, source, error.media, caption, start, end, extra) if error.media else None
+        return Rejection(number, source, start, end, error.reason, message, lost)
 
     def _extra(self, cells: dict[str, Any]) -> str:
         try:
@@ -163,11 +164,6 @@ def _caption(cell: Any) -> str:
     if "\0" in caption:
         raise malformed("the caption has a NUL byte; if the file is UTF-16, pass --encoding utf-16")
     return caption
-
-
-def _split_name(cell: Any) -> str:
-    name = "" if cell is None or isinstance(cell, dict | list) else str(cell).strip().lower()
-    return _SPLIT_NAMES.get(name, name)
 
 
 def _printable(text: str) -> str:

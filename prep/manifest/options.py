@@ -2,13 +2,18 @@
 
 import io
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from prep.errors import UsageError, require_choice
 from prep.manifest.layouts import LAYOUTS
 
-FOLDER_LAYOUTS = ("folder", "subtitles", "tars")
+FOLDER_LAYOUTS = ("folder", "subtitles", "tars", "classes")
 LAYOUT_NAMES = (*LAYOUTS, *FOLDER_LAYOUTS)
+# `str.format` is not used, because it would let a template reach the attributes of a cell.
+TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,8 @@ class ManifestOptions:
     media_root: str | None = None
     layout: str | None = None
     media_column: str | None = None
-    caption_column: str | None = None
+    caption_column: str | Sequence[str] | None = None
+    caption_template: str | Sequence[str] | None = None
     start_column: str | None = None
     end_column: str | None = None
     encoding: str | None = None
@@ -28,6 +34,19 @@ class ManifestOptions:
     language: str | None = None
 
     def __post_init__(self) -> None:
+        # A plan stores these, so each value has one form: a string for one, and a list for several.
+        for name in ("caption_column", "caption_template"):
+            given = _as_list(getattr(self, name))
+            if not all(isinstance(text, str) for text in given):
+                raise UsageError(f"{name} is {getattr(self, name)!r}; it must be a string or a list of them")
+            given = list(dict.fromkeys(given))
+            object.__setattr__(self, name, given[0] if len(given) == 1 else given or None)
+        for template in self.templates:
+            if set(TEMPLATE_PART.sub("", template)) & set("{}"):
+                raise UsageError(
+                    f"the caption template {template!r} has a stray brace: name a column as in {{label}}, "
+                    "and write a brace twice to keep it"
+                )
         if self.layout is not None:
             require_choice("layout", self.layout, LAYOUT_NAMES)
         if self.limit is not None and self.limit < 1:
@@ -43,7 +62,24 @@ class ManifestOptions:
                 ) from None
 
     @property
+    def caption_columns(self) -> list[str]:
+        return _as_list(self.caption_column)
+
+    @property
+    def templates(self) -> list[str]:
+        return _as_list(self.caption_template)
+
+    @property
+    def template_columns(self) -> list[str]:
+        return [name for template in self.templates for name in TEMPLATE_PART.findall(template) if name]
+
+    @property
     def columns(self) -> dict[str, str]:
-        """The columns that were named, by role."""
+        """The columns that were named, by role. For the caption it is the first that is needed."""
         named = {role: getattr(self, f"{role}_column") for role in ("media", "caption", "start", "end")}
+        named["caption"] = next(iter(self.caption_columns + self.template_columns), None)
         return {role: column for role, column in named.items() if column is not None}
+
+
+def _as_list(value: object) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]

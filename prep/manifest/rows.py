@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from prep.errors import Reason
 from prep.media.ref import MediaRef
+from prep.media.tar import TarMember
 
 # These reasons lie in the circumstances, not in the row or its media, so another try can succeed.
 _PASSING = frozenset({
@@ -38,6 +39,9 @@ class Rejection(NamedTuple):
 
     @property
     def can_pass(self) -> bool:
+        if self.reason in (Reason.TRUNCATED, Reason.DAMAGED) and self.record:
+            # An archive can be downloaded again. Released plans hold plain tars' rejections as final.
+            return not isinstance(self.record.media.member, TarMember | None)
         return self.reason in _PASSING
 
     def listed(self) -> dict[str, Any]:

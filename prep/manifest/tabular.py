@@ -6,17 +6,25 @@ from functools import lru_cache, partial
 from typing import Any
 
 from prep.errors import Reason
-from prep.manifest.columns import choose_layout, find_roles
-from prep.manifest.entries import Entry, Reader, RowError, Table, malformed
-from prep.manifest.files import read_blocks
+from prep.manifest.captions import captions_for
+from prep.manifest.columns import CAPTIONS, choose_layout, find_roles
+from prep.manifest.entries import Embedded, Entry, Reader, RowError, Table, malformed
 from prep.manifest.formats.open import open_table
 from prep.manifest.layouts import Cells, Layout, plain
 from prep.manifest.locating import without_caption_number
 from prep.manifest.options import ManifestOptions
+from prep.manifest.spool import Spool
 
 
-def read_table(location: str, name: str, options: ManifestOptions) -> Reader:
-    table = open_table(location, name, options)
+def read_table(location: str, name: str, options: ManifestOptions, spool: Spool | None = None) -> Reader:
+    return read_rows(open_table(location, name, options, spool), name, options)
+
+
+def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
+    options = replace(options, media_column=table.embedded or options.media_column)
+    if captions := captions_for(table, name, options):
+        table = captions.added_to(table)
+        options = replace(options, caption_column=CAPTIONS, caption_template=None)
     layout_name, layout = choose_layout(name, table, options)
     roles, holds = find_roles(layout, table.columns), layout.holds
     media = "" if table.keyed and roles["media"] == "video_id" else plain(roles["media"])
@@ -24,8 +32,12 @@ def read_table(location: str, name: str, options: ManifestOptions) -> Reader:
         holds = "stills"
     elif media.startswith(("video", "youtube", "clip")) or plain(roles.get("url", "")) == "videourl":
         holds = "either" if layout.pairs else "videos"
-    entries, content = partial(_entries, table, layout), partial(read_blocks, location)
-    return Reader(layout_name, entries, content, roles, holds, table.decimal_comma)
+    if captions:
+        roles["caption"] = str(captions)
+    assert table.content
+    return Reader(
+        layout_name, partial(_entries, table, layout), table.content, roles, holds, table.decimal_comma
+    )
 
 
 def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
@@ -47,7 +59,10 @@ def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
                 pairs = layout.pairs(row, row.pop(caption, None))
                 yield from [replace(entry, source=_source(name, None), caption=text) for name, text in pairs]
                 continue
-            entry.source = _source(row.pop(media, None), entry.url)
+            if isinstance(cell := row.pop(media, None), Embedded):
+                entry.source, (entry.path, entry.member) = cell
+            else:
+                entry.source = _source(cell, entry.url)
             if layout.reshape:
                 row = layout.reshape(row)
                 _, _, start, end, span, _, _ = columns_for(tuple(row))
@@ -94,6 +109,7 @@ def _per_caption(whole: Entry, spans: Any, needs_spans: bool) -> Iterator[Entry]
     for position, caption in enumerate(captions):
         place = f"{whole.place}, caption {position + 1}"
         entry = Entry(place, whole.source, caption, whole.start, whole.end, extra, whole.split, whole.url)
+        entry.path, entry.member = whole.path, whole.member
         if spans is not None:
             entry.extra = _at(extra, position, len(captions))
             if isinstance(spans[position], list) and len(spans[position]) == 2:

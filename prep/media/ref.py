@@ -5,16 +5,23 @@ import os
 import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.media.locations import absolute, is_url, is_web
+from prep.media.parquet import ParquetCell
 from prep.media.store import Store
+from prep.media.stream import SoughtMember
 from prep.media.tar import TarMember
+from prep.media.zip import ZipMember
 
 
 class Member(Protocol):
-    """A place inside a container. It is a `NamedTuple` of JSON values, since a plan stores its fields."""
+    """A place inside a container. It is a `NamedTuple` of JSON values, since a plan stores its fields.
+
+    One that can be reached directly has `read(location)`, which a worker calls. The bytes of the others are
+    fetched by the driver, and travel with the task.
+    """
 
     @property
     def name(self) -> str: ...
@@ -22,13 +29,24 @@ class Member(Protocol):
     @property
     def size(self) -> int: ...
 
-    def read(self, location: str) -> bytes: ...
-
     def __iter__(self) -> Iterator[Any]: ...
 
 
+class GivenBytes(NamedTuple):
+    """Media that a program handed over. Its location is a digest, so another run knows it again."""
+
+    size: int
+    name: str
+
+
 # Stored plans hold these names, so a name is never changed or reused.
-CONTAINERS: dict[str, type] = {"tar": TarMember}
+CONTAINERS: dict[str, type] = {
+    "tar": TarMember,
+    "zip": ZipMember,
+    "sought": SoughtMember,
+    "parquet": ParquetCell,
+    "given": GivenBytes,
+}
 _CONTAINER_NAMES = {kind: name for name, kind in CONTAINERS.items()}
 
 
@@ -54,9 +72,12 @@ class MediaRef(NamedTuple):
 
     @property
     def needs_download(self) -> bool:
-        return is_web(self.location)
+        """A container is named by the user, and not by a row, so it is read without `--download`."""
+        return not self.member and is_web(self.location)
 
     def exists(self) -> bool:
+        if self.member:
+            return True
         return Store(self.location).exists("") if self.is_remote else os.path.exists(self.location)
 
     def known_size(self) -> int:
@@ -79,7 +100,7 @@ class MediaRef(NamedTuple):
         try:
             media: str | bytes | IO[bytes] = self.location
             if self.member:
-                media = self.member.read(self.location)
+                media = cast(Any, self.member).read(self.location)
             elif self.is_remote:
                 media = Store(self.location).fetch("")
         except FileNotFoundError:

@@ -89,7 +89,7 @@ def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, m
     monkeypatch.setattr(os, "scandir", lambda folder: listed.append(folder) or scandir(folder))
     paths = [row.media.location for row in manifest(path).rows()]
     assert paths == [f"{tmp_path}/{n}.avi" for n in range(99)] + ["http://127.0.0.1:1/99.mp4"]
-    assert len(listed) == 1
+    assert len(listed) == 2  # the second looks for archives, when the first file is absent
 
 
 def test_lists_of_unequal_length_or_with_code_are_rejected(tmp_path):

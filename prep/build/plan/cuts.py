@@ -13,7 +13,7 @@ from typing import Any
 
 from prep.build.plan.stored import pack
 from prep.build.plan.tasks import MediaTask, stored_task
-from prep.build.runner import Runner
+from prep.build.sweep import Sweep
 from prep.errors import MediaError, Reason
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
@@ -31,7 +31,7 @@ _Cuts = dict[str, Any]
 def cut_tasks(
     tasks: Iterator[MediaTask],
     recipe: Recipe,
-    runner: Runner,
+    runner: Sweep,
     store: Store,
     stage: Stage,
     *,

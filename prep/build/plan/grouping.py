@@ -31,6 +31,7 @@ class Grouping:
         self._file = temporary_file(1 << 20)
         self._offsets = array("Q", [0])
         self._media = bytearray()
+        self._sorted: tuple[np.ndarray, np.ndarray] | None = None
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -43,9 +44,9 @@ class Grouping:
         self._media += blake2b(ascii(media).encode(), digest_size=8).digest()
 
     def tasks(self, shuffle: int | None) -> Iterator[MediaTask]:
-        """Media in the order of their first rows, or in one drawn from the seed."""
+        """Media in the order of their first rows, or in one drawn from the seed. The first call decides."""
         self._file.flush()
-        order, starts = self._sort(shuffle)
+        order, starts = self._sorted = self._sorted or self._sort(shuffle)
         descriptor, offsets = self._file.fileno(), self._offsets
         rows: list[Any] = []
         for first in range(0, len(order), _CHUNK):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from prep.build.execution import Execution
 from prep.build.plan import cuts
 from prep.build.plan.grouping import Grouping, place
 from prep.build.plan.identity import DatasetSettings, RowOrigin
@@ -15,7 +16,7 @@ from prep.build.plan.stored import VERSION, Block, Plan, Planning, pack, plannin
 from prep.build.plan.survey import Survey
 from prep.build.plan.tasks import MediaTask, stored_task
 from prep.build.receipts import standing_rejections
-from prep.build.runner import Runner
+from prep.build.sweep import Sweep, is_swept
 from prep.errors import PrepError, Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
@@ -49,8 +50,8 @@ class Planner:
     manifest: Manifest
     source: RowOrigin
     settings: DatasetSettings
-    download: bool
-    runner: Callable[[Recipe], Runner]
+    execution: Execution
+    runner: Callable[[Recipe, int, RowOrigin], Sweep]  # for a planning, by its number and its rows
     progress: Progress
 
     def add_rows(self) -> None:
@@ -67,7 +68,7 @@ class Planner:
     def _add_planning(self, rows: Iterable[Record | Rejection], new: NewRows | None) -> None:
         plan, number = self.plan, len(self.plan.plannings)
         settings = plan.settings if plan.plannings else self.settings
-        recipe, survey = settings.recipe, Survey(self.manifest, self.download)
+        recipe, survey = settings.recipe, Survey(self.manifest, self.execution.download)
         with self._rejecting(number) as reject, ExitStack() as stack:
             with self.progress.stage("Reading", "rows") as stage:
                 grouping = group_rows(stage.counting(rows), recipe, survey, reject)
@@ -78,10 +79,14 @@ class Planner:
                 recipe = recipe.replace(frames=survey.default_frames)
                 settings = settings.model_copy(update={"recipe": recipe, "frames_chosen": True})
             tasks = grouping.tasks(recipe.shuffle)
+            swept = any(is_swept(kind, recipe) for kind in survey.member_types)
             if recipe.cut == "none":
                 tasks = stack.enter_context(self.progress.stage("Planning", "files")).counting(tasks)
             else:
-                runner = stack.enter_context(closing(self.runner(recipe)))
+                runner = stack.enter_context(closing(self.runner(recipe, number, self.source)))
+                if swept:  # one part plans for all, and must not build for all
+                    alone = self.execution.own_part.of == 1
+                    runner.read(grouping.tasks(recipe.shuffle), self.progress, build_clips=alone)
                 stage = stack.enter_context(self.progress.stage("Cutting", "spans"))
                 tasks = cuts.cut_tasks(
                     tasks, recipe, runner, plan.store, stage, planning=number, reject=reject
@@ -104,6 +109,7 @@ class Planner:
                 captions=captions,
                 blocks=blocks,
                 rows_sha256=hashlib.sha256(identities).hexdigest(),
+                swept=swept,
             )
         )
 

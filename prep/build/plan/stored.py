@@ -48,6 +48,7 @@ class Planning(BaseModel, frozen=True, defer_build=True):
     captions: int
     blocks: list[Block]
     rows_sha256: str
+    swept: bool = False  # some of its media is read in the order of an archive, and not of the shards
 
     @property
     def shards(self) -> range:

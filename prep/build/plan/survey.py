@@ -23,10 +23,12 @@ class Survey:
         self._absent: tuple[Reason, str] | None = None
         self._next_request = 0.0
         self.rows = 0
+        self.member_types: set[type] = set()
 
     def see(self, record: Record) -> None:
         self.rows += 1
         media = record.media
+        self.member_types.add(type(media.member))
         self._only_stills = self._only_stills and suffix(media.name) in STILL_SUFFIXES
         if self._found:
             return

@@ -7,9 +7,9 @@ from itertools import islice
 
 from prep.errors import Reason, UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, malformed
-from prep.manifest.files import open_text, read_blocks, reading, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, suffix
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES, read_cues
-from prep.manifest.locating import MEDIA_SUFFIXES, MediaRoot
+from prep.manifest.locating import MediaRoot
 from prep.manifest.options import ManifestOptions
 from prep.values import VIDEO_SUFFIXES
 

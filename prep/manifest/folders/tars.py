@@ -3,30 +3,54 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import IO
 
 from prep.errors import Reason, UsageError
+from prep.manifest.captions import ROWS_CHECKED, Captions
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, row_too_large
-from prep.manifest.files import open_stored, reading, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, open_stored, reading, suffix
 from prep.manifest.formats.jsonlines import parse_object
-from prep.manifest.locating import MEDIA_SUFFIXES
 from prep.manifest.options import ManifestOptions
-from prep.media.tar import TarMember
+from prep.manifest.splits import split_name
+from prep.media.tar import TarMember, tar_members
 from prep.values import STILL_SUFFIXES
 
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
+_CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?", re.IGNORECASE)
 
 
-def read_tars(locations: list[str], options: ManifestOptions) -> Reader:
+def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader:
+    """Tars in a folder, or in its subfolders, which are then the splits."""
+    splits = {name: name.split("/")[-2] for name in names if "/" in name}
+    if options.split is not None:
+        names = [name for name in names if split_name(splits.get(name)) == split_name(options.split)] or names
+    locations = [f"{folder}/{name}" for name in names]
     refuse_own_shards(locations[0])
-    return Reader("tars", partial(_entries, locations, options), partial(_content, locations))
+    entries = partial(_checked_entries, folder, names, options)
+    return Reader(
+        "tars", entries, partial(_content, locations), {"split": "the folder's name"} if splits else {}
+    )
+
+
+def has_captions(location: str) -> bool:
+    """Whether a tar starts with samples, and not with media alone."""
+    bare = 0
+    with reading(location), open_stored(location) as file:
+        for _, members in islice(groupby(tar_members(file, []), key=_key), 1000):
+            kinds = {suffix(member.name) for member in members}
+            if kinds & {".txt", ".json"} and kinds & {*MEDIA_SUFFIXES, ".npy"}:
+                return True
+            if (bare := bare + bool(kinds & MEDIA_SUFFIXES)) == 3:
+                break
+    return False
 
 
 def refuse_own_shards(location: str) -> None:
     with reading(location), open_stored(location) as file:
-        for _, members in islice(groupby(_members(file, []), key=_key), 1):
+        for _, members in islice(groupby(tar_members(file, []), key=_key), 1):
             _refuse_own_sample(location, list(islice(members, 10_000)))
 
 
@@ -45,40 +69,37 @@ def _content(locations: list[str]) -> Iterator[bytes]:
             yield file.read(2**14) + ascii((location.rpartition("/")[2], file.seek(0, 2))).encode()
 
 
-def _entries(locations: list[str], options: ManifestOptions) -> Iterator[Entry]:
-    for location in locations:
-        name = location.rpartition("/")[2]
-        with reading(location), open_stored(location) as file:
-            problems: list[str] = []
-            for _, group in groupby(_members(file, problems), key=_key):
-                for key, members in _samples(list(group)).items():
-                    _refuse_own_sample(location, members)
-                    yield _entry(location, key, file, members, options)
-            for problem in problems:
-                yield Entry(name, name, error=RowError(Reason.TRUNCATED, problem))
+def _checked_entries(folder: str, names: list[str], options: ManifestOptions) -> Iterator[Entry]:
+    """An entry for each caption. The first samples show whether the fields that were named are there."""
+    samples = (entry for name in names for entry in _entries(folder, name, options))
+    first, named = list(islice(samples, ROWS_CHECKED)), Captions(options.caption_columns, options.templates)
+    named.require_in([entry.extra for entry in first if entry.extra is not None], f"the JSON in {names[0]}")
+    for entry in chain(first, samples):
+        if entry.extra is not None and (named.columns or named.templates or entry.caption is None):
+            # PE-Video has `human_caption` and `model_caption`.
+            fields = [name for name in entry.extra if _CAPTION_FIELD.fullmatch(name)]
+            try:
+                captions = (named if named.columns or named.templates else Captions(fields)).take(entry.extra)
+            except RowError as error:
+                entry.error = error
+            else:
+                yield from (replace(entry, caption=caption) for caption in captions or [None])
+                continue
+        yield entry
 
 
-def _members(file: IO[bytes], problems: list[str]) -> Iterator[tarfile.TarInfo]:
-    """The regular files. Where the archive breaks off, that is noted in `problems`."""
-    size = file.seek(0, 2)
-    file.seek(0)
-    end = 0
-    try:
-        with tarfile.open(fileobj=file, mode="r:") as archive:
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # or it holds every header to the end
-                if not member.offset_data <= member.offset_data + member.size <= size:
-                    raise tarfile.ReadError(f"{member.name} is cut short")
-                end = archive.offset
-                if member.isreg() and not member.name.rpartition("/")[2].startswith("."):
-                    yield member
-    except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
-        problems.append(f"not a plain tar from byte {end:,} on: {error}")
-        return
-    # tarfile takes a damaged header for the end of the archive.
-    file.seek(end)
-    if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
-        problems.append(f"the tar is damaged or cut short at byte {end:,}; samples after that are lost")
+def _entries(folder: str, name: str, options: ManifestOptions) -> Iterator[Entry]:
+    location, split = f"{folder}/{name}", name.rpartition("/")[0].rpartition("/")[2] or None
+    with reading(location), open_stored(location) as file:
+        problems: list[str] = []
+        for _, group in groupby(tar_members(file, problems), key=_key):
+            for key, members in _samples(list(group)).items():
+                _refuse_own_sample(location, members)
+                entry = _entry(location, f"{name}/", key, file, members, options)
+                entry.split = split
+                yield entry
+        for problem in problems:
+            yield Entry(name, name, error=RowError(Reason.TRUNCATED, problem))
 
 
 def _key(member: tarfile.TarInfo) -> str:
@@ -119,11 +140,16 @@ def _owner(stem: str, keys: set[str]) -> str:
 
 
 def _entry(
-    location: str, key: str, file: IO[bytes], members: list[tarfile.TarInfo], options: ManifestOptions
+    location: str,
+    prefix: str,
+    key: str,
+    file: IO[bytes],
+    members: list[tarfile.TarInfo],
+    options: ManifestOptions,
 ) -> Entry:
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
     media = min(found, key=lambda member: suffix(member.name) in STILL_SUFFIXES, default=None)
-    place = f"{location.rpartition('/')[2]}/{media.name if media else key}"
+    place = prefix + (media.name if media else key)
     member = TarMember(media.offset_data, media.size, media.name) if media else None
     entry = Entry(place, place, path=location, member=member)
     try:
@@ -136,8 +162,8 @@ def _entry(
         if media is None:
             cause = meta.get("error_message") or meta.get("status") or "no cause is recorded"
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
-        entry.caption = meta.pop(options.caption_column or "caption", None)
-        if not options.caption_column:
+        if not options.caption_column and not options.caption_template:
+            entry.caption = meta.pop("caption", None)
             entry.caption = _read(file, members, ".txt", options.encoding or "utf-8") or entry.caption
         entry.extra = meta
     except RowError as error:

@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 from prep.errors import UsageError
 from prep.manifest.columns import match_layout
 from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, Table, malformed
-from prep.manifest.files import read_lines, suffix
-from prep.manifest.locating import MEDIA_SUFFIXES, without_caption_number
+from prep.manifest.files import MEDIA_SUFFIXES, read_lines, suffix
+from prep.manifest.locating import without_caption_number
 from prep.manifest.options import ManifestOptions
 from prep.media.locations import is_url
 
 _SEPARATORS = "\t,;|"
 _HEAD_LINES = 200
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+")
+_VGGSOUND_ROW = re.compile(r"[\w-]+,\d+,.+,(train|test)\s*")
 
 _Line = tuple[int, str | RowError]
 
@@ -71,6 +72,8 @@ def _find_header(file: str, head: list[tuple[int, str]], options: ManifestOption
     if "\0" in first:
         raise UsageError(not_text)
     numbered = all(options.columns.get(role, "").isdigit() for role in ("media", "caption"))
+    if not numbered and all(_VGGSOUND_ROW.fullmatch(line) for _, line in head[:3]):
+        return _Header(0, ",", ("youtube_id", "start", "label", "split"), "vggsound")
     unknown: _Header | None = None
     for number, line in head:
         readings = list(_readings(line))

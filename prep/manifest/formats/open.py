@@ -1,34 +1,60 @@
 """Telling the file formats of tables apart, by their content first."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from prep.errors import UsageError
 from prep.manifest.columns import match_layout
 from prep.manifest.entries import RowError, Table
-from prep.manifest.files import open_stored, open_text, read_lines, reading, suffix
+from prep.manifest.files import (
+    MEDIA_SUFFIXES,
+    Copied,
+    open_stored,
+    open_text,
+    read_blocks,
+    read_lines,
+    reading,
+    suffix,
+)
 from prep.manifest.formats.delimited import open_delimited
 from prep.manifest.formats.documents import open_document
+from prep.manifest.formats.embedded import open_embedded
 from prep.manifest.formats.jsonlines import open_json_lines, parse_object
-from prep.manifest.locating import MEDIA_SUFFIXES
 from prep.manifest.options import ManifestOptions
+from prep.manifest.spool import Spool
+from prep.media.locations import is_url
 
 
-def open_table(location: str, name: str, options: ManifestOptions) -> Table:
-    extension = suffix(location.removesuffix(".gz"))
+def open_table(location: str, name: str, options: ManifestOptions, spool: Spool | None = None) -> Table:
+    """A remote file is fetched once, into `spool`. Its table's `content` reads it from there."""
+    extension, spool = suffix(location.removesuffix(".gz")), spool or Spool()
     with reading(location), open_stored(location) as file:
         magic = file.read(4)
-    if magic == b"PAR1" or extension == ".parquet":
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            raise UsageError(f"{name} is a workbook or an archive: save it as CSV (UTF-8), or unpack it")
+        if is_parquet := magic == b"PAR1" or extension == ".parquet":
+            if table := open_embedded(file, location, name, options, spool):
+                return table
+        elif extension in MEDIA_SUFFIXES:
+            raise UsageError(
+                f"{name} is media, not a manifest: give its folder, with a .txt caption beside each file"
+            )
+        if is_url(location):
+            file.seek(0)
+            location = Copied(location)
+            location.copy = spool.add(iter(partial(file.read, 2**20), b""))
+    if is_parquet:
         # DuckDB is imported only here, because that takes longer than building a small CSV.
         from prep.manifest.formats.parquet import open_parquet
 
-        return open_parquet(location, name)
-    if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-        raise UsageError(f"{name} is a workbook or an archive: save it as CSV (UTF-8), or unpack it")
-    if extension in MEDIA_SUFFIXES:
-        raise UsageError(
-            f"{name} is media, not a manifest: give its folder, with a .txt caption beside each file"
-        )
+        table = open_parquet(location, name)
+    else:
+        table = _open_text(location, name, extension, options)
+    return replace(table, content=partial(read_blocks, location))
+
+
+def _open_text(location: str, name: str, extension: str, options: ManifestOptions) -> Table:
     with reading(location), open_text(location, options.encoding) as text:
         start = text.read(4096).lstrip("\ufeff \t\n")
     if start.startswith("[") and start[1:].lstrip().startswith("{"):

@@ -10,8 +10,7 @@ from typing import IO, Any
 import duckdb
 from fsspec import AbstractFileSystem
 
-from prep.errors import UsageError
-from prep.manifest.entries import MAX_ROW_CHARACTERS, Table, row_too_large
+from prep.manifest.entries import MAX_ROW_CHARACTERS, DamagedFile, Table, row_too_large
 from prep.manifest.files import open_stored, reading
 from prep.manifest.formats.jsonlines import Rows, parse_object
 from prep.media.locations import is_url
@@ -35,8 +34,6 @@ class _Remote(AbstractFileSystem):
         self._location = location
         with reading(location), open_stored(location) as file:
             self._size = file.seek(0, 2)
-            file.seek(max(self._size - 4, 0))
-            file.read(4)  # a server without ranges fails here, where DuckDB cannot hide the cause
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         return {"name": path, "size": self._size, "type": "file"}
@@ -67,7 +64,7 @@ def _relation(location: str) -> Iterator[duckdb.DuckDBPyRelation]:
             yield connection.read_parquet(pattern, hive_partitioning=False)
     # A column whose name is not UTF-8 raises one of the last two.
     except (duckdb.Error, UnicodeError, RuntimeError) as error:
-        raise UsageError(f"cannot read {location} as Parquet: {str(error).splitlines()[0]}") from None
+        raise DamagedFile(f"cannot read {location} as Parquet: {str(error).splitlines()[0]}") from None
 
 
 def _rows(location: str, name: str, columns: list[str]) -> Rows:

@@ -1,0 +1,199 @@
+"""Looking names up in the archives of a media root. A member's name is compared, and never used as a path."""
+
+import json
+import posixpath
+import re
+import sqlite3
+import weakref
+from collections.abc import Iterable, Iterator, KeysView
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from prep.errors import MediaError, Reason, UsageError
+from prep.manifest.entries import malformed
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, open_stored, suffix
+from prep.manifest.finding import find_archives, folder_of
+from prep.media.locations import is_url
+from prep.media.pieces import split_piece
+from prep.media.ref import MediaRef
+from prep.media.stream import SoughtMember, stream_members
+from prep.media.tar import TarMember, tar_members
+from prep.media.zip import ZipMember, zip_members
+from prep.values import VIDEO_SUFFIXES
+
+_ENDING = re.compile(r"\.(zip|tar|tgz)\b.*|[._-]part[._-]?[a-z]{2}$", re.IGNORECASE)
+
+
+class Namesake(NamedTuple):
+    """A member that has the stem of a name which is sought."""
+
+    archive: str
+    path: str
+    content: Any  # equal for two members only when their bytes are
+    media: Any = None
+
+
+def member_path(name: str) -> str | None:
+    """A member's name in one spelling. None when it is not media, or is hidden like macOS's `._a.mp4`."""
+    path = posixpath.normpath(name.replace("\\", "/")).lstrip("/")
+    return path if suffix(path) in MEDIA_SUFFIXES and not path.startswith(".", path.rfind("/") + 1) else None
+
+
+def stem_of(name: str, has_extension: bool = True) -> bytes:
+    name = name.rpartition("/")[2]
+    return (name.rpartition(".")[0] if has_extension else name).encode(errors="surrogatepass")
+
+
+class Archives:
+    """False when there are none. Directories are read when the first name is looked up, and only once."""
+
+    def __init__(self, root: str) -> None:
+        self._root, self._folder = root, folder_of(root)
+        self.problems: dict[str, MediaError] = {}  # by archive
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    @cached_property
+    def _all(self) -> list[str]:
+        try:
+            return find_archives(self._root)
+        except UsageError:
+            if self._folder != self._root:
+                raise
+            return []  # a bucket may let its files be read, and not listed
+
+    @cached_property
+    def streams(self) -> KeysView[str]:
+        """Those without a directory. The headers of a remote tar would cost a request each."""
+        tars = (archive for archive in self._all if not _is_zip(archive))
+        return dict.fromkeys(tar for tar in tars if is_url(tar) or suffix(tar) != ".tar").keys()
+
+    @cached_property
+    def _members(self) -> sqlite3.Connection:
+        # A database without a name lives in a temporary file, so millions of members take no memory.
+        database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, database.close)
+        database.execute("CREATE TABLE members (stem BLOB, path BLOB, fields TEXT)")
+        self._index(database, [archive for archive in self._all if archive not in self.streams])
+        database.execute("CREATE INDEX by_stem ON members (stem)")
+        return database
+
+    def _index(self, database: sqlite3.Connection, archives: Iterable[str]) -> None:
+        rows = (
+            (stem_of(path), path.encode(errors="surrogatepass"), json.dumps([archive, path, *media.stored()]))
+            for archive in archives
+            for path, media in self._listed(archive)
+        )
+        database.executemany("INSERT INTO members VALUES (?, ?, ?)", rows)
+
+    def find(self, sought: SoughtMember) -> MediaRef | None:
+        """The member in a zip or a plain tar. Raises `RowError` when two could be meant."""
+        query, found = "SELECT fields FROM members WHERE stem = ?", []
+        for (fields,) in self._members.execute(query, [stem_of(sought.name, not sought.holds)]):
+            archive, path, *stored = json.loads(fields)
+            member = (media := MediaRef.restore(*stored)).member
+            content = (member.size, member.crc32) if isinstance(member, ZipMember) else media
+            found.append(Namesake(archive, path, content, media))
+        chosen = self.choose(sought, found)
+        return chosen and chosen.media
+
+    def sorted_members(self) -> Iterator[tuple[str, MediaRef]]:
+        """All the media by path, for a source whose rows are the members. This lists a `tar.gz` too."""
+        self._index(self._members, self.streams)
+        for (fields,) in self._members.execute("SELECT fields FROM members ORDER BY path, rowid"):
+            _, path, *stored = json.loads(fields)
+            yield path, MediaRef.restore(*stored)
+
+    def choose(self, sought: SoughtMember, namesakes: Iterable[Namesake]) -> Namesake | None:
+        """The member that would be taken if the archives were unpacked. Copies of one file count as one."""
+        ranked = [(rank, one) for one in namesakes if (rank := self.rank(sought, one.archive, one.path))]
+        if len(ranked) < 2:
+            return ranked[0][1] if ranked else None
+        best = min(rank for rank, _ in ranked)
+        first, *others = sorted(
+            (one for rank, one in ranked if rank == best),
+            key=lambda one: (suffix(one.path) != ".mp4", one[:2]),
+        )
+        for other in others:
+            same_folder = posixpath.dirname(other.path) == posixpath.dirname(first.path)
+            if other.content != first.content and (other.path == first.path or not same_folder):
+                one, two = (f"{each.path} in {self._short(each.archive)}" for each in (first, other))
+                raise malformed(
+                    f"{sought.name!r} can be {one} or {two}: give its folder in the row, "
+                    "or a --media-root that holds only one"
+                )
+        return first
+
+    def rank(self, sought: Any, archive: str, path: str) -> tuple[bool, bool] | None:
+        """How well a member with the right stem fits, the lower the better. None when it does not."""
+        extension = suffix(path)
+        if extension not in (SUFFIXES_OF[sought.holds] if sought.holds else [suffix(sought.name)]):
+            return None
+        wanted, inside = (f"/{name}".rpartition("/")[0] for name in (sought.name, path))
+        folders = [place + inside for place in _unpacked_into(self._short(archive))]
+        if not any(folder.endswith(wanted) for folder in folders):
+            return None
+        return extension not in VIDEO_SUFFIXES, wanted not in folders  # a picture may be a video's thumbnail
+
+    def absent(self, lacking: str) -> MediaError:
+        """Why a name was not found. A broken archive is the likely cause, if there is one."""
+        if not self.problems:
+            return MediaError(
+                Reason.MISSING, f"{lacking} is under {self._root}" + " or in its archives" * bool(self)
+            )
+        archive, error = min(self.problems.items())
+        more = f" ({len(self.problems) - 1:,} more archives cannot be read either)" * (len(self.problems) > 1)
+        return MediaError(
+            error.reason, f"{lacking} was found, and it may be in {archive}: {error.message}{more}"
+        )
+
+    def _short(self, archive: str) -> str:
+        return (
+            archive[len(self._folder) + 1 :]
+            if archive.startswith(f"{self._folder}/")
+            else archive.rpartition("/")[2]
+        )
+
+    def _listed(self, archive: str) -> Iterator[tuple[str, MediaRef]]:
+        try:
+            for location, member in self._read_directory(archive):
+                if path := member_path(member.name):
+                    yield path, MediaRef(location, member)
+        except MediaError as error:
+            self.problems[archive] = error
+        except OSError as error:
+            self.problems[archive] = MediaError(Reason.UNREADABLE, f"it cannot be read: {error.strerror}")
+
+    def _read_directory(self, archive: str) -> Iterator[tuple[str, Any]]:
+        if archive in self.streams:
+            for member, _ in stream_members(archive):
+                yield self._root, SoughtMember(member_path(member.name) or "", "")
+        elif suffix(archive) == ".tar":
+            problems: list[str] = []
+            with open_stored(archive) as file:
+                for info in tar_members(file, problems):
+                    yield archive, TarMember(info.offset_data, info.size, info.name)
+            if problems:
+                raise MediaError(Reason.TRUNCATED, problems[0])
+        else:
+            yield from zip_members(archive)
+
+
+@lru_cache(1024)
+def _unpacked_into(archive: str) -> tuple[str, ...]:
+    """People unpack an archive into the root, beside itself, or into a folder of its own name."""
+    folder, _, name = f"/{archive}".rpartition("/")
+    return "", folder, f"{folder}/{_ENDING.sub('', name)}"
+
+
+def _is_zip(archive: str) -> bool:
+    name = archive.partition("?")[0].rpartition("/")[2].lower()
+    if ".zip" in name or ".tar" in name or ".tgz" in name or not split_piece(archive):
+        return name.rfind(".zip") > max(name.rfind(".tar"), name.rfind(".tgz"))
+    try:  # a piece such as `Set_partaa` does not say what it is a piece of
+        with open_stored(archive) as file:
+            start = file.read(262)
+    except OSError:
+        return True  # reading its directory reports the error
+    return not (start.startswith(b"\x1f\x8b") or start.endswith(b"ustar"))

@@ -1,0 +1,127 @@
+"""Finding a dataset's few large files, its tables and archives, without listing all of its media."""
+
+import glob
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from braceexpand import braceexpand
+
+from prep.errors import UsageError
+from prep.manifest.files import is_folder, reading
+from prep.manifest.listing import children
+from prep.media.locations import filesystem, is_http, is_url
+from prep.media.pieces import split_piece
+from prep.media.store import Store
+
+_ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
+_DEPTH = 2
+_MOST_FOLDERS = 64  # a level with more holds classes or pages of media
+_MOST_NAMES = 100_000  # that braces may stand for
+# Tables are kept in folders of these names, below the folder that holds the archives.
+_TABLE_FOLDERS = frozenset({"annotations", "data", "metadata", "raw_data", "test", "train", "val"})
+
+
+def is_archive(location: str) -> bool:
+    return _without_query(location).lower().endswith(_ARCHIVE_ENDINGS) or split_piece(location) is not None
+
+
+def is_glob(location: str) -> bool:
+    """A name that exists is taken as it is, whatever its characters."""
+    if _wildcard(location) is None:
+        return False
+    with reading(location):
+        return is_http(location) or not Store(location).exists("")
+
+
+def folder_of(root: str) -> str:
+    """The folder that a media root is, or that its archive or all its glob's matches are in."""
+    if is_glob(root):
+        root = root[: _wildcard(root)]
+    elif not is_archive(root) or os.path.isdir(root):
+        return root
+    return _without_query(root).rpartition("/")[0] or "/"
+
+
+def expand(pattern: str) -> list[str]:
+    """What a glob matches, in order. Braces need no listing, so they work on any web server."""
+    found: dict[str, None] = {}
+    try:
+        for count, one in enumerate(braceexpand(pattern, escape=False)):
+            if count == _MOST_NAMES:
+                raise UsageError(f"{pattern} stands for more than {_MOST_NAMES:,} names")
+            found |= dict.fromkeys(sorted(_matches(one)))
+    except UsageError:
+        raise
+    except ValueError:
+        raise UsageError(f"{pattern} does not exist, and its braces do not pair up") from None
+    return list(found)
+
+
+def _matches(pattern: str) -> list[str]:
+    if not is_url(pattern):
+        return glob.glob(pattern, recursive=True)
+    if _wildcard(pattern) is None:
+        return [pattern]
+    if is_http(pattern):
+        raise UsageError(
+            f"a web server has no listing for {pattern}: name the files, as in part_{{0..9}}.zip"
+        )
+    folder = folder_of(pattern)
+    (store, path), inside = filesystem(pattern), filesystem(folder)[1].rstrip("/")
+    with reading(pattern):
+        return [folder + match.removeprefix(inside) for match in store.glob(path)]
+
+
+def files_near(folder: str, wanted: Callable[[str], bool], depth: int = _DEPTH) -> Iterator[str]:
+    """The wanted files in a folder and the first levels below it. Datasets that prep built are left out."""
+    level = [folder.rstrip("/")]
+    for _ in range(depth + 1):
+        below = []
+        for parent in level:
+            if not is_url(parent) and not os.access(parent or "/", os.R_OK | os.X_OK):
+                continue
+            kept = sorted(each for each in children(parent or "/") if each[1] or wanted(each[0]))
+            if ("plan", True) not in kept:
+                yield from (f"{parent}/{name}" for name, is_subfolder in kept if not is_subfolder)
+                below += [f"{parent}/{name}" for name, is_subfolder in kept if is_subfolder]
+        level = below if len(below) <= _MOST_FOLDERS else []
+
+
+def find_archives(root: str) -> list[str]:
+    """The archives of a media root. One in pieces is named by its first piece."""
+    if is_glob(root):
+        found = [
+            file
+            for match in expand(root)
+            for file in (
+                [match] if is_archive(match) else files_near(match, is_archive) if is_folder(match) else []
+            )
+        ]
+    elif folder_of(root) != root:
+        found = [root]
+    else:
+        found = list(files_near(root, is_archive))
+        while (
+            not found and root.rpartition("/")[2] in _TABLE_FOLDERS and root.count("/") > 1 + 2 * is_url(root)
+        ):
+            root = root.rpartition("/")[0]
+            found = list(files_near(root, is_archive, depth=0))
+    return _first_pieces(found)
+
+
+def _first_pieces(files: Iterable[str]) -> list[str]:
+    first: dict[str, str] = {}
+    for file in sorted(files):
+        first.setdefault((split_piece(file) or (file,))[0], file)
+    return list(first.values())
+
+
+def _without_query(location: str) -> str:
+    return location.partition("?")[0] if is_http(location) else location
+
+
+def _wildcard(location: str) -> int | None:
+    """Where its first wildcard is."""
+    match = re.search(r"[*{]" if is_http(location) else r"[*?\[{]", _without_query(location))
+    return match.start() if match else None

@@ -1,0 +1,61 @@
+"""A folder for each class, loose or in archives, as UCF101 and Kinetics have."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from prep.errors import Reason, UsageError
+from prep.manifest.captions import Captions, class_words
+from prep.manifest.entries import Entry, Reader, RowError
+from prep.manifest.files import MEDIA_SUFFIXES, suffix
+from prep.manifest.locating import MediaRoot
+from prep.manifest.options import ManifestOptions
+from prep.manifest.splits import SPLIT_WORD
+from prep.manifest.spool import Extent, Spool
+from prep.media.ref import MediaRef
+from prep.values import VIDEO_SUFFIXES
+
+
+def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
+    captions = Captions([], options.templates or ["{label}"])
+    captions.require_in([{"label": "", "folder": ""}], "a folder of classes")
+    files = Spool().add(json.dumps([path, *media.stored()]).encode() + b"\n" for path, media in _files(root))
+    entries = partial(_entries, files, root, captions)
+    if not any(entry.caption for entry in entries()):
+        causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
+        raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
+    columns = {"split": "the folder's name"} if any(entry.split for entry in entries()) else {}
+    return Reader("classes", entries, lambda: (ascii(entry.source).encode() for entry in entries()), columns)
+
+
+def _files(root: MediaRoot) -> Iterator[tuple[str, MediaRef]]:
+    """Loose files, or else the archives' members: an archive beside its unpacked files is not read twice."""
+    found = False
+    for path in root.listing.starting("") if root.folder == root.location else []:
+        if suffix(path) in MEDIA_SUFFIXES:
+            stem = path.rpartition(".")[0]
+            beside = (
+                other for other in root.listing.starting(f"{stem}.") if other.rpartition(".")[0] == stem
+            )
+            # A picture with a video's name is its thumbnail.
+            if suffix(path) in VIDEO_SUFFIXES or not any(suffix(other) in VIDEO_SUFFIXES for other in beside):
+                found = found or "/" in path
+                yield path, MediaRef(root.join(path))
+    if not found:
+        yield from root.archives.sorted_members()
+
+
+def _entries(files: Extent, root: MediaRoot, captions: Captions) -> Iterator[Entry]:
+    for line in files.lines():
+        path, *stored = json.loads(line)
+        media, folders = MediaRef.restore(*stored), path.split("/")[:-1]
+        split = next(filter(SPLIT_WORD.fullmatch, folders[:-1]), None)
+        entry = Entry(path, path, split=split, path=media.location, member=media.member)
+        if folders:
+            entry.extra = {"label": class_words(folders[-1]), "folder": folders[-1]}
+            yield from (replace(entry, caption=caption) for caption in captions.take(entry.extra) or [None])
+        else:
+            yield replace(entry, error=RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class"))
+    for archive, error in root.archives.problems.items():
+        yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))

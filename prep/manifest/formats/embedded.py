@@ -1,0 +1,207 @@
+"""Tables that hold their media: which column it is in, and Parquet files of that kind."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import IO, Any
+
+from prep.errors import MediaError, Reason, UsageError
+from prep.manifest.columns import find_roles
+from prep.manifest.entries import (
+    MAX_ROW_CHARACTERS,
+    DamagedFile,
+    Embedded,
+    RowError,
+    Table,
+    malformed,
+    row_too_large,
+)
+from prep.manifest.files import MEDIA_SUFFIXES, suffix
+from prep.manifest.formats.jsonlines import Rows, parse_object
+from prep.manifest.layouts import LAYOUTS, Cells, plain
+from prep.manifest.options import ManifestOptions
+from prep.manifest.spool import Extent, Spool
+from prep.media.parquet import CellReader, ParquetCell, parquet_errors, parquet_file
+from prep.media.ref import MediaRef
+from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
+
+# A place, a row without its media, and its media: a name, or the media itself.
+SpooledRow = tuple[str, Cells | RowError, Embedded | str | None]
+
+_STILL_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM")
+_STILL_BRANDS = (b"WEBP", b"avif", b"heic", b"mif1")
+
+
+def media_column(columns: Sequence[str], binary: Sequence[str], options: ManifestOptions) -> str | None:
+    """Which of the binary columns holds the rows' media. None when the rows name their media instead."""
+    if options.media_column is not None:
+        return next((column for column in binary if plain(column) == plain(options.media_column)), None)
+    named = find_roles(LAYOUTS["table"], [column for column in columns if column not in binary]).get("media")
+    if named and options.media_root:
+        return None
+    videos, stills = (
+        [column for column in binary if _extension(column) == kind] for kind in (".mp4", ".jpg")
+    )
+    if videos:
+        return videos[0]
+    if named and plain(named).startswith(("video", "youtube", "clip")):
+        return None  # a picture beside the name of a video is its thumbnail
+    general = [column for column in binary if plain(column) in ("media", "bytes", "data", "content", "file")]
+    return next(iter(stills + general), binary[0] if len(binary) == 1 and not named else None)
+
+
+def _extension(column: str) -> str | None:
+    """An extension of the kind of media that a column's name promises."""
+    name = plain(column).removesuffix("bytes").removesuffix("data")
+    if name in ("video", "clip") or f".{name}" in VIDEO_SUFFIXES:
+        return ".mp4"
+    return ".jpg" if name in ("image", "img", "photo", "picture") or f".{name}" in STILL_SUFFIXES else None
+
+
+def guess_extension(data: bytes) -> str:
+    """It only decides whether a dataset has one frame by default. Decoding goes by the content."""
+    return ".jpg" if data.startswith(_STILL_STARTS) or data[8:12] in _STILL_BRANDS else ".mp4"
+
+
+def with_extension(name: str, extension: str) -> str:
+    return name if suffix(name) in MEDIA_SUFFIXES else name + extension
+
+
+def class_names(schema: Any) -> dict[str, list[str]]:
+    """The names of each `ClassLabel` column, which `datasets` notes in an Arrow schema."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        return {
+            column: list(map(str, kind["names"]))
+            for column, kind in features
+            if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
+        }
+    return {}
+
+
+def spooled_table(rows: Iterable[SpooledRow], columns: Sequence[str], media: str, spool: Spool) -> Table:
+    """Reads the rows, this once. They are all the content that a fingerprint needs."""
+    extent = spool.add(map(_to_line, rows))
+    return Table(columns, partial(_from_lines, extent, media), embedded=media, content=extent.lines)
+
+
+def _to_line(spooled: SpooledRow) -> bytes:
+    place, row, media = spooled
+    if not isinstance(row, RowError):
+        try:
+            text = json.dumps(row, default=_plain_value, ensure_ascii=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            row = malformed(f"the row cannot be kept as JSON: {error}")
+        else:
+            if len(text) <= MAX_ROW_CHARACTERS:
+                cell = [media.source, *media.media.stored()] if isinstance(media, Embedded) else media
+                return f"{json.dumps([place, cell])}\t{text}\n".encode(errors="surrogatepass")
+            row = row_too_large()
+    return f"{json.dumps([place, [row.reason, row.message]])}\t\n".encode()
+
+
+def _from_lines(extent: Extent, media: str) -> Rows:
+    for line in extent.lines():
+        head, _, text = line.decode(errors="surrogatepass").partition("\t")
+        place, cell = json.loads(head)
+        row = RowError(Reason(cell[0]), cell[1]) if text == "\n" else parse_object(text)
+        if cell is not None and not isinstance(row, RowError):
+            row[media] = Embedded(cell[0], MediaRef.restore(*cell[1:])) if isinstance(cell, list) else cell
+        yield place, row
+
+
+def _plain_value(value: Any) -> Any:
+    """What stands in JSON for NumPy's and pandas's values, paths, dates and decimals."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # An object's address would make the rows differ from one run to the next.
+    unprintable = isinstance(value, bytes) or " at 0x" in str(value)
+    return None if unprintable or type(value).__name__ in ("NAType", "NaTType") else str(value)
+
+
+def open_embedded(
+    file: IO[bytes], location: str, name: str, options: ManifestOptions, spool: Spool
+) -> Table | None:
+    """None unless this is Parquet with media in its cells. The media column itself is not read."""
+    try:
+        with parquet_errors():
+            parquet = parquet_file(file)
+            schema, leaves = parquet.schema_arrow, list(parquet.schema)
+    except MediaError as error:
+        kind = DamagedFile if error.reason is Reason.DAMAGED else UsageError
+        raise kind(f"cannot read {location} as Parquet: {error}") from None
+    is_binary = {
+        leaf.path: leaf.physical_type.endswith("BYTE_ARRAY") and leaf.logical_type.type == "NONE"
+        for leaf in leaves
+    }
+    binary = {top: path for top in schema.names for path in (top, f"{top}.bytes") if is_binary.get(path)}
+    if not (media := media_column(schema.names, list(binary), options)):
+        return None
+    texts = [
+        top
+        for top in schema.names
+        if not any(holds and f"{path}.".startswith(f"{top}.") for path, holds in is_binary.items())
+    ]
+    wanted = texts + [path for path in [f"{media}.path"] if path in is_binary]
+    rows = _parquet_rows(
+        parquet, location, name, wanted, media, binary[media], list(is_binary).index(binary[media])
+    )
+    table = spooled_table(rows, [media, *texts], media, spool)
+    facts = ascii([parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)])
+    return replace(table, classes=class_names(schema), content=partial(_content, table, location, facts))
+
+
+def _content(table: Table, location: str, facts: str) -> Iterator[bytes]:
+    """The rows and the sizes of the row groups. The location is left out, so that the file may move."""
+    assert table.content
+    yield facts.encode()
+    place = json.dumps(str(location)).encode()
+    yield from (line.replace(place, b"", 1) for line in table.content())
+
+
+def _parquet_rows(
+    parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str, position: int
+) -> Iterator[SpooledRow]:
+    extension, number = _extension(media), 0
+    for group in range(parquet.num_row_groups):
+        facts = parquet.metadata.row_group(group)
+        counts = facts.column(position).statistics
+        only_paths = counts is not None and counts.has_null_count and counts.null_count == facts.num_rows
+        for at, row in enumerate(_read_group(parquet, group, facts.num_rows, wanted)):
+            place, number = f"{name}, row {number + 1}", number + 1
+            path = None if isinstance(row, RowError) else (row.pop(media, None) or {}).get("path")
+            path = path if isinstance(path, str) else None
+            if only_paths or isinstance(row, RowError):
+                yield place, row, path
+                continue
+            source = path or f"{name}#{number}"
+            cell = ParquetCell(column, group, at, source, path)
+            if suffix(source) not in MEDIA_SUFFIXES:
+                extension = extension or _peek(location, cell)
+                cell = cell._replace(name=source + extension)
+            yield place, row, Embedded(source, MediaRef(location, cell))
+
+
+def _read_group(parquet: Any, group: int, count: int, wanted: list[str]) -> Iterator[Cells | RowError]:
+    done = 0
+    try:
+        with parquet_errors():
+            for batch in parquet.iter_batches(256, [group], wanted, use_threads=False):
+                rows = batch.to_pylist()
+                done += len(rows)
+                yield from rows
+    except MediaError as error:
+        if error.reason is not Reason.DAMAGED:
+            raise OSError(error.message) from None
+        yield from [RowError(error.reason, error.message)] * (count - done)
+
+
+def _peek(location: str, cell: ParquetCell) -> str:
+    with closing(CellReader()) as reader:
+        data = reader.read(location, cell)
+    return guess_extension(data if isinstance(data, bytes) else b"")

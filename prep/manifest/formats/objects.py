@@ -1,0 +1,161 @@
+"""Rows that a program hands over: dicts, a pandas or Arrow table, or a `datasets.Dataset`.
+
+They are read once, so a generator will do. Media is known by a digest of its bytes, and the rows by a digest
+of them all, so a resumed build notices any change.
+"""
+
+import hashlib
+import io
+import os
+import sqlite3
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any
+
+from PIL import Image
+
+from prep.errors import UsageError
+from prep.manifest.columns import find_roles
+from prep.manifest.entries import Embedded, Table, malformed
+from prep.manifest.formats.embedded import (
+    SpooledRow,
+    class_names,
+    guess_extension,
+    media_column,
+    spooled_table,
+    with_extension,
+)
+from prep.manifest.layouts import LAYOUTS, plain
+from prep.manifest.options import ManifestOptions
+from prep.manifest.spool import Extent, Spool
+from prep.media.ref import GivenBytes, MediaRef
+
+NAME = "the source"
+_BYTES = bytes | bytearray | memoryview
+
+
+class GivenRows:
+    def __init__(self, source: Any, options: ManifestOptions) -> None:
+        self._spool = Spool()
+        self._places = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._places.close)
+        self._places.execute("CREATE TABLE places (location TEXT PRIMARY KEY, start INTEGER, size INTEGER)")
+        # Media in an Arrow table can be fetched from there again, and is not copied.
+        self._arrow: Any = None
+        self._classes: dict[str, list[str]] = {}
+        rows = self._rows_of(source)
+        first = list(islice(rows, 100))
+        columns = list({str(key): None for row in first if isinstance(row, Mapping) for key in row})
+        if not columns:
+            raise UsageError(f"{NAME} has no rows that are dicts" if first else f"{NAME} has no rows")
+        binary = [
+            column
+            for column in columns
+            if any(isinstance(row, Mapping) and _holds_media(row.get(column)) for row in first)
+        ]
+        named = [column for column in columns if plain(column) == plain(options.media_column or "")]
+        media = media_column(columns, binary, options) or next(iter(named), None)
+        self._media = media or find_roles(LAYOUTS["table"], columns).get("media", "")
+        table = spooled_table(self._spooled(chain(first, rows), binary), columns, self._media, self._spool)
+        kept = [column for column in columns if column == self._media or column not in binary]
+        self.table: Table = replace(table, columns=kept, embedded=media, classes=self._classes)
+
+    def read(self, location: str) -> bytes | None:
+        """None when these rows do not have that media."""
+        found = self._places.execute(
+            "SELECT start, size FROM places WHERE location = ?", [location]
+        ).fetchone()
+        if not found:
+            return None
+        start, size = found
+        if size is None:
+            return _content(self._arrow(start)[self._media][0].as_py())[0]
+        with Extent(self._spool, start, size).open() as file:
+            return file.read()
+
+    def _rows_of(self, source: Any) -> Iterator[Any]:
+        package = type(source).__module__.partition(".")[0]
+        if isinstance(source, Mapping):
+            advice = (
+                f"one of its splits, as in source[{next(iter(source))!r}]"
+                if package == "datasets" and source
+                else "a list of dicts"
+            )
+            raise UsageError(f"source is a {type(source).__name__}; give {advice}")
+        if package == "datasets":
+            if source.features:
+                self._classes = class_names(source.features.arrow_schema)
+            if not hasattr(source, "__len__"):
+                return iter(source.decode(False) if source.features else source)
+            if source.format["type"] != "custom":  # a transform's rows are not those that are stored
+                rows = source.with_format("arrow")
+                self._arrow = lambda at: rows[at]
+                return (row for batch in rows.iter(16) for row in batch.to_pylist())
+        if package == "pyarrow" and hasattr(source, "slice") and hasattr(source, "schema"):
+            self._classes, self._arrow = class_names(source.schema), lambda at: source.slice(at, 1)
+            return (row for at in range(0, len(source), 16) for row in source.slice(at, 16).to_pylist())
+        if hasattr(source, "itertuples"):
+            names = list(map(str, source.columns))
+            return (dict(zip(names, row, strict=True)) for row in source.itertuples(index=False, name=None))
+        try:
+            return iter(source)
+        except TypeError:
+            raise UsageError(
+                f"source is a {type(source).__name__}; give a path, a URL, a table or an iterable of dicts"
+            ) from None
+
+    def _spooled(self, rows: Iterator[Any], binary: list[str]) -> Iterator[SpooledRow]:
+        for number, given in enumerate(rows):
+            place = f"item {number} of {NAME}"
+            if not isinstance(given, Mapping):
+                yield place, malformed(f"it is a {type(given).__name__}, not a dict"), None
+                continue
+            row = {str(key): cell for key, cell in given.items() if key not in binary}
+            if not _holds_media(cell := given.get(self._media)):
+                # The cell goes through JSON with the rest of the row, which makes ids and paths plain.
+                yield place, row | {self._media: cell}, None
+                continue
+            row.pop(self._media, None)
+            try:
+                data, name = _content(cell)
+            except (OSError, ValueError) as error:
+                yield place, malformed(f"its picture cannot be read: {error}"), None
+            else:
+                yield place, row, name if data is None else self._keep(data, name, number)
+
+    def _keep(self, data: bytes, name: str | None, number: int) -> Embedded:
+        location = f"sha256:{hashlib.sha256(data).hexdigest()[:32]}"
+        if not self._places.execute("SELECT 1 FROM places WHERE location = ?", [location]).fetchone():
+            place = (number, None) if self._arrow else self._spool.add([data])[1:]
+            self._places.execute("INSERT INTO places VALUES (?, ?, ?)", [location, *place])
+        member = GivenBytes(len(data), with_extension(name or "bytes", guess_extension(data)))
+        return Embedded(name or location, MediaRef(location, member))
+
+
+def _holds_media(cell: Any) -> bool:
+    return isinstance(cell, _BYTES | Image.Image) or (
+        isinstance(cell, Mapping) and cell.keys() <= {"bytes", "path"} and bool(cell)
+    )
+
+
+def _content(cell: Any) -> tuple[bytes | None, str | None]:
+    """A cell's bytes and its path. Either may be lacking."""
+    if isinstance(cell, Mapping):
+        data, path = cell.get("bytes"), cell.get("path")
+        return bytes(data) if isinstance(data, _BYTES) else None, os.fspath(path) if isinstance(
+            path, str | os.PathLike
+        ) else None
+    if not isinstance(cell, Image.Image):
+        return bytes(cell), None
+    # Both formats keep every pixel. The orientation and the profile go along, as they would in a file.
+    kind = "PNG" if cell.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF"
+    cell.save(
+        file := io.BytesIO(),
+        kind,
+        compress_level=1,
+        exif=cell.getexif(),
+        icc_profile=cell.info.get("icc_profile"),
+    )
+    return file.getvalue(), None

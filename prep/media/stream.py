@@ -1,0 +1,129 @@
+"""Media inside a tar that can only be read from front to back, as a `tar.gz` is."""
+
+import io
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from isal import igzip, isal_zlib
+
+from prep.errors import MediaError, Reason, UsageError
+from prep.media.pieces import pieces
+from prep.media.store import Store
+from prep.media.tar import TarMember
+
+_CHUNK = 1 << 20
+
+
+class SoughtMember(NamedTuple):
+    """A name to look out for in such tars. Listing them while planning would be a second read of them all.
+
+    Its reference has the media root for a location, because which tar holds it is not known.
+    """
+
+    name: str
+    holds: str  # "videos", "stills" or "either" for an id, and "" when the name has its extension
+    url: str | None = None  # where to turn if no tar has it
+
+    @property
+    def size(self) -> int:
+        return 0
+
+
+def stream_members(location: str) -> Iterator[tuple[TarMember, Callable[[], bytes]]]:
+    """Each regular file, with a function that reads it until the next one is asked for.
+
+    Raises `MediaError` where the tar breaks off. A gzip's only checksum is at its end, so after `DAMAGED`
+    none of the members that came before can be trusted.
+    """
+    with _as_media_error(), closing(_Forward(location)) as file:
+        with tarfile.TarFile(fileobj=file, errors="replace") as archive:  # type: ignore[arg-type]
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # or it holds every header to the end
+                if member.size < 0:
+                    raise tarfile.ReadError("a member's size is negative")
+                if member.isreg() and not member.issparse():
+                    yield (
+                        TarMember(member.offset_data, member.size, member.name),
+                        partial(_read, file, member.size),
+                    )
+        file.finish()
+
+
+def _read(file: "_Forward", size: int) -> bytes:
+    with _as_media_error():
+        return file.take(size)
+
+
+@contextmanager
+def _as_media_error() -> Iterator[None]:
+    try:
+        yield
+    except EOFError:
+        raise MediaError(Reason.TRUNCATED, "it is cut short") from None
+    except UsageError as error:
+        raise MediaError(Reason.UNREADABLE, str(error)) from None
+    except (igzip.BadGzipFile, isal_zlib.IsalError, tarfile.TarError, ValueError, OverflowError) as error:
+        raise MediaError(Reason.DAMAGED, f"it is damaged: {error}") from None
+    except OSError as error:
+        raise MediaError(Reason.UNREADABLE, f"it cannot be read: {error.strerror}") from None
+
+
+class _Pieces(io.RawIOBase):
+    """All the pieces in turn, each with one request."""
+
+    def __init__(self, first: str) -> None:
+        self._chunks = (chunk for piece in pieces(first) for chunk in Store(piece).chunks("", _CHUNK))
+        self._chunk = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._chunk.readinto(buffer)):
+            self._chunk = io.BytesIO(next(self._chunks, b""))
+        return count or self._chunk.readinto(buffer)
+
+    def close(self) -> None:
+        self._chunks.close()
+        super().close()
+
+
+class _Forward:
+    """The tar's bytes, for `tarfile` to read headers from. Its stream mode copies each byte many times."""
+
+    def __init__(self, location: str) -> None:
+        self._stored = stored = io.BufferedReader(_Pieces(location))
+        self._file: Any = igzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+        self._position, self._header = 0, b""
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int) -> None:
+        while self._position < offset:
+            self.take(min(offset - self._position, _CHUNK))
+
+    def read(self, size: int) -> bytes:
+        if not 0 <= size <= _CHUNK:
+            raise tarfile.ReadError(f"a header has {size:,} bytes")
+        self._header = self.take(size)
+        return self._header
+
+    def take(self, size: int) -> bytes:
+        data = self._file.read(size)
+        if len(data) < size:
+            raise EOFError
+        self._position += size
+        return data
+
+    def finish(self) -> None:
+        if any(self._header):  # tarfile takes a damaged header for the end of the archive
+            raise tarfile.ReadError(f"no header is at byte {self._position - len(self._header):,}")
+        while self._file.read(_CHUNK):
+            pass
+
+    def close(self) -> None:
+        self._stored.close()
