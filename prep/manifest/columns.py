@@ -103,4 +103,6 @@ def _with_flags(layout: Layout, options: ManifestOptions) -> Layout:
         changes["span"] = ()
     if options.media_column and options.media_column not in layout.media:
         changes["pairs"] = None
+    if layout.caption == ("conversations",) and changes.get("caption", layout.caption) != layout.caption:
+        changes["reshape"] = None  # they are then kept whole, as any other column is
     return replace(layout, **changes) if changes else layout

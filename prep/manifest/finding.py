@@ -15,15 +15,21 @@ from prep.media.pieces import split_piece
 from prep.media.store import Store
 
 _ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
+_HINT = re.compile(r"part|\.(?:zip|tar|tgz)", re.IGNORECASE)
 _DEPTH = 2
 _MOST_FOLDERS = 64  # a level with more holds classes or pages of media
+_OUR_FOLDERS = ({("plan", True), ("receipts", True)}, {("shards", True), ("indexes", True)})
 _MOST_NAMES = 100_000  # that braces may stand for
 # Tables are kept in folders of these names, below the folder that holds the archives.
 _TABLE_FOLDERS = frozenset({"annotations", "data", "metadata", "raw_data", "test", "train", "val"})
 
 
 def is_archive(location: str) -> bool:
-    return _without_query(location).lower().endswith(_ARCHIVE_ENDINGS) or split_piece(location) is not None
+    if not _HINT.search(location):  # this runs on each name in folders of a million files
+        return False
+    if piece := split_piece(location):
+        return piece[1].isdigit() or piece[1].startswith("a")  # and not `set.zip.sh`
+    return _without_query(location).lower().endswith(_ARCHIVE_ENDINGS)
 
 
 def is_glob(location: str) -> bool:
@@ -82,7 +88,7 @@ def files_near(folder: str, wanted: Callable[[str], bool], depth: int = _DEPTH) 
             if not is_url(parent) and not os.access(parent or "/", os.R_OK | os.X_OK):
                 continue
             kept = sorted(each for each in children(parent or "/") if each[1] or wanted(each[0]))
-            if ("plan", True) not in kept:
+            if not any(marks <= set(kept) for marks in _OUR_FOLDERS):
                 yield from (f"{parent}/{name}" for name, is_subfolder in kept if not is_subfolder)
                 below += [f"{parent}/{name}" for name, is_subfolder in kept if is_subfolder]
         level = below if len(below) <= _MOST_FOLDERS else []

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import weakref
 from collections.abc import Iterator
+from itertools import chain
 
 from prep.manifest.files import reading
 from prep.media.locations import filesystem, is_http, is_url
@@ -13,14 +14,17 @@ _YT_DLP_NAME = re.compile(r".* \[([\w.-]+)\]")  # "Title [id]"
 
 
 class Listing:
-    """Relative paths of a folder's visible files, in a temporary database: there may be millions."""
+    """Relative paths of a folder's visible files, in a temporary database: there may be millions.
 
-    def __init__(self, folder: str) -> None:
+    Given `only`, it has the files directly in the folder, and those in these subfolders.
+    """
+
+    def __init__(self, folder: str, only: list[str] | None = None) -> None:
         self._database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._database.close)
         # The names are kept as bytes, because a file's name need not be valid UTF-8.
         self._database.execute("CREATE TABLE files (stem BLOB, path BLOB)")
-        self._database.executemany("INSERT INTO files VALUES (?, ?)", _stems(folder))
+        self._database.executemany("INSERT INTO files VALUES (?, ?)", _stems(folder, only))
         self._database.execute("CREATE INDEX by_stem ON files (stem, path)")
 
     def named(self, stem: str) -> list[str]:
@@ -75,8 +79,10 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
             yield prefix + name
 
 
-def _stems(folder: str) -> Iterator[tuple[bytes, bytes]]:
-    for path in _walk(folder, "", ()):
+def _stems(folder: str, only: list[str] | None) -> Iterator[tuple[bytes, bytes]]:
+    top = (name for name, is_folder in children(folder) if not is_folder)
+    below = (path for name in only or [] for path in _walk(f"{folder}/{name}", f"{name}/", ()))
+    for path in _walk(folder, "", ()) if only is None else chain(top, below):
         stem = path.rpartition("/")[2].rpartition(".")[0]
         yield os.fsencode(stem), os.fsencode(path)
         if stem.endswith("]") and (match := _YT_DLP_NAME.fullmatch(stem)):

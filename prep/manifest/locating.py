@@ -10,8 +10,8 @@ from urllib.parse import quote
 from prep.errors import Reason
 from prep.manifest.archives import Archives
 from prep.manifest.entries import Entry, RowError, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, suffix
-from prep.manifest.finding import folder_of
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, suffix
+from prep.manifest.finding import expand, folder_of, is_archive, is_glob
 from prep.manifest.layouts import Candidate, Layout
 from prep.manifest.listing import Listing
 from prep.media.locations import absolute, is_http, is_url
@@ -45,7 +45,11 @@ class MediaRoot:
 
     @cached_property
     def listing(self) -> Listing:
-        return Listing(self.folder)
+        if self.folder == self.location:
+            return Listing(self.folder)
+        matches = expand(self.location) if is_glob(self.location) else []
+        folders = (match for match in matches if not is_archive(match) and is_folder(match))
+        return Listing(self.folder, [folder.removeprefix(self._prefix) for folder in folders])
 
     def join(self, name: str) -> str:
         if name[0] in "./" or "/." in name or "//" in name:
@@ -76,9 +80,12 @@ class MediaRoot:
         if extension not in MEDIA_SUFFIXES:
             extension = ""
         elif url is None and layout.holds != "stills":
-            if not self.archives or self._has(name):
+            is_plain = self.folder == self.location
+            if (is_plain and not self.archives) or self._has(name):
                 return MediaRef(self.join(name)), None
             name = posixpath.normpath(name)
+            if not is_plain and (found := self.find(name[: -len(extension)], frozenset([extension]))):
+                return MediaRef(found), None
             return self._packed([Candidate(name)], "", None, f"no file called {name!r}")
         stem = posixpath.normpath(name[: len(name) - len(extension)])
         # Another extension will do, but not another kind: a.jpg is only the thumbnail of a missing a.mp4.

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import posixpath
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,7 @@ from prep.manifest.options import ManifestOptions
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.manifest.splits import split_name
 from prep.manifest.times import parse_span
+from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
 
 _MAX_SOURCE = 8192  # characters; servers refuse longer URLs
@@ -70,6 +72,8 @@ class Manifest:
             else:
                 caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
                 tar = entry.path if entry.member else None
+                if isinstance(entry.member, ParquetCell):
+                    tar = posixpath.basename(tar or "")  # so that its folder may move
                 # A clip that is cut already keeps the times that it had while its file was missing.
                 cut = isinstance(row, Record) and row.start is None and row.end is None
                 start, end = (entry.start, entry.end) if cut else (row.start, row.end)

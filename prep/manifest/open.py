@@ -6,7 +6,7 @@ from typing import Any
 
 from prep.errors import UsageError
 from prep.manifest.entries import Reader
-from prep.manifest.files import is_folder, open_stored, reading, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
 from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob
 from prep.manifest.folders.classes import read_classes
 from prep.manifest.folders.metadata import read_metadata
@@ -142,7 +142,9 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
         failure = UsageError(
             f"{location} holds archives but no annotation table: give that, with --media-root {location}"
         )
-    raise table or UsageError(f"{failure}. If it has a folder for each class, pass {_TEMPLATE}")
+    has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in root.listing.starting(""))
+    hint = f". If there is a folder for each class, pass {_TEMPLATE}" * bool(has_classes or root.archives)
+    raise UsageError(f"{table or failure}{hint}")
 
 
 def _tars_in(folder: str) -> list[str]:

@@ -34,20 +34,20 @@ def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | N
         family = _SHARD_NUMBER.sub("#", _HUB_SHARD.sub("*", name))
         families.setdefault(SPLIT_WORD.sub("*", family), []).append(name)
     if len(families) > _MOST_TRIED:
-        return _several(folder, list(families.values()), options)
+        return _several(folder, list(families.values()), options)  # or they are each one medium's notes
     spool, errors = Spool(), []
     usable: list[tuple[list[str], dict[str, Reader | UsageError]]] = []
-    for names in families.values():
+    for names in sorted(families.values(), key=lambda names: names[0].endswith(".json")):
         # The second is tried too, so that a first shard which is damaged does not hide the others.
         opened = {name: _open(folder, options, spool, name) for name in names[:2]}
         if any(isinstance(reader, Reader) for reader in opened.values()):
             usable.append((names, opened))
         else:
-            errors.append(opened[names[0]])
+            errors += opened.values()
     if len(usable) > 1:
         raise _several(folder, [names for names, _ in usable], options)
     if not usable:
-        return next(iter(errors), None)
+        return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
     return _joined(folder, *usable[0], options, spool)
 
 

@@ -115,7 +115,7 @@ class GivenRows:
             row = {str(key): cell for key, cell in given.items() if key not in binary}
             if not _holds_media(cell := given.get(self._media)):
                 # The cell goes through JSON with the rest of the row, which makes ids and paths plain.
-                yield place, row | {self._media: cell}, None
+                yield place, row | {self._media: cell} if self._media else row, None
                 continue
             row.pop(self._media, None)
             try:
@@ -149,6 +149,19 @@ def _content(cell: Any) -> tuple[bytes | None, str | None]:
         ) else None
     if not isinstance(cell, Image.Image):
         return bytes(cell), None
+    opened = getattr(cell, "fp", None)
+    if (
+        opened
+        and getattr(cell, "tile", None)
+        and not cell.tell()
+        and not getattr(cell, "decoderconfig", None)
+    ):
+        # Its pixels have not been loaded, so it is still its file, and gives the frames of that file.
+        position = opened.tell()
+        opened.seek(0)
+        data = opened.read()
+        opened.seek(position)
+        return data, None
     # Both formats keep every pixel. The orientation and the profile go along, as they would in a file.
     kind = "PNG" if cell.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF"
     cell.save(

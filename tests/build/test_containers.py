@@ -1,0 +1,204 @@
+"""Every shape of container gives the shards of the loose files, however it is run."""
+
+import os
+import random
+from collections import Counter
+
+import pytest
+
+from prep import build_dataset
+from prep.build import sweep
+from prep.build.assemble import Assembler
+from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
+from tests.commands import prep_here
+from tests.hub import running_hub
+from tests.manifest.reading import put
+from tests.packing import SHAPES, packed, parquet, tarred, zipped
+from tests.servers import file_server
+
+FLAGS = {"shard_size": 2, **SMALL}
+MIXED = {"shuffle": 1, "cut": "window", "window": 1, **FLAGS}
+
+
+def shards(out):
+    return {name: digest for name, digest in snapshot(out).items() if name.startswith(("shards", "tables"))}
+
+
+def write(folder, shape, clips):
+    put(folder, packed(shape, clips))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def clips(videos):
+    return {f"{n}.mp4": (videos / f"{n}.mp4").read_bytes() for n in range(6)}
+
+
+@pytest.fixture(scope="module")
+def loose(clips, tmp_path_factory):
+    source = write(tmp_path_factory.mktemp("loose"), "loose", clips) / "m.csv"
+    for name, flags in {"plain": FLAGS, "mixed": MIXED}.items():
+        build_dataset(source, source.parent / name, **flags)
+    assert [numbers(sample)[0] // 100 for sample in samples(source.parent / "plain")] == list(range(6))
+    return {name: shards(source.parent / name) for name in ("plain", "mixed")}
+
+
+@pytest.fixture
+def streamed(monkeypatch):
+    """How often each archive was started."""
+    counts, members = Counter(), sweep.stream_members
+    monkeypatch.setattr(
+        sweep, "stream_members", lambda path: counts.update([os.path.basename(path)]) or members(path)
+    )
+    return counts
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_parts_and_a_dry_run(shape, clips, loose, tmp_path):
+    source = write(tmp_path / "in", shape, clips)
+    printed = prep_here("build", source, tmp_path / "out", "--dry-run")
+    assert "6 exist" in printed and "about 6 samples" in printed
+    for part in ("1/2", "2/2"):
+        build_dataset(source, tmp_path / "out", part=part, **FLAGS)
+    assert shards(tmp_path / "out") == loose["plain"]
+    assert {path.suffix for path in (tmp_path / "out/plan").glob("*.*")} == {
+        ".json",
+        ".tasks",
+        ".failures",
+        ".rows",
+    }
+
+
+@pytest.mark.parametrize("shape", ["zip", "tar.gz", "parquet"])
+def test_shuffled_and_cut_from_the_hub_each_byte_comes_once(shape, clips, loose, tmp_path):
+    # Noise after the last box makes the files outweigh the small reads of their ends.
+    padded = {
+        name: data + (400_008).to_bytes(4) + b"free" + random.Random(name).randbytes(400_000)
+        for name, data in clips.items()
+    }
+    with running_hub() as hub:
+        files = packed(shape, padded)
+        hub.page, hub.busy["cdn"] = 2, 1
+        build_dataset(hub.add("someone/clips", files, gated=True), tmp_path, **MIXED)
+    assert shards(tmp_path) == loose["mixed"]
+    assert hub.served.total() < 1.2 * sum(map(len, files.values()))
+    assert all(hub.served[name] == len(data) for name, data in files.items() if name.endswith(".gz"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "source", "root"),
+    [
+        ("zip in pieces", "m.csv", "v_partaa"),
+        ("tar.gz", "m.csv", "v{0..1}.tar.gz"),
+        ("tar", "m.csv", "v{0,1}.tar"),
+        ("parquet", "data/train-{00000..00001}-of-00002.parquet", None),
+    ],
+)
+def test_from_a_web_server(shape, source, root, clips, loose, tmp_path):
+    with file_server(files := packed(shape, clips)) as (url, served):
+        build_dataset(f"{url}/{source}", tmp_path, media_root=root and f"{url}/{root}", **FLAGS)
+    assert shards(tmp_path) == loose["plain"]
+    for name in (name for name in files if name.endswith((".csv", ".tar", ".gz"))):
+        assert sum(size for asked, size in served if asked == name) == len(files[name])
+
+
+def test_a_stopped_sweep_resumes_without_the_archives_that_it_has_read(
+    clips, loose, tmp_path, monkeypatch, streamed
+):
+    source, add = write(tmp_path / "in", "tar.gz", clips), Assembler.add
+
+    def add_some(assembler, position, outcome):
+        if position == 3:
+            assembler.wait()
+            raise KeyboardInterrupt
+        add(assembler, position, outcome)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Assembler, "add", add_some)
+        build_dataset(source, tmp_path / "out", workers=1, **FLAGS)
+    assert build_dataset(source, tmp_path / "out", **FLAGS).built == 4
+    assert streamed == {"v0.tar.gz": 1, "v1.tar.gz": 1}
+    (tmp_path / "out/shards/000000.tar").unlink()
+    assert build_dataset(source, tmp_path / "out", **FLAGS).built == 2
+    assert shards(tmp_path / "out") == loose["plain"]
+
+
+@pytest.mark.parametrize("shape", ["zip", "tar.gz", "parquet"])
+def test_a_broken_container_costs_its_own_rows_until_it_is_fetched_again(shape, clips, tmp_path):
+    source, out = write(tmp_path / "in", shape, clips), tmp_path / "out"
+    file = max(path for path in source.rglob("*.*") if path.suffix != ".csv")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:1000])
+    assert build_dataset(source, out, **FLAGS).built == 3
+    assert set(reasons(out).values()) == {"damaged" if shape == "parquet" else "truncated"}
+    assert all(file.name in line["message"] for line in rejected(out))
+    file.write_bytes(whole)
+    # The rows of a Parquet file without its end were never known, so they are new.
+    assert (
+        build_dataset(
+            source, out, **{"append" if shape == "parquet" else "retry_rejected": True}, **FLAGS
+        ).built
+        == 3
+    )
+    more = {"again.mp4": clips["1.mp4"], "more.mp4": clips["2.mp4"]}
+    if shape == "parquet":
+        put(
+            source,
+            {"data/test-00000-of-00001.parquet": packed(shape, more)["data/train-00000-of-00002.parquet"]},
+        )
+    else:
+        write(source, shape, clips | more)
+    assert build_dataset(source, out, append=True, **FLAGS).built == (1 if shape == "parquet" else 2)
+    found = {sample["source"]: numbers(sample)[0] // 100 for sample in samples(out)}
+    assert found.items() >= {(f"{n}.mp4", n) for n in range(6)} | {("again.mp4", 1)}
+
+
+def test_names_limits_and_damage_in_archives(clips, tmp_path, streamed):
+    a, b, c, d = (clips[f"{n}.mp4"] for n in range(4))
+    flipped = bytearray(tarred({"flipped.mp4": a}))
+    flipped[-6] ^= 1  # in the checksum, which is all that shows a change to a member
+    large = bytes(2_000_000)
+    files = {
+        "1.tar.gz": tarred(
+            {
+                "x/two.mp4": a,
+                "y/top.mp4": a,
+                "id.jpg": a,
+                "../../up.mp4": b,
+                "large.mp4": large,
+                "loose.mp4": a,
+            }
+        ),
+        "2.tgz": tarred({"y/two.mp4": b, "./top.mp4": c, "z/id.mp4": d}),
+        "3.tar.gz": bytes(flipped),
+        "4.zip": zipped({"/tmp/root.mp4": c, "huge.mp4": large}),
+        "loose.mp4": d,
+    }
+    built = {"y/two.mp4": 1, "top.mp4": 2, "id": 3, "up.mp4": 1, "root.mp4": 2, "loose.mp4": 3}
+    refused = {
+        "two.mp4": "malformed_row",
+        "large.mp4": "too_large",
+        "huge.mp4": "too_large",
+        "flipped.mp4": "damaged",
+    }
+    table = "video,caption\n" + "".join(f"{name},text\n" for name in built | refused)
+    source = put(tmp_path / "a/b", {"m.csv": table} | files)
+    before = snapshot(tmp_path / "a")
+    build_dataset(source, out := tmp_path / "out", max_download=0.001, **FLAGS)
+    assert {sample["source"]: numbers(sample)[0] // 100 for sample in samples(out)} == built
+    assert {line["source"]: line["reason"] for line in rejected(out)} == refused
+    assert set(streamed.values()) == {1} and snapshot(tmp_path / "a") == before
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "out"]
+
+
+def test_parquet_cells_that_are_null_or_damaged(clips, tmp_path):
+    cells = [(clips["0.mp4"], None), (None, "beside.mp4"), (None, None), (clips["2.mp4"], "2.mp4")]
+    rows = [{"video": {"bytes": data, "path": path}, "text": "words"} for data, path in cells]
+    data = bytearray(
+        parquet(rows, row_group_size=3, compression="none", write_page_checksum=True, write_statistics=False)
+    )
+    data[data.index(clips["2.mp4"]) + 2000] ^= 1
+    source = put(tmp_path, {"m.parquet": bytes(data), "beside.mp4": clips["1.mp4"]})
+    build_dataset(source, out := tmp_path / "out", **FLAGS)
+    assert [numbers(sample)[0] // 100 for sample in samples(out)] == [0, 1]
+    assert reasons(out) == {2: "missing", 3: "damaged"}

@@ -1,0 +1,192 @@
+import struct
+import tracemalloc
+import zipfile
+
+import pytest
+
+from prep import MediaError, UsageError
+from prep.media.store import Store
+from tests.manifest.reading import manifest, put
+from tests.packing import in_pieces, parquet, tarred, zipped
+
+
+def contents(source, **options):
+    """The bytes of each row's media, or why there are none."""
+
+    def content(row):
+        if hasattr(row, "reason"):
+            return row.reason
+        try:
+            with row.media.open() as media:
+                return media if isinstance(media, bytes) else Store(media).read("")
+        except MediaError as error:
+            return error.reason
+
+    return [content(row) for row in manifest(source, **options).rows()]
+
+
+def table(*names):
+    return {"m.csv": "video,caption\n" + "".join(f"{name},text\n" for name in names)}
+
+
+def test_which_file_a_name_means(tmp_path):
+    one = {"x/a.mp4": "xa", "x/b.mp4": "xb", "loose.mp4": "packed", "x/id.jpg": "thumbnail", "x/id.mkv": "id"}
+    one |= {"__MACOSX/x/._a.mp4": "junk", "copy.mp4": "same", "top.mp4": "top", "twice.mp4": "1"}
+    two = {"y\\b.mp4": "yb", "copy.mp4": "same", "y/top.mp4": "deep", "twice.mp4": "2", "клип.mp4": "ru"}
+    wanted = {
+        "a.mp4": b"xa",
+        "./x/b.mp4": b"xb",
+        "y/b.mp4": b"yb",
+        "b.mp4": "malformed_row",
+        "twice.mp4": "malformed_row",
+        "loose.mp4": b"loose",
+        "loose": b"loose",
+        "id": b"id",
+        "copy.mp4": b"same",
+        "top.mp4": b"top",
+        "more/two/клип.mp4": b"ru",
+        "z/a.mp4": "missing",
+        "a.webm": "missing",
+    }
+    files = {"one.zip": zipped(one), "more/two.zip": zipped(two), "loose.mp4": "loose"}
+    source = put(tmp_path, table(*wanted) | files)
+    assert contents(source) == list(wanted.values())
+    assert "x/b.mp4 in one.zip" in (message := list(manifest(source).rows())[3].message)
+    assert "y/b.mp4 in more/two.zip" in message
+
+
+@pytest.mark.parametrize(
+    ("root", "found"),
+    [
+        ("a1.zip", "1-"),
+        ("a*.zip", "12"),
+        ("a{1,2}.zip", "12"),
+        ("", "12"),
+        ("b.zip.001", "-b"),
+        ("c.tar", "t-"),
+    ],
+)
+def test_the_media_root_is_an_archive_or_a_glob(tmp_path, root, found):
+    files = {"a1.zip": zipped({"1.mp4": "1"}), "a2.zip": zipped({"2.mp4": "2"})}
+    if root:
+        files |= in_pieces(zipped({"2.mp4": "b"}), ["b.zip.001", "b.zip.002"]) | {
+            "c.tar": tarred({"1.mp4": "t"}, "w")
+        }
+    put(tmp_path / "media", files)
+    source = put(tmp_path / "tables", table("1.mp4", "2.mp4"))
+    expected = ["missing" if letter == "-" else letter.encode() for letter in found]
+    assert contents(source, media_root=str(tmp_path / "media" / root)) == expected
+    with pytest.raises(UsageError, match="matches nothing"):
+        manifest(source, media_root=str(tmp_path / "*.tgz"))
+
+
+def test_only_the_folders_that_the_media_root_names_hold_loose_files(tmp_path):
+    files = {
+        "v.zip": zipped({"a.mp4": "packed"}),
+        "other/a.mp4": "other",
+        "set1/b.mp4": "b",
+        "set2/c.mp4": "c",
+    }
+    source = put(tmp_path, table("a", "b.mp4", "c") | files)
+    assert contents(source, media_root=str(tmp_path / "v.zip")) == [b"packed", "missing", "missing"]
+    assert contents(source, media_root=str(tmp_path / "set*")) == ["missing", b"b", b"c"]
+
+
+def test_zip64_long_extras_and_a_comment_in_tiny_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
+    with zipfile.ZipFile(tmp_path / "whole", "w") as archive:
+        archive.comment = b"words " * 200
+        for name, extra in [("a.mp4", b""), ("b.mp4", struct.pack("<HH", 0x9999, 300) + bytes(300))]:
+            (info := zipfile.ZipInfo(name)).extra = extra
+            archive.writestr(info, name * 50)
+    assert b"PK\6\6" in (data := (tmp_path / "whole").read_bytes())
+    names = [f"v_part{first}{second}" for first in "ab" for second in "abcdefghijklmnopqrstuvwxyz"][:30]
+    assert contents(put(tmp_path, table("a.mp4", "b.mp4") | in_pieces(data, names))) == [
+        b"a.mp4" * 50,
+        b"b.mp4" * 50,
+    ]
+    (tmp_path / names[7]).unlink()
+    assert contents(tmp_path / "m.csv") == ["truncated"] * 2
+
+
+def test_a_directory_is_read_once_and_a_member_with_one_request(tmp_path, monkeypatch):
+    files = {f"{n}.mp4": str(n) for n in range(50)}
+    source, reads, read = put(tmp_path, table(*files) | {"v.zip": zipped(files)}), [], Store.read_range
+    monkeypatch.setattr(Store, "read_range", lambda *arguments: reads.append(arguments) or read(*arguments))
+    assert contents(source) == [text.encode() for text in files.values()]
+    assert len(reads) == 2 + 50
+
+
+def patched(data, offset, value, form="<I"):
+    """With one field of the first entry in the zip's directory changed."""
+    struct.pack_into(form, data := bytearray(data), data.index(b"PK\1\2") + offset, value)
+    return bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason", "keeps_the_next"),
+    [
+        (lambda data: data[:-30], "truncated", False),
+        (lambda data: b"", "truncated", False),
+        (lambda data: data[:20] + data[30:], "damaged", False),
+        (lambda data: patched(data, 0, 0), "damaged", False),
+        (lambda data: patched(data, 8, 1, "<H"), "unsupported", True),  # encrypted
+        (lambda data: patched(data, 10, 14, "<H"), "unsupported", True),
+        (lambda data: patched(data, 16, 0), "damaged", True),  # the checksum
+        (lambda data: data[:40] + b"\xff\xff" + data[42:], "damaged", True),
+    ],
+)
+def test_a_broken_zip_costs_its_own_rows(tmp_path, spoil, reason, keeps_the_next):
+    files = {
+        "bad.zip": spoil(zipped({"a.mp4": bytes(range(256)), "b.mp4": "b"})),
+        "good.zip": zipped({"c.mp4": "c"}),
+    }
+    source = put(tmp_path, table("a.mp4", "b.mp4", "c.mp4") | files)
+    assert contents(source) == [reason, b"b" if keeps_the_next else reason, b"c"]
+
+
+def test_a_member_that_understates_its_size_is_not_inflated(tmp_path):
+    source = put(
+        tmp_path, table("a.mp4") | {"v.zip": patched(zipped({"a.mp4": bytes(30 << 20)}), 24, 100_000)}
+    )
+    tracemalloc.start()
+    try:
+        assert contents(source) == ["damaged"]
+        assert tracemalloc.get_traced_memory()[1] < 5 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_folder_with_several_tables_names_them(tmp_path):
+    files = {"train_7k.csv": table("a.mp4")["m.csv"], "train_9k.csv": table("a.mp4", "b.mp4")["m.csv"]}
+    files |= {"test_1k.csv": table("c.mp4")["m.csv"], "stats.json": "{}", "v.zip": zipped({"c.mp4": "c"})}
+    put(tmp_path, files)
+    with pytest.raises(UsageError, match=r"3 tables: test_1k\.csv; train_7k\.csv; train_9k\.csv"):
+        manifest(tmp_path)
+    assert contents(tmp_path, split="test") == [b"c"]
+    assert len(contents(tmp_path / "train_*.csv")) == 3
+    with pytest.raises(UsageError, match=r"--media-root .*v\.zip.*--caption-template"):
+        manifest(tmp_path / "v.zip")
+
+
+def test_parquet_shards_splits_and_a_damaged_shard(tmp_path):
+    def shard(*texts):
+        return parquet([{"jpg": b"bytes", "url": "http://127.0.0.1:1/a.jpg", "txt": text} for text in texts])
+
+    files = {f"data/train-0000{n}-of-00003.parquet": shard(f"t{n}") for n in range(3)}
+    files["data/train-00000-of-00003.parquet"] = shard("lost")[:-9]
+    put(tmp_path, files | {"data/validation-00000-of-00001-0123456789abcdef.parquet": shard("v", "w")})
+
+    def captions(source, **options):
+        return [getattr(row, "caption", None) or row.reason for row in manifest(source, **options).rows()]
+
+    assert captions(tmp_path) == ["damaged", "t1", "t2", "v", "w"]
+    assert captions(tmp_path, split="val") == captions(tmp_path / "data/val*") == ["v", "w"]
+    assert manifest(tmp_path).columns["media"] == "jpg"
+    with pytest.raises(UsageError, match=r"no column 'words'.*'jpg', 'url', 'txt'"):
+        manifest(tmp_path, caption_column="words")
+
+
+def test_a_thumbnail_in_a_cell_does_not_replace_the_video_that_is_named(tmp_path):
+    rows = [{"video": "a.mp4", "image": b"thumbnail", "caption": "text"}]
+    assert contents(put(tmp_path, {"m.parquet": parquet(rows), "a.mp4": "video"})) == [b"video"]
