@@ -83,6 +83,8 @@ def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
 def _source(cell: Any, url: Any) -> str:
     if isinstance(cell, list) and len(cell) < 2:
         cell = cell[0] if cell else None
+    if isinstance(cell, dict) and "path" in cell and cell.get("bytes") is None:  # as `datasets` saves a file
+        cell = cell["path"]
     if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
         return str(int(cell))
     if cell is not None and not isinstance(cell, str):

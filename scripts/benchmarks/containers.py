@@ -1,4 +1,4 @@
-"""The same clips from loose files, from a zip, a tar.gz and Parquet, and from each of those unpacked first."""
+"""The same clips from loose files, from a zip, a tar.gz and Parquet, and from each unpacked first."""
 
 import math
 import shutil

@@ -21,7 +21,7 @@ def run(bench: Bench) -> None:
     for shape, write in {"zip": _write_zip, "tar.gz": _write_tar, "Parquet": _write_parquet}.items():
         (folder := bench.scratch / shape).mkdir()
         source = write(folder, names)
-        # Members of a tar.gz are all tried before the first is counted. Refused for their size, they take less.
+        # All members of a tar.gz are tried before the first counts, which is quicker with a refusal.
         limit = ("--max-download", 1e-12) if shape == "tar.gz" else ()
         done = commands.prep("build", source, folder / "out", "--max-rejected", 0, *limit, status=1)
         bench.note(
