@@ -17,6 +17,8 @@ from prep.annotate.join import table_annotator
 from prep.annotate.run import AnnotationResult, annotate_dataset
 from prep.annotate.score import scorer
 from prep.annotate.search import search_dataset
+from prep.curate.rewrite import RewriteResult, rewrite_dataset
+from prep.curate.select import SelectResult, select_dataset
 from prep.curate.table import SampleTable
 from prep.dataset.annotations import SCORE, embeddings
 from prep.dataset.info import DatasetInfo
@@ -24,6 +26,7 @@ from prep.dataset.reader import DatasetReader
 from prep.dataset.verify import verify_dataset
 from prep.errors import DatasetError, UsageError
 from prep.progress import Progress
+from prep.report.page import write_report
 
 Location = str | os.PathLike[str]
 
@@ -143,6 +146,17 @@ class BuiltDataset:
         return evaluate_dataset(
             self._reader(), model, options, Progress(progress), classify=classify, template=template
         )
+
+    def select(self, new: Location | None = None, **flags: Any) -> SelectResult:
+        """Copy some samples into `new`. `keys` may also be a list of keys."""
+        return select_dataset(self._root, new, **flags)
+
+    def rewrite(self, new: Location, **flags: Any) -> RewriteResult:
+        return rewrite_dataset(self._root, new, **flags)
+
+    def report(self, output: Location | None = None, **flags: Any) -> str:
+        """Gives the path of the page that it wrote."""
+        return write_report(self._root, output, **flags)
 
     def verify(self) -> None:
         """Raises `DatasetError` with each problem."""

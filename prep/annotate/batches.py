@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
+import numpy as np
+
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
 from prep.dataset.sample import Sample
@@ -41,6 +43,12 @@ def evenly_spaced(length: int, most: int) -> list[int]:
     """The middles of equal stretches of `length` frames, or all of them when they are few."""
     count = min(length, most)
     return [(2 * number + 1) * length // (2 * count) for number in range(count)]
+
+
+def frames_of(reader: DatasetReader, sample: Sample, most: int | None = None) -> np.ndarray:
+    """Evenly spaced uint8 frames: by default as many as the recipe names, which a stored clip exceeds."""
+    pictures = reader.payload.pictures(sample)
+    return pictures[evenly_spaced(len(pictures), most or reader.recipe.frames or 8)]
 
 
 def captions_of(samples: list[Sample]) -> list[list[str]]:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from prep.annotate.annotator import Annotator, RunOptions, ShardWork, require_count
-from prep.annotate.batches import evenly_spaced, prepared_batches
+from prep.annotate.batches import evenly_spaced, frames_of, prepared_batches
 from prep.dataset.annotations import Origin, model_record
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
@@ -54,14 +54,13 @@ def _load(origin: Origin, name: str, reader: DatasetReader, options: RunOptions)
     )
 
     def prepare(samples: list[Sample]) -> dict[str, Any]:
-        clips = [reader.payload.pictures(sample) for sample in samples]
         if medium == "video":
-            return _as_videos(samples, clips, origin["frames"])
+            return _as_videos(reader, samples, origin["frames"])
         # SmolVLM would enlarge a small picture and cut it into 17 tiles, at 17 times the cost.
         whole = (
             {"do_image_splitting": False} if hasattr(processor.image_processor, "do_image_splitting") else {}
         )
-        return {"images": [[clip[len(clip) // 2].copy()] for clip in clips], **whole}
+        return {"images": [list(frames_of(reader, sample)) for sample in samples], **whole}
 
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
         for media in prepared_batches(reader, shard, prepare, options.batch_size, model.device):
@@ -76,16 +75,15 @@ def _load(origin: Origin, name: str, reader: DatasetReader, options: RunOptions)
     return work
 
 
-def _as_videos(samples: list[Sample], clips: list[Any], most: int) -> dict[str, Any]:
+def _as_videos(reader: DatasetReader, samples: list[Sample], most: int) -> dict[str, Any]:
+    videos = [[frames_of(reader, sample, most)] for sample in samples]
+    metadata = [_timing(sample.description(), most) for sample in samples]
+    return {"videos": videos, "video_metadata": metadata, "do_sample_frames": False}
+
+
+def _timing(about: dict[str, Any], most: int) -> dict[str, Any]:
     """The model is told when each frame appears, counted from the start of its clip."""
-    videos, metadata = [], []
-    for sample, clip in zip(samples, clips, strict=True):
-        about, chosen = sample.description(), evenly_spaced(len(clip), most)
-        fps, duration = about["fps"] or 1, about["end"] - about["start"]
-        indices = [max(0, round((about["timestamps"][at] - about["start"]) * fps)) for at in chosen]
-        length = max(1, round(duration * fps))
-        videos.append(clip[chosen])
-        metadata.append(
-            {"total_num_frames": length, "fps": fps, "duration": duration, "frames_indices": indices}
-        )
-    return {"videos": [[video] for video in videos], "video_metadata": metadata, "do_sample_frames": False}
+    fps, duration, times = about["fps"] or 1, about["end"] - about["start"], about["timestamps"]
+    indices = [max(0, round((times[at] - about["start"]) * fps)) for at in evenly_spaced(len(times), most)]
+    length = max(1, round(duration * fps))
+    return {"total_num_frames": length, "fps": fps, "duration": duration, "frames_indices": indices}

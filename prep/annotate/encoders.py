@@ -12,7 +12,7 @@ import torch
 from torch.nn.functional import normalize
 
 from prep.annotate.annotator import RunOptions
-from prep.annotate.batches import captions_of, evenly_spaced, prepared_batches
+from prep.annotate.batches import captions_of, frames_of, prepared_batches
 from prep.annotate.models import ModelFiles, inference
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
@@ -42,7 +42,7 @@ class FrameEncoder:
         """Each batch of the shard with its views, as float32 `[B, K, D]`."""
 
         def prepare(samples: list[Sample]) -> tuple[list[Sample], list[np.ndarray]]:
-            return samples, [self._fit(reader.payload.pictures(one), reader.recipe.frames) for one in samples]
+            return samples, [self._fit(reader, sample) for sample in samples]
 
         for samples, clips in prepared_batches(reader, shard, prepare, self._batch_size, self.device):
             with inference():
@@ -79,8 +79,8 @@ class FrameEncoder:
         self._processor = Processor.from_pretrained(self._name)
         return self._processor.recipe.mean, self._processor.recipe.std
 
-    def _fit(self, pictures: np.ndarray, frames: int | None) -> np.ndarray:
-        return self._resize(pictures[evenly_spaced(len(pictures), frames or 8)])
+    def _fit(self, reader: DatasetReader, sample: Sample) -> np.ndarray:
+        return self._resize(frames_of(reader, sample))
 
     def _resize(self, pictures: np.ndarray) -> np.ndarray:
         recipe = self._processor.recipe
@@ -109,8 +109,9 @@ class VideoEncoder(FrameEncoder):
     adapts_texts = True
     block = 8, 512
 
-    def _fit(self, pictures: np.ndarray, frames: int | None) -> np.ndarray:
-        return fit_videos([Decoded(list(pictures))], None, self._processor.recipe, None)[0]
+    def _fit(self, reader: DatasetReader, sample: Sample) -> np.ndarray:
+        clip = Decoded(list(reader.payload.pictures(sample)))
+        return fit_videos([clip], None, self._processor.recipe, None)[0]
 
     def _see(self, pixels: torch.Tensor, counts: list[int]) -> torch.Tensor:
         model, clips = self._model, (len(counts), -1)

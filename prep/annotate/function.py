@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.annotate.annotator import Annotator, RunOptions, ShardWork
-from prep.annotate.batches import captions_of, prepared_batches
+from prep.annotate.batches import captions_of, frames_of, prepared_batches
 from prep.dataset.annotations import vector_column
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
@@ -40,7 +40,7 @@ def _load(function: BatchFunction, name: str, reader: DatasetReader, options: Ru
     def prepare(samples: list[Sample]) -> dict[str, Any]:
         return {
             "keys": [sample.key for sample in samples],
-            "frames": [np.require(reader.payload.pictures(sample), None, ("C", "W")) for sample in samples],
+            "frames": [frames_of(reader, sample) for sample in samples],
             "captions": captions_of(samples),
             "device": device,
         }

@@ -1,10 +1,13 @@
 import shutil
 from functools import cache
+from io import BytesIO
 
+import av
+import numpy as np
 import pytest
 
 from prep import build_dataset
-from tests.built import write_manifest
+from tests.built import samples, write_manifest
 from tests.media import write_video
 
 # The seventh clip is a copy of the first, two clips share a caption, and one has no label.
@@ -31,6 +34,21 @@ def seven_clips(tmp_path_factory):
     source = write_manifest(folder / "m.csv", rows, ("video", "caption", "label"))
     build_dataset(source, folder / "out", frames=4, size=48, storage="uint8", shard_size=3)
     return folder / "out"
+
+
+@pytest.fixture(scope="session")
+def stored_clips(seven_clips):
+    """Six samples of 1 to 20 frames, in `mp4` storage and not square, with the frames that FFmpeg decodes."""
+    folder = seven_clips.parent
+    rows = [(folder / f"{n}.mp4", "a", 0.5, 0.5 + count / 6) for n, count in enumerate([1, 3, 4, 8, 12, 20])]
+    source = write_manifest(folder / "spans.csv", rows)
+    build_dataset(source, out := folder / "mp4", frames=4, size=48, storage="mp4", resize="keep")
+    clips = []
+    for sample in samples(out):
+        with av.open(BytesIO(sample["members"]["mp4"])) as file:
+            clips.append(np.stack([frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]))
+    assert [clip.shape[:3] for clip in clips] == [(count, 48, 64) for count in (1, 3, 4, 8, 12, 20)]
+    return out, clips
 
 
 @pytest.fixture

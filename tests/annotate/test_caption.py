@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pyarrow.parquet as pq
 import transformers as hf
@@ -18,23 +19,20 @@ def their_caption(folder, medium, prompt, **media):
     return processor.decode(ids[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
 
 
-def test_captions_are_those_of_transformers_and_their_record_names_model_and_prompt(out, tiny, monkeypatch):
-    # The clips differ in length, so that a batch needs padding.
-    clips = {one["key"]: frames(one)[: 1 if n % 2 else 4] for n, one in enumerate(samples(out))}
-    monkeypatch.setattr("prep.dataset.payloads.uint8.ArrayPayload.pictures", lambda _, one: clips[one.key])
+def test_captions_are_those_of_transformers_and_record_model_and_prompt(stored_clips, tiny, tmp_path):
+    out, clips = shutil.copytree(stored_clips[0], tmp_path / "out"), stored_clips[1]
     command = "caption", out, "--model", tiny("smolvlm"), "--frames", 2, "--max-tokens", 6
-    assert "Captioned 7 samples" in prep(*command, "--prompt", "describe the boat")
+    assert "Captioned 6 samples" in prep(*command, "--prompt", "describe the boat")
     expected = []
-    for clip in clips.values():
-        indices = [9, 21] if len(clip) == 4 else [3]
-        about = {"total_num_frames": 24, "fps": 6, "duration": 4, "frames_indices": indices}
-        media = {"videos": [[clip[1::2] if len(clip) == 4 else clip]], "video_metadata": [about]}
+    for clip, chosen in zip(clips, [[0], [0, 2], [1, 3], [2, 6], [3, 9], [5, 15]], strict=True):
+        about = {"total_num_frames": len(clip), "fps": 6, "duration": len(clip) / 6, "frames_indices": chosen}
+        media = {"videos": [[clip[chosen]]], "video_metadata": [about]}
         expected.append(their_caption(tiny("smolvlm"), "video", "describe the boat", **media))
     assert len(set(expected)) > 2
     assert stored(out, "generated_caption")["generated_caption"] == expected
 
     record = json.loads(
-        pq.read_metadata(out / "annotations/generated_caption/000002.parquet").metadata[b"prep"]
+        pq.read_metadata(out / "annotations/generated_caption/000000.parquet").metadata[b"prep"]
     )
     assert (record["model"], record["prompt"]) == (str(tiny("smolvlm")), "describe the boat")
     assert "with other prompt" in prep(*command, "--prompt", "a cat", status=2)

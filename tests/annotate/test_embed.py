@@ -9,7 +9,6 @@ from prep.dataset.reader import DatasetReader
 from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples
 from tests.commands import prep_here as prep
-from tests.media import paint
 
 KINDS = ["clip", "siglip", "xclip", "dinov2"]
 
@@ -30,16 +29,11 @@ def test_each_models_embeddings_are_those_of_transformers_and_stand_side_by_side
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_clips_of_any_length_and_shape_give_evenly_spaced_frames(kind, out, tiny, monkeypatch):
-    lengths = dict(zip((sample["key"] for sample in samples(out)), [1, 3, 4, 8, 12, 20, 8], strict=True))
-    clips = {
-        key: np.stack([paint(97 * n, 70 + length, 48) for n in range(length)])
-        for key, length in lengths.items()
-    }
-    monkeypatch.setattr("prep.dataset.payloads.uint8.ArrayPayload.pictures", lambda _, one: clips[one.key])
+def test_clips_of_any_length_and_shape_give_evenly_spaced_frames(kind, stored_clips, tiny, tmp_path):
+    out, clips = shutil.copytree(stored_clips[0], tmp_path / "out"), stored_clips[1]
     prep("embed", out, "--model", tiny(kind))
     middles = {8: [1, 3, 5, 7], 12: [1, 4, 7, 10], 20: [2, 7, 12, 17]} if kind != "xclip" else {}
-    seen = [clip[middles.get(len(clip), slice(None))] for clip in clips.values()]
+    seen = [clip[middles.get(len(clip), slice(None))] for clip in clips]
     np.testing.assert_allclose(vectors(out), their_results(tiny(kind), seen)[0], atol=1e-5)
 
 

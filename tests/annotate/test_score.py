@@ -1,14 +1,16 @@
 import shutil
 
 import duckdb
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
 from PIL import Image
 
 from prep import build_dataset
-from prep.cli.main import main
+from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples, write_manifest
+from tests.commands import prep_here as prep
 from tests.media import write_video
 from tests.servers import http_server
 from tests.text.samples import xclip_folder
@@ -20,23 +22,6 @@ from tests.text.transformers_models import (
     saved_by_transformers,
     their_inputs,
 )
-
-
-@pytest.fixture
-def prep(monkeypatch, capsys):
-    """The command, run in this process so that transformers is imported once."""
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("gc.freeze", lambda: None)
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr("sys.argv", ["prep", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = "".join(capsys.readouterr())
-        assert (ended.value.code or 0) == status, printed
-        return printed
-
-    return run
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +42,7 @@ def scores(out):
     ]
 
 
-def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path, prep):
+def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path):
     (folder := tmp_path / "model").mkdir()
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(xclip_folder() / name, folder)
@@ -86,7 +71,7 @@ def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path, prep):
 
 
 @pytest.mark.parametrize("hub_id", [XCLIP, SIGLIP, SIGLIP2])
-def test_a_real_models_score_is_the_cosine_that_transformers_gives(hub_id, one_clip, tmp_path, prep):
+def test_a_real_models_embedding_and_score_are_what_transformers_gives(hub_id, one_clip, tmp_path):
     out = shutil.copytree(one_clip / ("8" if hub_id == XCLIP else "1"), tmp_path / "out")
     [sample] = samples(out)
     inputs = their_inputs(hub_id, sample["captions"], list(map(Image.fromarray, frames(sample))))
@@ -94,12 +79,54 @@ def test_a_real_models_score_is_the_cosine_that_transformers_gives(hub_id, one_c
         output = real_model(hub_id)(**inputs)
     seen = output.video_embeds if hub_id == XCLIP else output.image_embeds
     expected = torch.cosine_similarity(seen, output.text_embeds.reshape(2, -1)).mean().item()
+    prep("embed", out, "--model", hub_id, "--name", "seen")
+    assert stored(out, "seen")["seen"] == [pytest.approx(seen[0].tolist(), abs=1e-5)]
     for model in (hub_id, saved_by_transformers(hub_id)):
         assert "Scored 1 sample" in prep("score", out, "--model", model, "--replace")
         assert scores(out) == pytest.approx([expected], abs=1e-5)
 
 
-def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, prep, monkeypatch):
+def test_the_real_dinov2s_embedding_is_what_transformers_gives(one_clip, tmp_path):
+    out, hub_id = shutil.copytree(one_clip / "1", tmp_path / "out"), "facebook/dinov2-small"
+    prep("embed", out, "--model", hub_id)
+    [expected], _ = their_results(hub_id, map(frames, samples(out)))
+    assert stored(out, "embedding_dinov2_small")["embedding_dinov2_small"] == [
+        pytest.approx(expected, abs=1e-5)
+    ]
+
+
+def test_scores_stand_side_by_side_and_reuse_only_their_own_models_embeddings(out, tiny, no_decoding):
+    prep("embed", out, "--model", tiny("xclip"))
+    prep("embed", out, "--model", tiny("siglip"))
+    prep("score", out, "--model", tiny("clip"))
+    prep("score", out, "--model", tiny("xclip"), "--name", "xclip")
+    no_decoding()
+    prep("score", out, "--model", tiny("siglip"), "--name", "siglip", "--batch-size", 2)
+    for name, kind in {"score": "clip", "xclip": "xclip", "siglip": "siglip"}.items():
+        expected = [
+            their_results(tiny(kind), [frames(one)], one["captions"])[1].mean() for one in samples(out)
+        ]
+        assert stored(out, name)[name] == pytest.approx(expected, abs=1e-5)
+    assert "Would keep 7" in prep("select", out, "--dry-run", "--where", "score + xclip + siglip > -3")
+
+
+def test_scores_with_the_first_releases_record_resume_and_later_ones_know_the_weights(out, tmp_path):
+    folder = save_model("clip", tmp_path / "model")
+    prep("score", out, "--model", folder)
+    for file in sorted((out / "scores").iterdir()):
+        table = pq.read_table(file).replace_schema_metadata()
+        assert table.column_names == ["key", "score", "model", "shard_sha256"]
+        pq.write_table(table, file)
+    file.unlink()
+    assert "10% are below" in (printed := prep("score", out, "--model", folder))
+    assert "Scored 1 sample " in printed
+    assert "Scored 7 samples" in prep("score", out, "--model", folder, "--replace")
+    assert "All samples have scores" in prep("score", out, "--model", folder, "--replace")
+    save_model("clip", folder, seed=1)
+    assert "with other weights: pass --replace" in prep("score", out, "--model", folder, status=2)
+
+
+def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, monkeypatch):
     out = shutil.copytree(one_clip / "1", tmp_path / "out")
     saved_by_transformers(SIGLIP)  # This brings the model into the cache.
     with http_server(lambda handler: handler.answer(503)) as url:

@@ -10,26 +10,8 @@ import transformers as hf
 from PIL import Image
 from torch.nn.functional import normalize
 
-WORDS = [
-    "a",
-    "video",
-    "of",
-    "the",
-    "red",
-    "green",
-    "blue",
-    "dog",
-    "cat",
-    "boat",
-    "runs",
-    "sleeps",
-    "sinks",
-    "user",
-    "assistant",
-    "frame",
-    "from",
-    "describe",
-]
+_PHRASES = "a video of the red green blue dog cat boat runs sleeps sinks describe frame from 0 00 01 02 03"
+WORDS = _PHRASES.split()
 _SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 _VISION = _SMALL | {"image_size": 32, "patch_size": 8}
 _IDS = {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}

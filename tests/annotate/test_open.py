@@ -1,0 +1,64 @@
+"""`prep.open`, and the examples of docs/annotating.md that follow its walk-through."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import prep
+from tests.annotate.tiny import stored
+from tests.built import frames, samples, snapshot
+from tests.commands import prep_here
+from tests.pages import run_page
+
+
+def test_the_methods_do_what_the_commands_do(out, tiny, tmp_path):
+    typed, model = shutil.copytree(out, tmp_path / "typed"), tiny("clip")
+    data = prep.open(out)
+    for verb in ("embed", "score"):
+        getattr(data, verb)(model)
+        prep_here(verb, typed, "--model", model)
+    data.caption(tiny("smolvlm"), max_tokens=2)
+    prep_here("caption", typed, "--model", tiny("smolvlm"), "--max-tokens", 2)
+    assert snapshot(out) == snapshot(typed)
+    assert data.search("a dog", top=3) == json.loads(
+        prep_here("search", typed, "a dog", "--top", 3, "--json")
+    )
+    assert data.eval(model) == json.loads(prep_here("eval", typed, "--model", model, "--json"))
+    assert np.array_equal(data.embeddings(), stored(out, "embedding_clip")["embedding_clip"])
+    assert data.table["score"].to_pylist() == stored(out, "score")["score"]
+    assert len(data) == data.info.counts.samples == len(prep.Dataset(data)) == 7
+
+    assert data.select(tmp_path / "cats", where="label = 'cat'").kept == 2
+    prep.open(tmp_path / "cats").rewrite(tmp_path / "named", captions="label")
+    assert [sample["captions"] for sample in samples(tmp_path / "named")] == [["cat"]] * 2
+    assert "the green cat sleeps" in Path(data.report(sort="score")).read_text()
+    data.verify()
+    (out / "shards/000001.tar").write_bytes(b"")
+    with pytest.raises(prep.DatasetError, match=r"000001\.tar"):
+        data.verify()
+
+
+def test_importing_every_name_leaves_the_builtin_open_alone():
+    assert "open" in dir(prep) and "open" not in prep.__all__
+
+
+def test_the_pages_other_examples_run(out, tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out = out.rename("raw")
+    Path("ratings.csv").write_text("key,aesthetic score\n000000000_0000,6\n000000002_0000,2\n")
+    prep.open(out).embed(tiny("siglip"))
+    models = {
+        "facebook/dinov2-small": tiny("dinov2"),
+        "microsoft/xclip-base-patch32": tiny("xclip"),
+        "google/siglip-base-patch16-224": tiny("siglip"),
+        "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": tiny("smolvlm"),
+    }
+    sections = "Embed", "Score", "Caption", "Your own table", "From Python", "Search", "Evaluate"
+    run_page("docs/annotating.md", *sections, replacing=models)
+    written = stored(out, "generated_caption")["generated_caption"]
+    assert [sample["captions"][0] for sample in samples(Path("recaptioned"))] == written
+    assert [sample["key"] for sample in samples(Path("pretty"))] == ["000000000_0000"]
+    assert stored(out, "contrast")["contrast"] == pytest.approx([frames(one).std() for one in samples(out)])
