@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep.build.plan.inherited import inherit
-from prep.curate.columns import MANIFEST, AnnotatedColumns
-from prep.curate.manifest_columns import ORIGIN
+from prep.columns.manifest import ORIGIN
+from prep.columns.sources import MANIFEST, AnnotatedColumns
 from prep.curate.table import SampleTable, arrow_numbers
 from prep.dataset.annotations import Annotation, Origin, annotations_of
 from prep.dataset.commit import commit

@@ -4,37 +4,33 @@ import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
-from prep.curate.columns import (
+from prep.columns.manifest import ManifestColumns, is_no_number
+from prep.columns.sources import (
+    NUMBER,
     AnnotatedColumns,
     BuiltColumns,
+    Column,
     ColumnSource,
     UnfinishedAnnotation,
+    add_names,
     ahead,
     annotated_columns,
 )
-from prep.curate.manifest_columns import ManifestColumns, is_no_number
 from prep.dataset.annotations import SCORE
 from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError
 from prep.media.store import Store
 from prep.progress import Progress
 
-NUMBER = "number"  # the column that counts through all shards
 _BATCH_BYTES = 8 << 20
 _BATCH_SHARDS = 256
 _NOT_ONE_VALUE = "it must give one value for each sample"
-
-
-class Column(NamedTuple):
-    name: str
-    source: ColumnSource
-    field: str  # its name in that source
 
 
 class SampleTable:
@@ -171,11 +167,7 @@ class SampleTable:
 
     def _add(self, source: ColumnSource) -> None:
         if source not in self._sources:
-            for field in source.fields:
-                name = field.replace("\0", " ")
-                while name.lower() in self._columns or name.lower() in (NUMBER, ""):
-                    name = f"{source.prefix}_{name}"
-                self._columns[name.lower()] = Column(name, source, field)
+            add_names(self._columns, source)
             self._sources.append(source)
 
     def _is_complete(self, source: AnnotatedColumns) -> bool:

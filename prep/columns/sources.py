@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +15,7 @@ from prep.dataset.table import SampleRow
 from prep.errors import UsageError
 
 MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
+NUMBER = "number"  # the column that counts through all shards
 _VERBS = {"embedding": "embed", "score": "score", "caption": "caption"}
 _Result = TypeVar("_Result")
 
@@ -29,6 +30,21 @@ class ColumnSource(Protocol):
 
     def converted(self, field: str, cell: str) -> str:
         """The SQL that makes a value of the cell that `read` gave."""
+
+
+class Column(NamedTuple):
+    name: str
+    source: ColumnSource
+    field: str  # its name in that source
+
+
+def add_names(columns: dict[str, Column], source: ColumnSource) -> None:
+    """`columns` is by name in lower case. A name that is taken gets the source's prefix in front."""
+    for field in source.fields:
+        name = field.replace("\0", " ")
+        while name.lower() in columns or name.lower() in (NUMBER, ""):
+            name = f"{source.prefix}_{name}"
+        columns[name.lower()] = Column(name, source, field)
 
 
 class BuiltColumns:

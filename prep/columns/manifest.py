@@ -16,7 +16,7 @@ from typing import Any
 import pyarrow as pa
 
 from prep.build.plan.inherited import lineage
-from prep.curate.columns import MANIFEST, ahead
+from prep.columns.sources import MANIFEST, ahead
 from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import locked
