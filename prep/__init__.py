@@ -19,6 +19,7 @@ _HOMES = {
     "Loader": "prep.loader.loader",
     "Dataset": "prep.loader.dataset",
     "stream": "prep.loader.streaming",
+    "collate": "prep.loader.collate",
     "VideoReader": "prep.video.reader",
     "VideoClips": "prep.video.clips",
     "Frames": "prep.frames.frames",

@@ -1,47 +1,130 @@
-"""What is taken from a sample in one epoch: a caption, some frames, a crop and a flip."""
+"""What is taken from a sample each time it comes: a caption, some frames, a crop and a flip."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from math import exp, isfinite, log, sqrt
+from numbers import Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from prep.errors import UsageError
+from prep.loader.mixture import Draws
 from prep.loader.order import require_integer
 from prep.loader.randomness import hashed
+from prep.processor.places import central, choose_places, in_segments
 from prep.recipe import Recipe
+
+_MOST_FRAMES = 1000
+# These are the aspects that torchvision's `RandomResizedCrop` draws from, and how often it tries.
+_NARROWEST, _WIDEST, _TRIES = 3 / 4, 4 / 3, 10
 
 
 class Choice(NamedTuple):
-    caption: int  # This is taken modulo the sample's number of captions.
-    frames: list[int]
-    rows: slice
-    columns: slice
+    """A sample and its random numbers. They are taken modulo what the sample turns out to have."""
+
+    dataset: int
+    number: int
+    caption: int
+    top: int
+    left: int
     flip: bool
+    seed: int  # for the transform
+    frames: list[int] | None  # It is None when evaluating.
+    shapes: list[int]  # an area and an aspect for each try at a random resized crop
 
 
 class Chooser:
-    """Draws from seed, epoch and sample number alone, so ranks, workers and resuming change nothing."""
+    """Draws from seed, lap and sample alone, so ranks, workers and resuming change nothing."""
 
     def __init__(
-        self, recipe: Recipe, evaluate: bool, crop: int | None, flip: bool, frames: int | None
+        self,
+        recipes: Sequence[Recipe],
+        evaluate: bool,
+        crop: int | None,
+        flip: bool,
+        frames: int | None,
+        fps: float | None,
+        scale: tuple[float, float] | None,
     ) -> None:
-        assert recipe.frames is not None  # A build always stores the number of frames.
-        self.stored_frames, self.stored_size = recipe.frames, recipe.size
-        self.frames = recipe.frames if frames is None else require_integer("frames", frames, 1, recipe.frames)
-        self.size = recipe.size if crop is None else require_integer("crop", crop, 1, recipe.size)
-        self._evaluate, self._flip = evaluate, flip
+        self._recipes, self._evaluate, self._flip = recipes, evaluate, flip and not evaluate
+        usual, side = max(recipe.frames or 8 for recipe in recipes), min(recipe.size for recipe in recipes)
+        repeats = len(recipes) > 1 or recipes[0].storage == "mp4" or fps is not None
+        most = _MOST_FRAMES if repeats else usual
+        self.frames = usual if frames is None else require_integer("frames", frames, 1, most)
+        self.size = side if crop is None else require_integer("crop", crop, 1, side)
+        self.fps = None if fps is None else require_positive("fps", fps)
+        scale = None if scale is None else _checked_scale(scale)
+        self.scale = None if evaluate else scale
 
-    def choose(self, samples: np.ndarray, seed: int, epoch: int) -> list[Choice]:
-        # One frame from each of equal segments keeps time order and covers the whole clip.
-        edges = np.arange(self.frames + 1) * self.stored_frames // self.frames
-        starts, lengths = edges[:-1], np.diff(edges)
-        slack = self.stored_size - self.size
-        if self._evaluate:
-            middle = round(slack / 2)
-            return [self._choice(0, middle, middle, 0, *(starts + lengths // 2).tolist())] * len(samples)
-        draws = (hashed(samples, seed, epoch, "choices", 4 + self.frames) >> 1).astype(np.int64)
-        draws[:, 1:] %= [slack + 1, slack + 1, 2 if self._flip else 1, *lengths]
-        draws[:, 4:] += starts
-        return [self._choice(*row) for row in draws.tolist()]
+    def choose(self, draws: Draws, seed: int) -> list[Choice]:
+        after = 4 + self.frames
+        numbers = np.empty((len(draws.samples), after + 1 + 2 * _TRIES * bool(self.scale)), np.uint64)
+        for dataset, lap in set(zip(draws.datasets.tolist(), draws.laps.tolist(), strict=True)):
+            own, purpose = (draws.datasets == dataset) & (draws.laps == lap), f"choices {dataset or ''}"
+            numbers[own] = hashed(draws.samples[own], seed, lap, purpose.strip(), numbers.shape[1]) >> 1
+        rows = zip(draws.datasets.tolist(), draws.samples.tolist(), numbers.tolist(), strict=True)
+        return [
+            Choice(
+                dataset,
+                number,
+                caption=0 if self._evaluate else row[0],
+                top=row[1],
+                left=row[2],
+                flip=self._flip and row[3] % 2 == 1,
+                seed=row[after],
+                frames=None if self._evaluate else row[4:after],
+                shapes=row[after + 1 :],
+            )
+            for dataset, number, row in rows
+        ]
 
-    def _choice(self, caption: int, top: int, left: int, flip: int, *frames: int) -> Choice:
-        rows, columns = slice(top, top + self.size), slice(left, left + self.size)
-        return Choice(caption, list(frames), rows, columns, bool(flip))
+    def places(self, choice: Choice, about: dict[str, Any] | None) -> list[int]:
+        """`about` is the sample's description. A fixed number of frames in segments can do without it."""
+        recipe = self._recipes[choice.dataset]
+        if about is None:
+            return in_segments(recipe.frames or 8, self.frames, choice.frames)
+        return choose_places(recipe, about["timestamps"], about["fps"], self.frames, self.fps, choice.frames)
+
+    def box(self, choice: Choice, height: int, width: int) -> tuple[slice, slice]:
+        """The rows and columns to take from frames of this size."""
+        rows, columns, at_random = self.size, self.size, not self._evaluate
+        if self.scale:
+            rows, columns, at_random = _resized_crop(self.scale, choice.shapes, height, width)
+        if at_random:
+            top, left = choice.top % (height - rows + 1), choice.left % (width - columns + 1)
+        elif self.scale:
+            top, left = (height - rows) // 2, (width - columns) // 2
+        else:
+            top, left = central(height, rows), central(width, columns)
+        return slice(top, top + rows), slice(left, left + columns)
+
+
+def require_positive(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, Real) and isfinite(value) and float(value) > 0):
+        raise UsageError(f"{name} is {value!r}; it must be a number above 0")
+    return float(value)
+
+
+def _checked_scale(scale: Any) -> tuple[float, float]:
+    try:
+        least, most = (require_positive("scale", share) for share in scale)
+        if least <= most <= 1:
+            return least, most
+    except (TypeError, ValueError, UsageError):
+        pass
+    raise UsageError(
+        f"scale is {scale!r}; it must be the least and the most of a frame's area, as (0.5, 1.0)"
+    )
+
+
+def _resized_crop(
+    scale: tuple[float, float], draws: list[int], height: int, width: int
+) -> tuple[int, int, bool]:
+    """A height, a width, and whether a try fitted. If none does, it is the largest of an allowed aspect."""
+    for area_draw, aspect_draw in zip(draws[::2], draws[1::2], strict=True):
+        area = height * width * (scale[0] + (scale[1] - scale[0]) * area_draw / 2**63)
+        aspect = _NARROWEST * exp(log(_WIDEST / _NARROWEST) * aspect_draw / 2**63)
+        rows, columns = round(sqrt(area / aspect)), round(sqrt(area * aspect))
+        if 0 < rows <= height and 0 < columns <= width:
+            return rows, columns, True
+    return min(height, round(width / _NARROWEST)), min(width, round(height * _WIDEST)), False

@@ -1,5 +1,8 @@
 """A stored sample's chosen caption and frames, written straight into the caller's memory."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 
@@ -7,34 +10,80 @@ from prep.dataset.payloads import payload_for
 from prep.dataset.payloads.jpeg import JpegPayload
 from prep.dataset.sample import Sample
 from prep.errors import require_choice
-from prep.loader.choices import Choice
+from prep.loader.choices import Choice, Chooser
+from prep.loader.transform import SeededTransform
 from prep.pixels.lookup.cpu import lookup
 from prep.pixels.lookup.table import lookup_table
 from prep.pixels.normalize import BITS, DTYPES
 from prep.recipe import Recipe
 
 
+class Taken(NamedTuple):
+    """A sample that has been read, with the places of the frames to take from it."""
+
+    sample: Sample
+    choice: Choice
+    places: list[int]  # They never fall, and they may repeat.
+    about: dict[str, Any] | None  # its description, if anything needs that
+
+    @property
+    def distinct(self) -> list[int]:
+        return sorted(set(self.places))
+
+
 class SampleDecoder:
     """Holds nothing that changes, so threads share it."""
 
-    def __init__(self, recipe: Recipe, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        recipes: Sequence[Recipe],
+        chooser: Chooser,
+        dtype: torch.dtype,
+        transform: Callable[[Any], Any] | None,
+    ) -> None:
         require_choice("dtype", dtype, DTYPES)
-        self.recipe, self.dtype, self.payload = recipe, dtype, payload_for(recipe)
-        table = torch.tensor(lookup_table(recipe.mean, recipe.std), dtype=dtype, device="cpu")
+        self._recipes, self._chooser, self._payloads = recipes, chooser, list(map(payload_for, recipes))
+        self.recipe, self.dtype = recipes[0], dtype  # The datasets agree on tokens and normalization.
+        shape = (chooser.frames, 3, chooser.size, chooser.size)
+        self._transform = None if transform is None else SeededTransform(transform, shape)
+        self.shape = self._transform.shape if self._transform else shape
+        self._resamples = bool(chooser.scale or self._transform)
+        self.normalized = not self._resamples and all(payload.normalized for payload in self._payloads)
+        table = torch.tensor(lookup_table(self.recipe.mean, self.recipe.std), dtype=dtype, device="cpu")
         self._table = table.view(BITS[dtype.itemsize]).numpy()
 
-    def tokens(self, sample: Sample, choice: Choice) -> np.ndarray:
-        captions = sample.tokens(self.recipe.context_length)
-        return captions[choice.caption % len(captions)]
+    def tokens(self, taken: Taken) -> np.ndarray:
+        captions = taken.sample.tokens(self.recipe.context_length)
+        return captions[taken.choice.caption % len(captions)]
 
-    def jpegs(self, sample: Sample, choice: Choice) -> list[memoryview]:
-        assert isinstance(self.payload, JpegPayload)
-        return self.payload.files(sample, choice.frames)
+    def jpegs(self, taken: Taken) -> list[memoryview]:
+        payload = self._payloads[taken.choice.dataset]
+        assert isinstance(payload, JpegPayload)
+        return payload.files(taken.sample, taken.distinct)
 
-    def pixels(self, sample: Sample, choice: Choice) -> np.ndarray:
-        """A [T, H, W, 3] view of the chosen pixels: uint8, or normalized float16 where that is stored."""
-        frames = self.payload.decode(sample, choice.frames)
-        return frames[:, choice.rows, choice.columns][:, :, :: -1 if choice.flip else 1]
+    def pixels(self, taken: Taken) -> np.ndarray:
+        """A [T, H, W, 3] view of the chosen pixels: uint8, or float16 where `normalized` says so."""
+        sample, choice, distinct = taken.sample, taken.choice, taken.distinct
+        payload = self._payloads[choice.dataset]
+        if payload.normalized and not self.normalized:
+            frames = payload.pictures(sample)[distinct]
+        else:
+            frames = payload.decode(sample, distinct)
+        rows, columns = self._box(taken, *frames.shape[1:3])
+        frames = frames[:, rows, columns]
+        if self._resamples:
+            clip = torch.from_numpy(frames.copy()).permute(0, 3, 1, 2)
+            return self._finish(taken, clip).permute(0, 2, 3, 1).numpy()
+        if len(frames) == 1:
+            frames = np.broadcast_to(frames, (len(taken.places), *frames.shape[1:]))
+        elif len(frames) < len(taken.places):
+            frames = frames[np.searchsorted(distinct, taken.places)]
+        return frames[:, :, :: -1 if choice.flip else 1]
+
+    def fit(self, taken: Taken, frames: torch.Tensor) -> torch.Tensor:
+        """What `pixels` does after decoding, to the distinct frames as uint8 [N, 3, H, W] on any device."""
+        rows, columns = self._box(taken, *frames.shape[2:])
+        return self._finish(taken, frames[..., rows, columns])
 
     def normalize(self, pixels: np.ndarray, out: torch.Tensor) -> None:
         """Write what `pixels` gave into `out`, a [T, 3, H, W] tensor of our dtype."""
@@ -44,3 +93,21 @@ class SampleDecoder:
         else:
             bits = out.view(BITS[out.itemsize]).numpy()
             lookup(self._table, pixels[None], bits.transpose(0, 2, 3, 1)[None])
+
+    def _box(self, taken: Taken, height: int, width: int) -> tuple[slice, slice]:
+        if min(height, width) < self._recipes[taken.choice.dataset].size:
+            raise taken.sample.damaged(f"has frames of {width}x{height}, which the recipe does not make")
+        return self._chooser.box(taken.choice, height, width)
+
+    def _finish(self, taken: Taken, clip: torch.Tensor) -> torch.Tensor:
+        size = (self._chooser.size,) * 2
+        if clip.shape[2:] != size:
+            # This is torchvision's resize, without the second that importing it takes.
+            source = clip if clip.is_cpu else clip.float()
+            clip = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
+            clip = clip if clip.is_cpu else clip.round_().byte()
+        if taken.choice.flip:
+            clip = clip.flip(-1)
+        if len(clip) < len(taken.places):
+            clip = clip[np.searchsorted(taken.distinct, taken.places).tolist()]
+        return self._transform(clip, taken.choice.seed) if self._transform else clip

@@ -1,22 +1,24 @@
 """Batches from a built dataset, in an order that can be resumed at any step."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
 
-from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError
-from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
-from prep.loader.choices import Chooser
-from prep.loader.decode import SampleDecoder
-from prep.loader.mixture import Mixture
+from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest, to_device
+from prep.loader.collate import TIMESTAMPS, WithTimestamps
+from prep.loader.items import Items
 from prep.loader.order import Order, require_integer
 from prep.loader.prefetch import Threads, ahead
+from prep.loader.sources import Datasets, Location
 from prep.loader.trainers import Ranks
+from prep.media.cache import DEFAULT_GB
+from prep.processor.processor import Processor
 
 _BATCHES_AHEAD = 2
 # This many ranged requests are in flight at once, and at least twice as many samples are read ahead.
@@ -34,8 +36,11 @@ class _Progress:
 class Loader:
     """Yields `{"pixel_values": [B, T, 3, S, S], "input_ids": [B, L], "keys": [B strings]}`.
 
+    `batch["timestamps"]` is `[B, T]`, the frames' seconds in the source. docs/training.md has the details.
+
     Args:
-        dataset: the folder or fsspec URL of a built dataset.
+        dataset: the folder or fsspec URL of a built dataset, or a dict of those with their weights. A
+            mixture's batches have `datasets`, the place in that dict of each sample's own.
         batch_size: samples a step on each rank.
         num_workers: decoding threads. With 0, and the CPU as device, the calling thread decodes.
         seed: with the epoch, fixes the order, the captions and the augmentation. The same on every rank.
@@ -46,12 +51,21 @@ class Loader:
         crop: the side of a random square to take; the central one when evaluating.
         flip: mirror half of the clips.
         frames: how many of the stored frames to take, one from each of that many equal segments.
+        fps: take the frames as a window at this rate instead.
+        scale: the least and the most of a frame's area that a random crop covers, before it is resized.
+        transform: a torchvision v2 transform, which gets each cropped clip as uint8 `[T, 3, S, S]`.
+        columns: columns of the manifest, the table or an annotation, to add under their names.
+        audio: a sample rate. Adds `audio` and `audio_mask`, with a piece of mono sound for each frame.
+        audio_seconds: the length of each piece: by default `1 / fps`, or else a second.
+        all_captions: adds `all_captions` and `all_input_ids`, which list every caption of each sample.
+        cache: a folder in which to keep what is read of a remote dataset. Ranks may share it.
+        cache_gb: the most that the cache may hold.
         decode_on_device: decode JPEGs on the GPU, with nvJPEG.
     """
 
     def __init__(
         self,
-        dataset: str | os.PathLike[str],
+        dataset: Datasets,
         /,
         batch_size: int,
         *,
@@ -65,6 +79,15 @@ class Loader:
         crop: int | None = None,
         flip: bool = False,
         frames: int | None = None,
+        fps: float | None = None,
+        scale: tuple[float, float] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        columns: Sequence[str] | None = None,
+        audio: int | None = None,
+        audio_seconds: float | None = None,
+        all_captions: bool = False,
+        cache: Location | None = None,
+        cache_gb: float = DEFAULT_GB,
         decode_on_device: bool = False,
     ) -> None:
         self._batch_size = require_integer("batch_size", batch_size, 1)
@@ -73,29 +96,31 @@ class Loader:
         self._progress = _Progress(require_integer("seed", seed, 0))
         self._resuming = False  # A loaded state waits for the next iterator.
         self._unstarted: _Progress | None = None  # It belongs to an iterator that has given no batch yet.
-        self._reader = DatasetReader(dataset)
-        recipe = self._reader.recipe
-        self._mixture, self._ranks = Mixture([len(self._reader)]), Ranks(rank, world_size)
+        self._items = Items(
+            dataset, evaluate, dtype, crop, flip, frames, fps=fps, scale=scale, transform=transform,
+            columns=columns, audio=audio, audio_seconds=audio_seconds, all_captions=all_captions, cache=cache,
+            cache_gb=cache_gb,
+        )  # fmt: skip
+        self._sources, self._ranks = self._items.sources, Ranks(rank, world_size)
         self._order()  # This refuses a dataset that is smaller than one step.
-        self._chooser = Chooser(recipe, evaluate, crop, flip, frames)
 
         device = _usable(device)
         # Small batches need more of them under way to keep every thread busy.
         self._ahead = max(_BATCHES_AHEAD, -(-self._workers // self._batch_size) + 1)
         if self._workers == 0:
             self._ahead = 0 if device.type == "cpu" else 1
-        if decode_on_device and (recipe.storage != "jpeg" or device.type not in ("cpu", "cuda")):
+        storages = sorted({recipe.storage for recipe in self._sources.recipes})
+        if decode_on_device and (storages != ["jpeg"] or device.type not in ("cpu", "cuda")):
             raise UsageError(
-                f"decode_on_device needs jpeg storage and CUDA, not {recipe.storage} and {device}"
+                f"decode_on_device needs jpeg storage and CUDA, not {', '.join(storages)} and {device}"
             )
-        making = SampleDecoder(recipe, dtype), self._chooser.frames, self._chooser.size
         self._batches: HostBatches | DeviceBatches
         if decode_on_device:
-            self._batches = DeviceJpegBatches(*making, device)
+            self._batches = DeviceJpegBatches(self._items, device)
         elif device.type == "cpu":
-            self._batches = HostBatches(*making, self._ahead)
+            self._batches = HostBatches(self._items, self._ahead)
         else:
-            self._batches = DeviceBatches(*making, device)
+            self._batches = DeviceBatches(self._items, device)
 
     def __len__(self) -> int:
         """Steps in a whole epoch, which are the same on every rank."""
@@ -116,6 +141,11 @@ class Loader:
             self._progress, self._resuming = _Progress(self._progress.seed, epoch), False
 
     @property
+    def processor(self) -> Processor:
+        """Gives the pixels and ids that evaluation gives. Save it with the model."""
+        return self._items.processor
+
+    @property
     def batch_sampler(self) -> Any:
         """Where Lightning looks for `set_epoch` and the batch size."""
         sampler = SimpleNamespace(set_epoch=self._follow_lightning)
@@ -131,13 +161,14 @@ class Loader:
         if missing := [name for name in (*identity, *counters) if name not in state]:
             raise UsageError(f"this is not the state of a prep.Loader: it has no {', '.join(missing)}")
         if state["dataset"] != identity["dataset"]:
+            weights = ", or with other weights" * self._sources.mixed
             raise UsageError(
-                f"the state was saved on other shards than those of {self._reader.store.root}; "
+                f"the state was saved on other shards than those of {self._sources.names}{weights}; "
                 "start an epoch with set_epoch instead"
             )
         if state["evaluate"] != identity["evaluate"]:
             raise UsageError(f"the state was saved by a loader with evaluate={state['evaluate']}")
-        require_integer("the state's position", state["position"], 0, len(self._reader))
+        require_integer("the state's position", state["position"], 0, len(self._sources.mixture))
         values = {name: require_integer(f"the state's {name}", state[name], 0) for name in counters}
         self._progress, self._resuming = _Progress(**values), True
 
@@ -149,15 +180,15 @@ class Loader:
         self.set_epoch(epoch)
 
     def _order(self) -> Order:
-        return Order(self._mixture, self._batch_size, *self._ranks.find(), self._evaluate)
+        return Order(self._sources.mixture, self._batch_size, *self._ranks.find(), self._evaluate)
 
     def _identity(self) -> dict[str, Any]:
-        return {"dataset": self._reader.fingerprint, "evaluate": self._evaluate}
+        return {"dataset": self._sources.fingerprint, "evaluate": self._evaluate}
 
     def _iterate(self, progress: _Progress) -> Iterator[dict[str, Any]]:
         if self._unstarted is progress:
             self._unstarted = None
-        remote = self._reader.store.remote
+        remote = any(reader.store.remote for reader in self._sources.readers)
         with (
             Threads(_REMOTE_READS if remote else 0, "read") as readers,
             Threads(self._workers, "decode") as decoders,
@@ -167,18 +198,38 @@ class Loader:
             if remote:
                 steps = ahead(steps, -(-2 * _REMOTE_READS // self._batch_size))
             assemble = self._batches.assemble
-            started = ((assemblers.start(assemble, jobs, decoders.spread), end) for jobs, end in steps)
-            for assembled, end in ahead(started, self._ahead):
+            started = (
+                (assemblers.start(assemble, jobs, decoders.spread), count, end) for jobs, count, end in steps
+            )
+            for assembled, count, end in ahead(started, self._ahead):
                 batch = self._batches.deliver(assembled())
                 progress.batches, progress.position = progress.batches + 1, end
-                yield {"pixel_values": batch.pixels, "input_ids": batch.input_ids, "keys": batch.keys}
+                yield self._finished(batch if count else {name: batch[name][:0] for name in batch})
 
-    def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int]]:
-        """Each step's jobs, with their reads started, and the position after it."""
+    def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int, int]]:
+        """Each step's jobs with their reads started, the size of its batch, and the position after it."""
+        sources = self._sources
         for draws, end in self._order().batches(start.seed, start.epoch, start.position):
-            numbers = draws.samples
-            reads = [readers.start(self._reader.sample, number) for number in numbers.tolist()]
-            yield list(zip(reads, self._chooser.choose(numbers, start.seed, start.epoch), strict=True)), end
+            if not (count := len(draws.samples)):
+                # A rank that has nothing left to evaluate learns the shapes of its empty batch from a sample.
+                draws = sources.mixture.in_order(np.zeros(1, np.int64))
+            choices = self._items.chooser.choose(draws, start.seed)
+            reads = [readers.start(sources.readers[one.dataset].sample, one.number) for one in choices]
+            yield list(zip(reads, choices, strict=True)), count, end
+
+    def _finished(self, batch: dict[str, Any]) -> dict[str, Any]:
+        if self._items.lists_timestamps:
+            return batch
+        batch, pixels = WithTimestamps(batch), batch["pixel_values"]
+        batch.find = partial(_stack_times, batch.pop(TIMESTAMPS), self._items.chooser.frames, pixels.device)
+        return batch
+
+
+def _stack_times(
+    finders: list[Callable[[], torch.Tensor]], frames: int, device: torch.device
+) -> torch.Tensor:
+    times = np.array([find().numpy() for find in finders]).reshape(-1, frames)
+    return to_device(torch.from_numpy(times), device)
 
 
 def _usable(device: str | int | torch.device) -> torch.device:

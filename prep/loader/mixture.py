@@ -21,6 +21,10 @@ class Draws(NamedTuple):
     # epoch, so this, and not the epoch, is what should seed a sample's augmentation.
     laps: np.ndarray
 
+    @classmethod
+    def one(cls, dataset: int, sample: int, lap: int) -> "Draws":
+        return cls(*np.array([[dataset], [sample], [lap]]))
+
 
 class Mixture:
     """Datasets of these sizes, drawn in proportion to their weights, which are equal by default.
@@ -40,7 +44,7 @@ class Mixture:
         # Going through text takes 0.1 as one tenth, and not as the float that is nearest to it.
         exact = [Fraction(str(weight)) for weight in weights]
         self._sizes = list(sizes)
-        self._shares = [weight / sum(exact[number:]) for number, weight in enumerate(exact)]
+        self.shares = [weight / sum(exact[number:]) for number, weight in enumerate(exact)]
 
     def __len__(self) -> int:
         return sum(self._sizes)
@@ -54,7 +58,7 @@ class Mixture:
         draws = Draws(*np.zeros((3, len(positions)), np.int64))
         # These are Python's integers, because a position times a weight's digits can overflow 64 bits.
         places, waiting = positions.astype(object) + epoch * len(self), np.arange(len(positions))
-        for dataset, (size, share) in enumerate(zip(self._sizes, self._shares, strict=True)):
+        for dataset, (size, share) in enumerate(zip(self._sizes, self.shares, strict=True)):
             turns = places * share.numerator // share.denominator
             own = (places + 1) * share.numerator // share.denominator > turns
             laps, within = turns[own] // size, turns[own] % size
@@ -64,6 +68,14 @@ class Mixture:
                 draws.samples[at] = shuffled(within[laps == lap], size, seed, lap, dataset)
             places, waiting = (places - turns)[~own], waiting[~own]
         return draws
+
+    def turns(self, position: int, epoch: int) -> list[int]:
+        """How many samples training has drawn from each dataset before this position, in all epochs."""
+        left, turns = position + epoch * len(self), []
+        for share in self.shares:
+            turns.append(left * share.numerator // share.denominator)
+            left -= turns[-1]
+        return turns
 
     def in_order(self, positions: np.ndarray) -> Draws:
         """What evaluation finds at these positions: each dataset whole, in stored order."""

@@ -1,6 +1,5 @@
 """A webdataset pipeline that reads shards from front to back, for storage that cannot seek."""
 
-import os
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -9,19 +8,21 @@ import numpy as np
 import torch
 import webdataset
 
-from prep.dataset.reader import DatasetReader
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
-from prep.loader.choices import Chooser
-from prep.loader.dataset import Items
-from prep.loader.decode import SampleDecoder
+from prep.loader.items import Items
+from prep.loader.mixture import Draws
 from prep.loader.order import require_integer, share
 from prep.loader.randomness import shuffled
-from prep.loader.trainers import Ranks
+from prep.loader.sources import Datasets
+from prep.loader.trainers import Epoch, Ranks
+from prep.processor.processor import Processor
+
+_POSITIONS_AT_ONCE = 1024
 
 
 def stream(
-    dataset: str | os.PathLike[str],
+    dataset: Datasets,
     /,
     *,
     seed: int = 0,
@@ -33,18 +34,16 @@ def stream(
     crop: int | None = None,
     flip: bool = False,
     frames: int | None = None,
+    **options: Any,
 ) -> "_Stream":
     """An iterable dataset of `Dataset`'s items, with `set_epoch` and `len`, to give to a `DataLoader`.
 
     Shards are shuffled, then the samples that each worker holds in a buffer of `shuffle_buffer`. Every rank
     gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
     """
-    samples = DatasetReader(dataset)
-    items = Items(
-        SampleDecoder(samples.recipe, dtype), Chooser(samples.recipe, evaluate, crop, flip, frames), seed
-    )
+    items = Items(dataset, evaluate, dtype, crop, flip, frames, **options)
     buffer = require_integer("shuffle_buffer", shuffle_buffer, 1)
-    source = _Source(samples, items, Ranks(rank, world_size), None if evaluate else buffer)
+    source = _Source(items, require_integer("seed", seed, 0), Ranks(rank, world_size), buffer)
     source.stretch()  # This refuses a dataset with fewer samples than ranks.
     return _Stream(source)
 
@@ -55,16 +54,16 @@ class _Source:
     webdataset would deal out whole shards, which leaves ranks unequal and some workers with nothing.
     """
 
-    def __init__(self, samples: DatasetReader, items: Items, ranks: Ranks, buffer: int | None) -> None:
-        self.samples, self.items, self.ranks = samples, items, ranks
-        self.buffer = buffer  # It is None when evaluating.
+    def __init__(self, items: Items, seed: int, ranks: Ranks, buffer: int) -> None:
+        self.items, self.seed, self.ranks, self.buffer, self.epoch = items, seed, ranks, buffer, Epoch()
+        self.readers, self.mixture = items.sources.readers, items.sources.mixture
 
     def stretch(self) -> range:
         """This rank's part of the shards, or all of them when Accelerate will deal them out."""
-        dealt_out = self.items.epoch.callers().accelerate and not self.ranks.given
+        dealt_out = self.epoch.callers().accelerate and not self.ranks.given
         rank, world_size = (0, 1) if dealt_out else self.ranks.find()
-        count = len(self.samples)
-        if self.buffer is None:
+        count = len(self.mixture)
+        if self.items.evaluate:
             return share(0, count, rank, world_size)
         if count < world_size:
             raise UsageError(f"the dataset has {count} samples, fewer than the {world_size} ranks")
@@ -74,32 +73,51 @@ class _Source:
         worker, own = torch.utils.data.get_worker_info(), self.stretch()
         if worker is not None:
             own = share(own.start, own.stop, worker.id, worker.num_workers)
-        seed, epoch, shards = self.items.seed, self.items.epoch.take(), np.arange(len(self.samples.shards))
-        if self.buffer is None:
-            stored = self._read_stretch(shards, own)
+        epoch = self.epoch.take()
+        if self.items.evaluate:
+            stored = self._in_order(own)
         else:
-            mix = webdataset.shuffle(
-                self.buffer, self.buffer, rng=random.Random(f"{seed} {epoch} {own.start}")
-            )
-            stored = mix(self._read_stretch(shuffled(shards, len(shards), seed, epoch), own))
-        tensors_only = self.items.epoch.callers().dispatches
-        for number, sample in stored:
-            item = self.items.make(number, sample, epoch)
+            rng = random.Random(f"{self.seed} {epoch} {own.start}")
+            stored = webdataset.shuffle(self.buffer, self.buffer, rng=rng)(self._by_weight(own, epoch))
+        tensors_only = self.epoch.callers().dispatches
+        for draw, sample in stored:
+            item = self.items.make(sample, *self.items.chooser.choose(draw, self.seed))
             if tensors_only:
                 del item["keys"]
             yield item
 
-    def _read_stretch(self, shards: np.ndarray, own: range) -> Iterator[tuple[int, Sample]]:
-        at = 0
-        for which in shards.tolist():
-            count = self.samples.shards[which].samples
-            if wanted := range(max(own.start - at, 0), min(own.stop - at, count)):
-                yield from self._read_shard(which, wanted)
-            at += count
+    def _in_order(self, own: range) -> Iterator[tuple[Draws, Sample]]:
+        for dataset, reader in enumerate(self.readers):
+            yield from self._read_stretch(dataset, 0, np.arange(len(reader.shards)), own)
+            own = range(own.start - len(reader), own.stop - len(reader))
 
-    def _read_shard(self, which: int, wanted: range) -> Iterator[tuple[int, Sample]]:
-        samples = self.samples.scan(self.samples.shards[which], wanted)
-        return enumerate(samples, self.samples.starts[which] + wanted.start)
+    def _by_weight(self, own: range, epoch: int) -> Iterator[tuple[Draws, Sample]]:
+        """The datasets take turns as in `Loader`, each with the next sample of its own shards."""
+        turns = map(range, self.mixture.turns(own.start, epoch), self.mixture.turns(own.stop, epoch))
+        streams = [self._laps(dataset, its_turns) for dataset, its_turns in enumerate(turns)]
+        for first in own[::_POSITIONS_AT_ONCE]:
+            positions = np.arange(first, min(first + _POSITIONS_AT_ONCE, own.stop))
+            for dataset in self.mixture.shuffled(positions, self.seed, epoch).datasets.tolist():
+                yield next(streams[dataset])
+
+    def _laps(self, dataset: int, turns: range) -> Iterator[tuple[Draws, Sample]]:
+        size, count = len(self.readers[dataset]), len(self.readers[dataset].shards)
+        for lap in range(turns.start // size, -(-turns.stop // size)):
+            shards = shuffled(np.arange(count), count, self.seed, lap, dataset)
+            within = range(turns.start - lap * size, turns.stop - lap * size)
+            yield from self._read_stretch(dataset, lap, shards, within)
+
+    def _read_stretch(
+        self, dataset: int, lap: int, shards: np.ndarray, own: range
+    ) -> Iterator[tuple[Draws, Sample]]:
+        at, reader = 0, self.readers[dataset]
+        for which in shards.tolist():
+            count = reader.shards[which].samples
+            if wanted := range(max(own.start - at, 0), min(own.stop - at, count)):
+                samples = reader.scan(reader.shards[which], wanted)
+                for number, sample in enumerate(samples, reader.starts[which] + wanted.start):
+                    yield Draws.one(dataset, number, lap), sample
+            at += count
 
 
 class _Stream(webdataset.DataPipeline):
@@ -111,6 +129,11 @@ class _Stream(webdataset.DataPipeline):
         """This rank's samples in an epoch."""
         return len(self._source.stretch())
 
+    @property
+    def processor(self) -> Processor:
+        """Gives the pixels and ids that evaluation gives. Save it with the model."""
+        return self._source.items.processor
+
     def set_epoch(self, epoch: int) -> None:
         """Draw another order, other captions and other augmentations."""
-        self._source.items.epoch.set(epoch)
+        self._source.epoch.set(epoch)

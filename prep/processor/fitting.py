@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from math import isfinite
+from functools import partial
+from math import ceil, isfinite
 from os import PathLike
 from typing import Any
 
@@ -12,46 +13,54 @@ import torch
 from prep.errors import MediaError, UsageError
 from prep.pixels.stills import fit_image
 from prep.processor.batches import Decoded, as_picture, is_encoded
+from prep.processor.places import central, choose_places
+from prep.processor.view import View
 from prep.recipe import Recipe
 from prep.values import Span
-from prep.video.extract import extract_clips
+from prep.video.extract import as_rgb, extract_clips
 from prep.video.sampling import choose_frames
 
 
-def fit_images(images: list[Any], recipe: Recipe) -> np.ndarray:
+def fit_images(images: list[Any], recipe: Recipe, view: View | None = None) -> np.ndarray:
     """[B, S, S, 3]"""
-    one_frame = recipe.replace(frames=1)
+    _, stored = (view or View()).recipes(recipe)
     pixels = np.empty((len(images), recipe.size, recipe.size, 3), np.uint8)
     for position, image in enumerate(images):
         with _naming(image, f"images[{position}]"):
             if is_encoded(image):
-                pixels[position] = _decode(image, Span(), one_frame)[0]
+                picture = _decode(image, Span(), stored, 1, None)[0]
             else:
-                pixels[position] = fit_image(as_picture(image), recipe)
+                picture = fit_image(as_picture(image), stored)
+        pixels[position] = _crop(picture, recipe.size)
     return pixels
 
 
 def fit_videos(
-    videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, seed: int | None
+    videos: list[Any], spans: Sequence[Any] | None, recipe: Recipe, seed: int | None, view: View | None = None
 ) -> np.ndarray:
-    """[B, T, S, S, 3]"""
+    """[B, T, S, S, 3]: what a loader's evaluation would take of the frames that a build would store."""
     if spans is not None and len(spans) != len(videos):
         raise UsageError(f"spans needs one (start, end) pair for each video: {len(videos)}, not {len(spans)}")
-    count = recipe.frames or 8
-    recipe = recipe.replace(frames=count)
+    view, count = view or View(), recipe.frames or 8
+    stored, _ = view.recipes(recipe)
     pixels = np.empty((len(videos), count, recipe.size, recipe.size, 3), np.uint8)
     for position, video in enumerate(videos):
         key = "" if seed is None else f"{seed}-{position}"
+        times = None if spans is None else spans[position]
         with _naming(video, f"videos[{position}]"):
             if is_encoded(video):
-                pixels[position] = _decode(
-                    video, _span(None if spans is None else spans[position], key), recipe
-                )
-            elif spans is not None and spans[position] is not None:
+                frames = _decode(video, _span(times, key), stored, count, view.fps)
+            elif times is not None:
                 raise UsageError("a span needs a file; slice frames that are in memory")
             else:
-                pixels[position] = _choose(video, recipe, key)
+                frames = _choose(video, key, stored, count, view.fps)
+        pixels[position] = _crop(frames, recipe.size)
     return pixels
+
+
+def _crop(frames: np.ndarray, size: int) -> np.ndarray:
+    top, left = (central(length, size) for length in frames.shape[-3:-1])
+    return frames[..., top : top + size, left : left + size, :]
 
 
 def _span(times: Any, key: str) -> Span:
@@ -67,20 +76,33 @@ def _span(times: Any, key: str) -> Span:
     return Span(start, end, key)
 
 
-def _decode(file: Any, span: Span, recipe: Recipe) -> np.ndarray:
+def _decode(file: Any, span: Span, recipe: Recipe, count: int, fps: float | None) -> np.ndarray:
     if isinstance(file, str) and "://" in file:
         raise UsageError("a URL is not fetched; give its bytes, or a file from fsspec.open")
-    [(_, clip)] = extract_clips(file, [span], recipe, threads=torch.get_num_threads())
+    places = partial(choose_places, recipe, count=count, fps=fps)
+    [(_, clip)] = extract_clips(file, [span], recipe, threads=torch.get_num_threads(), narrow=places)
     if isinstance(clip, MediaError):
         raise clip
-    return clip.pixels
+    if clip.footage:
+        return np.stack(list(map(as_rgb, clip.footage)))
+    return clip.pixels[places(clip.timestamps, clip.fps)]
 
 
-def _choose(video: Decoded, recipe: Recipe, key: str) -> np.ndarray:
-    if len(video.frames) == 0:
+def _choose(video: Decoded, key: str, recipe: Recipe, count: int, fps: float | None) -> np.ndarray:
+    """Without the video's own rate, there is no window to take, and frames are spread over all of it."""
+    length, rate = len(video.frames), video.fps or recipe.store_fps
+    if length == 0:
         raise UsageError("it has no frames")
-    chosen = choose_frames(len(video.frames), recipe, fps=video.fps, key=key)
+    if recipe.storage == "mp4":
+        step = max(1.0, rate / recipe.store_fps)
+        stored = [int(number * step + 1e-9) for number in range(ceil(length / step - 1e-9))]
+    else:
+        stored = choose_frames(length, recipe, fps=video.fps, key=key)
+    places = choose_places(recipe, [index / rate for index in stored], rate, count, video.fps and fps)
+    chosen = [stored[place] for place in places]
     fitted = {index: fit_image(as_picture(video.frames[index]), recipe) for index in set(chosen)}
+    if len({frame.shape for frame in fitted.values()}) > 1:
+        raise UsageError("its frames differ in aspect, which resize 'keep' cannot give one crop")
     return np.stack([fitted[index] for index in chosen])
 
 

@@ -7,17 +7,20 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 
 from prep.errors import UsageError, require_choice
 from prep.media.store import Store
 from prep.pixels.normalize import Normalize
+from prep.processor.auto import auto_files
 from prep.processor.batches import list_images, list_texts, list_videos
 from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.inputs import Inputs
+from prep.processor.view import View
 from prep.recipe import Recipe
-from prep.text.folder import Folder
-from prep.text.pretrained import JSON_FILE, load_pretrained, pretrained_files, takes_attention_mask
-from prep.text.settings import CONFIG_FILE, MODEL_KEYS, PREP_CONFIG_FILE, is_own_config
+from prep.text.folder import Folder, locate
+from prep.text.pretrained import JSON_FILE, folder_of, load_pretrained, pretrained_files, takes_attention_mask
+from prep.text.settings import CONFIG_FILE, MODEL_KEYS, PREP_CONFIG_FILE, is_own_config, read_view
 from prep.text.yttm import MODEL_FILE
 
 
@@ -25,11 +28,12 @@ class Processor:
     """Prepares inputs by a recipe, or by the name or path of one. docs/processor.md has the details."""
 
     def __init__(self, recipe: Recipe | str | PathLike[str] = "default") -> None:
-        recipe, self._tokenizer = load_pretrained(
-            recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
-        )
+        recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
+        self._folder = folder_of(recipe)
+        recipe, self._tokenizer = load_pretrained(recipe, self._folder)
         # Filters and cutting choose a dataset's samples. They must not refuse what a model is asked about.
         self._recipe = Recipe(**recipe.model_dump(include={*MODEL_KEYS, "tokenizer"}))
+        self._view = View.of(recipe, recipe.frames, recipe.size)
         self._normalize = Normalize(recipe.mean, recipe.std)
         self._masks = takes_attention_mask(recipe, self._tokenizer)
 
@@ -42,15 +46,29 @@ class Processor:
         name = (
             folder_or_hub_id if isinstance(folder_or_hub_id, str) else str(Path(folder_or_hub_id).absolute())
         )
+        if settings.get("_from_auto"):  # AutoProcessor passes on its own options among the settings.
+            name = locate(name, settings)
+            settings = {key: settings[key] for key in settings.keys() & Recipe.model_fields.keys()}
         recipe = Recipe(**settings).replace(tokenizer=name)
         if idle := sorted(settings.keys() - MODEL_KEYS):
             raise UsageError(f"{', '.join(idle)} would have no effect on this processor")
-        return cls(recipe)
+        processor = cls(recipe)
+        saved = read_view(processor._folder) if processor._folder else {}
+        try:
+            return processor._with_view(View.model_validate(saved).without(settings.keys()))
+        except (ValidationError, UsageError) as error:
+            cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise UsageError(f"{name} has the view {saved!r}, which cannot be used: {cause}") from None
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: str = "AutoProcessor") -> None:
+        """`AutoProcessor` calls this. There is nothing to do, as every saved folder names its class."""
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
         """Write what `from_pretrained` reads. A model may be saved in the same folder, before or after."""
         store, name = Store(folder), fspath(folder)
-        files = pretrained_files(self._recipe, self._tokenizer)
+        view = self._view.model_dump(exclude_defaults=True)
+        files = pretrained_files(self._recipe, self._tokenizer, view)
         if store.exists("dataset.json"):
             raise UsageError(f"{name} is a built dataset, whose settings must stay as they are")
         for other in {MODEL_FILE, JSON_FILE} - files.keys():
@@ -61,7 +79,7 @@ class Processor:
         present = Folder(name, store.root).read_json(CONFIG_FILE)
         if present and not is_own_config(present):
             del files[CONFIG_FILE]
-        for file, data in files.items():
+        for file, data in (files | auto_files(Folder(name, store.root))).items():
             store.write(file, data)
 
     @property
@@ -107,9 +125,10 @@ class Processor:
 
         inputs = Inputs() if text is None else self._encode(list_texts(text), bpe_dropout, seed)
         if images is not None:
-            inputs["pixel_values"] = self._normalize(fit_images(list_images(images), self._recipe), "HWC")
+            pixels = fit_images(list_images(images), self._recipe, self._view)
+            inputs["pixel_values"] = self._normalize(pixels, "HWC")
         if videos is not None:
-            pixels = fit_videos(list_videos(videos), spans, self._recipe, seed)
+            pixels = fit_videos(list_videos(videos), spans, self._recipe, seed, self._view)
             inputs["pixel_values"] = self._normalize(pixels, "THWC")
         return inputs
 
@@ -122,6 +141,11 @@ class Processor:
             return self._tokenizer.decode(rows)
         except TypeError:
             raise UsageError("decode_text takes a row of whole numbers, or a batch of such rows") from None
+
+    def _with_view(self, view: View) -> Self:
+        view.recipes(self._recipe)  # This refuses a view that does not fit.
+        self._view = view
+        return self
 
     def _encode(self, texts: list[str], dropout: float, seed: int | None) -> Inputs:
         if not 0 <= dropout <= 1:

@@ -11,6 +11,7 @@ from prep.errors import UsageError
 from prep.media.store import Store
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "revision", "token")
 _HUB_FILES = [
     "bpe.model",
     "config.json",
@@ -65,6 +66,13 @@ def find_folder(name: str) -> Folder:
     raise UsageError(f"tokenizer {name!r} is not a folder, a URL, a hub id or one of {', '.join(shipped)}")
 
 
+def locate(name: str, options: dict[str, Any]) -> str:
+    """The local folder that transformers means by a name and its options, such as `revision`."""
+    if Path(name).is_dir():
+        return str(Path(name).absolute())
+    return _download(name, **{key: options[key] for key in _HUB_OPTIONS if options.get(key)})
+
+
 def read_file(location: str) -> bytes | None:
     """The file's bytes, or None when it does not exist."""
     try:
@@ -105,7 +113,7 @@ def _cached(hub_id: str) -> str | None:
     return str(held[models.pop()].parent) if models and needed <= known.keys() else None
 
 
-def _download(hub_id: str) -> str:
+def _download(hub_id: str, **options: Any) -> str:
     """Files are asked for by name, because mirrors of the hub may not list a repository."""
     from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.utils import tqdm
@@ -117,12 +125,12 @@ def _download(hub_id: str) -> str:
     folder, cause = None, ""
     for name in _HUB_FILES:
         try:
-            folder = str(Path(hf_hub_download(hub_id, name, tqdm_class=Silent)).parent)
+            folder = str(Path(hf_hub_download(hub_id, name, tqdm_class=Silent, **options)).parent)
         except Exception as error:  # noqa: BLE001  The hub's HTTP client changes between its releases.
             cause = str(error).strip().partition("\n")[0]
             # No model has all the files. After any other failure, settings could be missing unnoticed.
-            if not constants.HF_HUB_OFFLINE and not _is_not_found(error):
-                folder = _cached(hub_id)
+            if not (constants.HF_HUB_OFFLINE or options.get("local_files_only") or _is_not_found(error)):
+                folder = None if options else _cached(hub_id)
                 break
     if folder is None:
         raise UsageError(f"tokenizer {hub_id!r} is not a folder, and the hub did not give it: {cause}")

@@ -14,13 +14,17 @@ JSON_FILE = "tokenizer.json"
 _PIECES_FILE = "spiece.model"
 
 
-def load_pretrained(recipe: Recipe) -> tuple[Recipe, Tokenizer]:
+def folder_of(recipe: Recipe) -> Folder | None:
+    """None when the recipe names a YouTokenToMe file alone."""
+    return None if recipe.tokenizer.endswith(".model") else find_folder(recipe.tokenizer)
+
+
+def load_pretrained(recipe: Recipe, folder: Folder | None = None) -> tuple[Recipe, Tokenizer]:
     """Resolve `recipe.tokenizer`. The folder's settings fill the keys that the recipe did not set."""
     vocabulary: Vocabulary
-    if recipe.tokenizer.endswith(".model"):
+    if (folder := folder or folder_of(recipe)) is None:
         vocabulary = load_yttm(recipe.tokenizer)
     else:
-        folder = find_folder(recipe.tokenizer)
         if (model := folder.read(MODEL_FILE)) is not None:
             vocabulary = _parse_yttm(model, folder.path(MODEL_FILE))
             recipe = _fill(recipe, folder, hugging_face=False)
@@ -44,11 +48,10 @@ def load_pretrained(recipe: Recipe) -> tuple[Recipe, Tokenizer]:
     return recipe, Tokenizer(vocabulary, recipe.context_length)
 
 
-def pretrained_files(recipe: Recipe, tokenizer: Tokenizer) -> dict[str, bytes]:
+def pretrained_files(recipe: Recipe, tokenizer: Tokenizer, view: Any = None) -> dict[str, bytes]:
     """The files of a folder that `load_pretrained` reads back."""
-    return {
-        CONFIG_FILE: (json.dumps(to_config(recipe), indent=2) + "\n").encode()
-    } | tokenizer.vocabulary.files
+    config = to_config(recipe) | ({"view": view} if view else {})
+    return {CONFIG_FILE: (json.dumps(config, indent=2) + "\n").encode()} | tokenizer.vocabulary.files
 
 
 def takes_attention_mask(recipe: Recipe, tokenizer: Tokenizer) -> bool:
@@ -70,6 +73,10 @@ def _fill(recipe: Recipe, folder: Folder, *, hugging_face: bool) -> Recipe:
     settings = read_settings(folder, hugging_face=hugging_face)
     if "sampling" in recipe.model_fields_set:
         settings.pop("fps", None)  # The rate belongs to the folder's sampling mode.
+    if recipe.storage == "mp4":  # The loader chooses a whole clip's frames.
+        settings = {key: settings[key] for key in settings.keys() - {"sampling", "fps", "short_clips"}}
+    elif recipe.storage != "jpeg" and settings.get("resize") == "keep":
+        settings["resize"] = "crop"  # Arrays are square, and this is the square that evaluation takes.
     return recipe.replace(**{key: settings[key] for key in settings.keys() - recipe.model_fields_set})
 
 

@@ -12,8 +12,8 @@ CONFIG_FILE = "config.json"
 # A saved processor's settings have a file of their own, because a model saved beside it takes config.json.
 PREP_CONFIG_FILE = "prep_config.json"
 TOKENIZER_CONFIG_FILE = "tokenizer_config.json"
-_PROCESSOR_FILE = "processor_config.json"
-_PREPROCESSOR_FILE = "preprocessor_config.json"
+PROCESSOR_FILE = "processor_config.json"
+PREPROCESSOR_FILE = "preprocessor_config.json"
 _RUCLIP_KEYS = {"image_resolution": "size", "context_length": "context_length", "mean": "mean", "std": "std"}
 _PILLOW_FILTERS = {2: "bilinear", 3: "bicubic"}
 
@@ -32,7 +32,7 @@ def to_config(recipe: Recipe) -> dict[str, Any]:
 
 def is_own_config(config: dict[str, Any]) -> bool:
     """Whether this is what `to_config` makes, with no model's keys among it."""
-    return config.keys() - _RUCLIP_KEYS.keys() == {"recipe"}
+    return config.keys() - _RUCLIP_KEYS.keys() - {"view"} == {"recipe"}
 
 
 def saved_config_file(folder: Folder) -> str | None:
@@ -41,6 +41,14 @@ def saved_config_file(folder: Folder) -> str | None:
     if not is_own_config(config) and folder.read(PREP_CONFIG_FILE) is not None:
         return PREP_CONFIG_FILE
     return CONFIG_FILE if "recipe" in config else None
+
+
+def read_view(folder: Folder) -> Any:
+    """What a loader's processor saved as its view. A dataset of whole clips has the view of its loader."""
+    config = (folder.read_json(file) or {}) if (file := saved_config_file(folder)) else {}
+    built = _section(config, "recipe")
+    whole = {key: built[key] for key in ("storage", "store_fps") if key in built}
+    return config.get("view", {"stored": whole} if whole.get("storage") == "mp4" else {})
 
 
 def read_settings(folder: Folder, *, hugging_face: bool) -> dict[str, Any]:
@@ -60,13 +68,13 @@ def read_settings(folder: Folder, *, hugging_face: bool) -> dict[str, Any]:
 
 def _read_transformers(folder: Folder) -> Recipe:
     # transformers 5 nests the image settings in the processor's file, and prefers them to the older file.
-    file, processor = _PROCESSOR_FILE, folder.read_json(_PROCESSOR_FILE) or {}
+    file, processor = PROCESSOR_FILE, folder.read_json(PROCESSOR_FILE) or {}
     with _naming(folder, file):
         images = _section(processor, "image_processor") or None
     if images is None:
-        file, images = _PREPROCESSOR_FILE, folder.read_json(_PREPROCESSOR_FILE)
+        file, images = PREPROCESSOR_FILE, folder.read_json(PREPROCESSOR_FILE)
     if images is None:
-        raise UsageError(f"{folder.path(file)} is missing, and no {_PROCESSOR_FILE} has the image settings")
+        raise UsageError(f"{folder.path(file)} is missing, and no {PROCESSOR_FILE} has the image settings")
     with _naming(folder, file):
         recipe = Recipe(**_from_preprocessor(images))
 

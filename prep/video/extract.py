@@ -1,7 +1,7 @@
 """The clips of one piece of media, all from one pass over it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +24,8 @@ from prep.video.sampling import sample, stored_frames
 from prep.video.spans import clamp, index_for, stretches
 
 Results = Iterator[tuple[int, Clip | MediaError]]
+# From the times of the frames that a clip would store, and the source's rate, the places of those to decode.
+Narrow = Callable[[Sequence[float], float], list[int]] | None
 
 
 class _Choice(NamedTuple):
@@ -41,6 +43,7 @@ def extract_clips(
     decoder: str = "pyav",
     device: str = "cpu",
     threads: int = 1,
+    narrow: Narrow = None,
 ) -> Results:
     """Each span's position with its clip or its error, once, as soon as it is ready."""
     pending = set(range(len(spans)))
@@ -57,7 +60,7 @@ def extract_clips(
                 while group := [position for position in group if position in pending]:
                     try:
                         wanted = {position: spans[position] for position in group}
-                        for position, result in _stretch(source, video, wanted, recipe, device):
+                        for position, result in _stretch(source, video, wanted, recipe, device, narrow):
                             pending.remove(position)
                             yield position, result
                     except UntrustedIndex:
@@ -76,7 +79,7 @@ def _still(source: MediaFile, recipe: Recipe) -> Clip:
 
 
 def _stretch(
-    source: MediaFile, video: Footage, spans: dict[int, Span], recipe: Recipe, device: str
+    source: MediaFile, video: Footage, spans: dict[int, Span], recipe: Recipe, device: str, narrow: Narrow
 ) -> Results:
     # A stream may change its size on the way, and the frames of a clip may not.
     shape = look_of(video.first_picture, video.pixel_aspect).size if recipe.resize == "keep" else None
@@ -85,7 +88,7 @@ def _stretch(
     users: Counter[int] = Counter()
     for position, span in spans.items():
         try:
-            choice = _choose(video, index, span, recipe)
+            choice = _choose(video, index, span, recipe, narrow)
         except MediaError as error:
             yield position, error
         else:
@@ -106,14 +109,16 @@ def _stretch(
                     del rendered[number]
 
 
-def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe) -> _Choice:
+def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe, narrow: Narrow) -> _Choice:
     start, end = clamp(index, span)
     on_screen = index.on_screen(start, end)
     fps = index.rate(on_screen, video.declared_rate)
     _check_filter(recipe, "duration", index.to_seconds(end - start))
     _check_filter(recipe, "fps", fps)
     if recipe.storage == "mp4":
-        frames = stored_frames(index, start, end, recipe.store_fps, fps)
+        frames = stored_frames(index, start, end, recipe.store_fps, fps, limited=not narrow)
+        if narrow:
+            frames = [frames[at] for at in narrow([index.to_seconds(index.ticks[n]) for n in frames], fps)]
     elif recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
         frames = list(on_screen)
     else:
@@ -155,7 +160,7 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
             frame if here else frame.cpu().numpy() for frame, here in zip(pixels, on_host, strict=True)
         ]
         # The measures see the frames that a dataset of sampled frames would have, so the two can be compared.
-        pixels = [_rgb(footage[(2 * n + 1) * len(footage) // 16]) for n in range(8)]
+        pixels = [as_rgb(footage[(2 * n + 1) * len(footage) // 16]) for n in range(8)]
     return Clip(
         footage=tuple(footage),
         pixels=np.stack(pixels) if all(on_host) else _stack_on(device, pixels),
@@ -171,7 +176,7 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
     )
 
 
-def _rgb(picture: Yuv | np.ndarray) -> np.ndarray:
+def as_rgb(picture: Yuv | np.ndarray) -> np.ndarray:
     if not isinstance(picture, Yuv):
         return picture
     frame = av.VideoFrame.from_ndarray(picture.planes, "yuv420p")

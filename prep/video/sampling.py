@@ -43,12 +43,18 @@ def sample(index: FrameIndex, start: Fraction, end: Fraction, recipe: Recipe, ke
 
 
 def stored_frames(
-    index: FrameIndex, start: Fraction, end: Fraction, rate: float, source_rate: float
+    index: FrameIndex,
+    start: Fraction,
+    end: Fraction,
+    rate: float,
+    source_rate: float,
+    *,
+    limited: bool = True,
 ) -> list[int]:
     """The frames on screen `rate` times a second from the start, or all of a source that is no faster."""
     on_screen, step = index.on_screen(start, end), 1 / (Fraction(repr(rate)) * index.time_base)
     count = len(on_screen) if source_rate <= rate else ceil((end - start) / step)
-    if count > MAX_STORED_FRAMES:
+    if limited and count > MAX_STORED_FRAMES:
         raise MediaError(
             Reason.TOO_LARGE,
             f"its {index.to_seconds(end - start):.0f} s would store {count:,} frames, and the limit is"

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.loader.clips import build_all
 from tests.loader.numbered import write_numbered
 
 
@@ -12,3 +13,18 @@ def stored(tmp_path_factory):
 @pytest.fixture
 def out(stored):
     return stored["uint8"]
+
+
+@pytest.fixture(scope="session")
+def built(tmp_path_factory):
+    return build_all(tmp_path_factory.mktemp("built"))
+
+
+@pytest.fixture
+def clips(built):
+    return built / "clips"
+
+
+@pytest.fixture
+def images(built):
+    return built / "images"

@@ -1,6 +1,7 @@
 """Datasets whose frames and tokens say which sample, frame and caption they are."""
 
 import io
+import json
 import zlib
 
 import numpy as np
@@ -43,6 +44,7 @@ def members(sample, storage="uint8", frames=FRAMES):
         stored = dict(zip(names, map(jpeg, pixels), strict=True))
     else:
         stored = {"frames.npy": npy(pixels if storage == "uint8" else normalized(pixels).half().numpy())}
+    stored["json"] = json.dumps({"timestamps": list(range(frames)), "fps": 1}).encode()
     return stored | {"tokens.npy": npy(np.array([[sample, n, 0] for n in range(CAPTIONS)], np.int32))}
 
 

@@ -26,6 +26,17 @@ def test_a_model_and_a_processor_share_a_folder(tmp_path, tokenizer, model_first
     torch.testing.assert_close(Processor.from_pretrained(tmp_path / "both")(PLAIN), processor(PLAIN))
 
 
+def test_a_processor_of_transformers_own_in_the_folder_stays_the_default(tmp_path):
+    theirs = transformers.CLIPProcessor(
+        transformers.CLIPImageProcessor(), transformers.AutoTokenizer.from_pretrained(xclip_folder())
+    )
+    theirs.save_pretrained(tmp_path)
+    before = json.loads((tmp_path / "processor_config.json").read_text())
+    Processor.from_pretrained(tmp_path, size=32).save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "processor_config.json").read_text()).items() > before.items()
+    assert isinstance(transformers.AutoProcessor.from_pretrained(tmp_path), transformers.CLIPProcessor)
+
+
 def test_a_ruclip_models_config_is_left_as_it_is(tmp_path):
     before = (ruclip_folder(tmp_path) / "config.json").read_bytes()
     Processor.from_pretrained(tmp_path, **SETTINGS).save_pretrained(tmp_path)

@@ -85,7 +85,8 @@ class Mp4Payload:
         with _opened(sample) as container:
             if not container.streams.audio:
                 return None
-            resampler = av.AudioResampler("fltp", rate=rate)
+            # Only the garbage collector frees a resampler. One with threads would hang a forked worker then.
+            resampler = av.AudioResampler("fltp", rate=rate, threads=1)
             decoded = [*container.decode(audio=0), None]
             parts = [part.to_ndarray() for frame in decoded for part in resampler.resample(frame)]
             return np.concatenate(parts, axis=1).mean(axis=0)
