@@ -1,12 +1,16 @@
 """Spans deep inside a video keep their true frame numbers, though what comes before is not demuxed."""
 
+import random
 from functools import cache
+from io import BytesIO
 
+import av
 import pytest
 
 from prep import Recipe
 from prep.values import Span
 from prep.video.extract import extract_clips
+from prep.video.index import matroska
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import read_number, write_video
@@ -62,6 +66,34 @@ def test_matroska_frames_are_counted_up_to_the_span(encoded, codec, muxing):
     check_spans(path, [39], "vali")
     # With a cluster for each frame, B-frames make the clusters' times go back, which is left to the demuxer.
     assert (first_indexed(path, 39) > 100) == (len(muxing) < 4 or codec.startswith("vp"))
+
+
+@pytest.mark.parametrize("codec", ["h264", "vp8", "vp9"])
+def test_many_clusters_are_counted_at_once(encoded, codec, monkeypatch):
+    path, singly, count = encoded(codec, "-cluster_time_limit", "1000"), [], matroska._count
+    monkeypatch.setattr(matroska, "_count", lambda *arguments: singly.append(1) or count(*arguments))
+    check_spans(path, [55])
+    assert first_indexed(path, 55) > 200
+    at_once = len(singly) / 2
+    singly.clear()
+    first_indexed(path.read_bytes(), 55)  # bytes cannot be mapped
+    assert at_once < len(singly) / 2
+
+
+def test_damage_is_judged_alike_at_once_and_cluster_by_cluster(encoded):
+    path = encoded("vp8", "-cluster_time_limit", "500")
+    with av.open(path) as container:
+        places = [packet.pos for packet in container.demux(video=0) if packet.size]
+    whole, rng, counts = path.read_bytes(), random.Random(0), set()
+    for _ in range(100):
+        data = bytearray(whole)
+        data[rng.choice(places[:-2]) + rng.randrange(-12, 5)] ^= rng.choice([1, 2, 8, 16, 64, 128])
+        path.write_bytes(data)
+        arguments = places[-1], 2, lambda packet: bool(packet[0] & 16)
+        with path.open("rb") as file:
+            counts.add(count := matroska.frames_before(file, *arguments))
+        assert count == matroska.frames_before(BytesIO(data), *arguments)
+    assert counts >= {None, 299}
 
 
 def test_a_damaged_cluster_leaves_the_counting_to_the_demuxer(encoded):

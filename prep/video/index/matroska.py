@@ -4,30 +4,29 @@ The format has no table of frames. Counting block headers is ten times as fast a
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from math import inf
 from typing import IO
+
+from prep.video.index.clusters import CHECKSUM, LACED_OR_INVISIBLE, SIMPLE_BLOCK, TIME, Shown, count_plain
 
 MAGIC = b"\x1a\x45\xdf\xa3"
 _SEGMENT, _CLUSTER = b"\x18\x53\x80\x67", b"\x1f\x43\xb6\x75"
 _TRACKS = b"\x16\x54\xae\x6b"
-_TIME, _SIMPLE_BLOCK, _BLOCK_GROUP, _BLOCK = 0xE7, 0xA3, 0xA0, 0xA1
+_BLOCK_GROUP, _BLOCK = 0xA0, 0xA1
 # Durations, positions, references, additions, padding and checksums
-_BESIDE_BLOCKS = frozenset({0xA7, 0xAB, 0x9B, 0xFA, 0xFB, 0xA4, 0xEC, 0xBF})
+_BESIDE_BLOCKS = frozenset({0xA7, 0xAB, 0x9B, 0xFA, 0xFB, 0xA4, 0xEC, CHECKSUM})
 _BESIDE_BLOCKS_LONG = (b"\x58\x54", b"\x75\xa1", b"\x75\xa2")
 # A cluster's other elements: its time, position, the last one's size, silent tracks, padding and a checksum
-_IN_CLUSTER = frozenset({_TIME, 0xA7, 0xAB, 0x5854, 0xEC, 0xBF})
+_IN_CLUSTER = frozenset({TIME, 0xA7, 0xAB, 0x5854, 0xEC, CHECKSUM})
 # The header, seek head, information, tracks, cues, attachments, chapters, tags, padding and a checksum
 _OUTSIDE_CLUSTERS = (
     MAGIC, b"\x11\x4d\x9b\x74", b"\x15\x49\xa9\x66", _TRACKS, b"\x1c\x53\xbb\x6b", b"\x19\x41\xa4\x69",
     b"\x10\x43\xa7\x70", b"\x12\x54\xc3\x67", b"\xec", b"\xbf",
 )  # fmt: skip
 TRACK, VIDEO, _TRACK_NUMBER = 0xAE, 0xE0, 0xD7
-_LACED, _LACED_OR_INVISIBLE = 0x06, 0x0E
+_LACED = 0x06
 _LARGEST_CLUSTER = 64 << 20
-
-
-Shown = Callable[[memoryview], bool] | None
 
 
 def declared_size(head: bytes) -> int:
@@ -108,10 +107,10 @@ def _checked_time(cluster: bytes, size: int, is_video: dict[int, bool]) -> int:
         raise EOFError
     time = None
     for kind, content in children(cluster):
-        if kind == _TIME:
+        if kind == TIME:
             time = int.from_bytes(content)
-        elif kind in (_SIMPLE_BLOCK, _BLOCK_GROUP):
-            block = content if kind == _SIMPLE_BLOCK else dict(children(content)).get(_BLOCK, b"")
+        elif kind in (SIMPLE_BLOCK, _BLOCK_GROUP):
+            block = content if kind == SIMPLE_BLOCK else dict(children(content)).get(_BLOCK, b"")
             track, at = _size(block, 0)
             # Only small frames such as audio's are laced into one block, so on video that flag is damage.
             if track not in is_video or (is_video[track] and block[at + 2] & _LACED):
@@ -141,36 +140,54 @@ def frames_before(file: IO[bytes], position: int, tracks: int, shown: Shown) -> 
     """
     try:
         file.seek(position)
-        track, at, count, latest = file.read(1)[0], 0, 0, 0
-        while at < position:
-            file.seek(at)
-            head = file.read(12)
-            size, start = _size(head, 9 - head[0].bit_length())
-            at += start
-            if head.startswith(_SEGMENT):
-                if count:  # files joined end to end
-                    return None
-                continue
-            if head.startswith(_CLUSTER):
-                if size > _LARGEST_CLUSTER:
-                    return None
-                file.seek(at)
-                frames, time = _count(file.read(size), position - at, track, tracks, shown)
+        track, count, latest = file.read(1)[0], 0, 0
+        for batch in _clusters_until(file, position):
+            plain = count_plain(file, batch[:-1], track, tracks, shown)
+            for number, (start, end) in enumerate(batch):
+                if number in plain:
+                    frames, time = plain[number]
+                else:
+                    file.seek(start)
+                    frames, time = _count(file.read(end - start), position - start, track, tracks, shown)
                 if time < latest:  # the clock restarts
                     return None
                 count, latest = count + frames, time
-                if at + size > position:
-                    return count
-            at += size
     except (IndexError, ValueError):
-        pass
-    return None
+        return None
+    return count
+
+
+def _clusters_until(file: IO[bytes], position: int) -> Iterator[list[tuple[int, int]]]:
+    """Where each cluster's content starts and ends, up to the one that holds `position`, in batches."""
+    batch: list[tuple[int, int]] = []
+    at = 0
+    while at < position:
+        file.seek(at)
+        head = file.read(12)
+        size, start = _size(head, 9 - head[0].bit_length())
+        at += start
+        if head.startswith(_SEGMENT):
+            if batch:  # files joined end to end
+                raise ValueError
+            continue
+        if head.startswith(_CLUSTER):
+            if size > _LARGEST_CLUSTER:
+                raise ValueError
+            if batch and at + size - batch[0][0] > _LARGEST_CLUSTER:
+                yield batch
+                batch = []
+            batch.append((at, at + size))
+            if at + size > position:
+                yield batch
+                return
+        at += size
+    raise ValueError
 
 
 def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> tuple[int, int]:
     """The cluster's frames before `stop`, and its time."""
     at, count, time, group_end = 0, 0, -1, 0
-    view, end = memoryview(cluster), len(cluster)
+    end = len(cluster)
     while at < end:
         kind, first = cluster[at], cluster[at + 1]
         if kind < 0x80:
@@ -182,7 +199,7 @@ def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> 
             size, at = (first & 0x3F) << 8 | cluster[at + 2], at + 3
         else:
             size, at = _size(cluster, at + 1)
-        if kind in (_SIMPLE_BLOCK, _BLOCK):
+        if kind in (SIMPLE_BLOCK, _BLOCK):
             if at == stop:
                 return count, time
             if (kind == _BLOCK) != (at < group_end):  # the demuxer would skip a block in the wrong place
@@ -190,13 +207,13 @@ def _count(cluster: bytes, stop: int, track: int, tracks: int, shown: Shown) -> 
             if not 0 < cluster[at] - 0x80 <= tracks:  # the demuxer would drop the rest of the cluster
                 raise ValueError
             if cluster[at] == track:
-                if size <= 4 or cluster[at + 3] & _LACED_OR_INVISIBLE:
+                if size <= 4 or cluster[at + 3] & LACED_OR_INVISIBLE:
                     raise ValueError
-                count += shown is None or shown(view[at + 4 : at + size])
+                count += shown is None or shown(bytes((cluster[at + 4], cluster[at + size - 1])))
         elif kind == _BLOCK_GROUP:
             group_end = at + size
             continue
-        elif kind == _TIME:
+        elif kind == TIME:
             time = int.from_bytes(cluster[at : at + size])
         elif kind not in _BESIDE_BLOCKS:
             raise ValueError
