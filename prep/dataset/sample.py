@@ -78,5 +78,12 @@ def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
 
 
 def to_npy(array: np.ndarray) -> bytes:
-    np.save(file := io.BytesIO(), np.ascontiguousarray(array))
+    """The bytes that `np.save` writes for the array in C order."""
+    return _header_for(array.shape, array.dtype) + array.tobytes()
+
+
+@lru_cache(256)
+def _header_for(shape: tuple[int, ...], dtype: np.dtype) -> bytes:
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), fields)
     return file.getvalue()

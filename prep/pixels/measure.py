@@ -23,10 +23,10 @@ def measure(pixels: np.ndarray) -> Measures:
     count, height, width, _ = pixels.shape
     if (height, width) != (_GRID * _CELL,) * 2:
         pixels = pixels.take(_positions(height), axis=1).take(_positions(width), axis=2)
-    rows = pixels.reshape(count * _GRID, _CELL, -1).sum(axis=1, dtype=np.uint16)
+    rows = np.add.reduce(pixels.reshape(count * _GRID, _CELL, -1), axis=1, dtype=np.uint16)
     luma = (rows.astype(np.float32).reshape(-1, len(_LUMA)) @ _LUMA).reshape(count, _GRID, _GRID)
     motion = np.abs(luma[1:] - luma[:-1]).mean() if count > 1 else 0.0
-    return Measures(round(float(luma.mean()) / 255, 5), round(float(motion) / 255, 5), _hash(luma))
+    return Measures(round(float(luma.sum() / luma.size) / 255, 5), round(float(motion) / 255, 5), _hash(luma))
 
 
 def _hash(luma: np.ndarray) -> str:
@@ -38,7 +38,7 @@ def _hash(luma: np.ndarray) -> str:
     spectra = (cosines @ luma @ cosines.T).reshape(len(luma), -1)
     # Rounding keeps the bits of a flat picture from being decided by floating-point noise.
     parts = np.rint(_part_weights(len(luma)) @ spectra)
-    shares = np.take_along_axis(parts, _shares(), axis=1)
+    shares = parts.take(_shares())
     return np.packbits(shares > np.sort(shares, axis=1)[:, 31:32]).tobytes().hex()
 
 
@@ -62,7 +62,6 @@ def _part_weights(count: int) -> np.ndarray:
 
 @cache
 def _shares() -> np.ndarray:
-    """[4, 64]: the frequencies of each quarter, interleaved so that all get low and high ones."""
-    return (
-        np.arange(_BANDS**2).reshape(_BANDS // 2, 2, _BANDS // 2, 2).transpose(1, 3, 0, 2).reshape(_PARTS, -1)
-    )
+    """[4, 64]: each quarter's places in the four spectra, interleaved so that all get low and high ones."""
+    interleaved = np.arange(_BANDS**2).reshape(_BANDS // 2, 2, _BANDS // 2, 2).transpose(1, 3, 0, 2)
+    return interleaved.reshape(_PARTS, -1) + _BANDS**2 * np.arange(_PARTS)[:, None]

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from prep.pixels.colour import to_8_bits, to_rgb
-from prep.pixels.geometry import Placement, Size, place
+from prep.pixels.geometry import Box, Placement, Size, place
 from prep.pixels.image_files import explained, open_image
 from prep.recipe import Recipe
 
@@ -24,6 +24,8 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+_Region = tuple[float, float, float, float]
 
 
 def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
@@ -46,7 +48,9 @@ def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], S
         if drafted and image.size != stored:
             # The last row and column of a reduced JPEG are partly padding, so it is scaled before it turns.
             scaled = placement.scaled if displayed == stored else placement.scaled[::-1]
-            image = to_rgb(image).resize(scaled, _filter(recipe.interpolation), box=drafted[1])
+            visible = _before_turn(placement.visible, placement.scaled, orientation)
+            image = _scale_and_crop(to_rgb(image), scaled, visible, recipe.interpolation, drafted[1])
+            return placement.pad(np.asarray(_turn(image, orientation))), displayed
     return apply_placement(to_rgb(_turn(image, orientation)), placement, recipe.interpolation), displayed
 
 
@@ -82,16 +86,46 @@ def _turn(image: Image.Image, orientation: int) -> Image.Image:
     return turned
 
 
+def _before_turn(box: Box, size: Size, orientation: int) -> Box:
+    """Where a box in an upright picture of this size lies in the stored picture."""
+    (left, top, right, bottom), (width, height) = box, size
+    if orientation in (2, 3, 6, 7):
+        left, right = width - right, width - left
+    if orientation in (3, 4, 7, 8):
+        top, bottom = height - bottom, height - top
+    return (top, left, bottom, right) if orientation >= 5 else (left, top, right, bottom)
+
+
 def apply_placement(image: Image.Image, placement: Placement, interpolation: str) -> NDArray[np.uint8]:
     if placement.box:
         image = image.crop(placement.box)
     if not placement.is_sliver:
-        scaled = image.resize(placement.scaled, _filter(interpolation))
-        return placement.pad(np.asarray(scaled.crop(placement.visible)))
+        return placement.pad(
+            np.asarray(_scale_and_crop(image, placement.scaled, placement.visible, interpolation))
+        )
     left, top, right, bottom = placement.visible
     x, y = image.width / placement.scaled[0], image.height / placement.scaled[1]
     box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
     return placement.pad(np.asarray(image.resize((right - left, bottom - top), _filter(interpolation), box)))
+
+
+def _scale_and_crop(
+    image: Image.Image, size: Size, visible: Box, interpolation: str, source: _Region | None = None
+) -> Image.Image:
+    """The pixels of `image.resize(size, box=source).crop(visible)`.
+
+    Pillow scales across and then down, and rounds in between. The second pass can therefore leave out the
+    columns that the crop drops.
+    """
+    (left, top, right, bottom), method = visible, _filter(interpolation)
+    _, _, width, height = source or (0, 0, *image.size)
+    if right - left < size[0]:
+        if width != size[0]:
+            image = image.resize((size[0], image.height), method, (0, 0, width, image.height))
+        image, width = image.crop((left, 0, right, image.height)), right - left
+    if (width, height) != (right - left, size[1]) or image.size != (width, height):
+        image = image.resize((right - left, size[1]), method, (0, 0, width, height))
+    return image if bottom - top == size[1] else image.crop((0, top, right - left, bottom))
 
 
 def _filter(interpolation: str) -> Image.Resampling:

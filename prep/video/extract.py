@@ -74,7 +74,7 @@ def _still(source: MediaFile, recipe: Recipe) -> Clip:
         pixels, size = read_still(file, recipe)
     _check_size(recipe, size)
     count = 1 if recipe.storage == "mp4" else recipe.frames or 1
-    frames = np.repeat(pixels[None], count, axis=0)
+    frames = pixels[None].repeat(count, axis=0)
     return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
 
 

@@ -21,6 +21,7 @@ from prep.video.index.scan import check_frame_count, is_mp4
 Media = str | os.PathLike[str] | bytes | IO[bytes]
 
 MAX_FRAME_PIXELS = 2**26
+_SMALL_IMAGE_BYTES = 1 << 18  # opening such a file a second time would cost more than keeping it
 
 # Only formats that hold their own data: a playlist or a concat list would make FFmpeg open what it names.
 # The audio formats are here so that such a file can be called what it is.
@@ -69,14 +70,22 @@ class MediaFile:
             self.media = os.path.abspath(media)  # a name such as "rtp:x" must not become a protocol
         else:
             self.media = BytesIO(media) if isinstance(media, bytes | bytearray | memoryview) else media
+        self._content = media if isinstance(media, bytes) else None
         with self.file() as file:
             self.head = file.read(128)
             self.size = file.seek(0, os.SEEK_END)
+            self._is_image = is_image(self.head)
+            if self._is_image and self.size <= _SMALL_IMAGE_BYTES:
+                file.seek(0)
+                self._content = file.read(self.size)
         if not self.head:
             raise MediaError(Reason.EMPTY_FILE, "the file is empty")
 
     @contextmanager
     def file(self) -> Iterator[IO[bytes]]:
+        if self._content is not None:
+            yield BytesIO(self._content)
+            return
         if not isinstance(self.media, str):
             yield BufferedReader(_View(self.media))
             return
@@ -97,11 +106,11 @@ class MediaFile:
 
     @property
     def is_still(self) -> bool:
-        return is_image(self.head) and not self.is_animation
+        return self._is_image and not self.is_animation
 
     @cached_property
     def is_animation(self) -> bool:
-        if not is_image(self.head):
+        if not self._is_image or self.head.startswith(b"\xff\xd8"):
             return False
         with self.file() as file:
             return is_animation(self.head, file)

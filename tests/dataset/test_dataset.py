@@ -5,9 +5,11 @@ import pickle
 import random
 import tarfile
 
+import numpy as np
 import pytest
 
 from prep.dataset.reader import DatasetReader
+from prep.dataset.sample import to_npy
 from prep.dataset.tar import archive_end, pack_sample, split_sample
 from prep.dataset.writer import ShardWriter
 from prep.errors import DatasetError, Reason, UsageError
@@ -31,6 +33,13 @@ def test_a_packed_sample_is_what_tarfile_writes():
     packed = pack_sample("000000007_0000", members)
     assert packed + archive_end(len(packed)) == expected.getvalue()
     assert split_sample(packed) == members
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.float16])
+def test_an_array_is_stored_as_numpy_saves_it(dtype):
+    array = np.arange(120).astype(dtype).reshape(1, 10, 4, 3).swapaxes(1, 2)
+    np.save(expected := io.BytesIO(), np.ascontiguousarray(array))
+    assert to_npy(array) == expected.getvalue()
 
 
 @pytest.mark.parametrize("scheme", ["", "file://", "memory://"])

@@ -9,6 +9,7 @@ import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from torchvision.transforms import v2
 
 from prep import MediaError, Recipe
 from prep.pixels.stills import fit_image, read_still
@@ -46,6 +47,19 @@ def test_exif_orientation_is_applied(orientation, size):
     (pixels, displayed), upright = read_still(file, Recipe()), ImageOps.exif_transpose(Image.open(file))
     assert displayed == upright.size
     assert psnr(pixels, clip_crop(upright)) > 42
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("size", [(207, 101), (101, 207), (37, 33), (33, 32), (47, 32), (20, 13)])
+def test_cropping_between_the_two_passes_gives_the_bytes_of_scaling_it_all(orientation, size):
+    (exif := Image.Exif())[0x112] = orientation
+    noise = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    image = Image.open(file := saved(Image.fromarray(noise), "JPEG", exif=exif))
+    if min(size) > 100:
+        _, box = image.draft(None, (size[0] // 2, size[1] // 2))
+        image = image.resize([32 * side // min(size) for side in size], Image.Resampling.BICUBIC, box)
+    expected = v2.CenterCrop(32)(v2.Resize(32, Image.Resampling.BICUBIC)(ImageOps.exif_transpose(image)))
+    assert np.array_equal(read_still(file, Recipe(size=32))[0], expected)
 
 
 def test_16_bits_are_scaled_and_transparency_is_white():

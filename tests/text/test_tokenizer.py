@@ -34,6 +34,13 @@ def test_rows_are_framed_cut_and_padded():
     assert encoded.cut.tolist() == [False, False, True, False]
 
 
+@pytest.mark.parametrize("caption", ["", "ONE", "one two three", "one two three four", "кот a пёс и кит"])
+def test_a_caption_alone_is_encoded_as_in_a_batch(caption):
+    english = tokenizer("english", context_length=5)
+    for alone, batched in zip(english.encode([caption]), english.encode([caption, "a"]), strict=True):
+        assert (alone.dtype, alone.tolist()) == (batched.dtype, batched[:1].tolist())
+
+
 def test_no_captions_give_no_rows():
     assert tokenizer("english").encode([]).ids.shape == (0, 77)
 
