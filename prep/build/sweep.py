@@ -7,7 +7,6 @@ open at a time and the bytes are those that loose files give. Shuffled Parquet r
 """
 
 import json
-import os
 import threading
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
@@ -26,6 +25,7 @@ from prep.manifest.archives import Archives, Namesake, member_path, stem_of
 from prep.manifest.entries import RowError
 from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
+from prep.media.store import Store
 from prep.media.stream import SoughtMember, stream_members
 from prep.media.tar import TarMember
 from prep.progress import Progress
@@ -128,7 +128,7 @@ class Sweep:
         if held := self.__dict__.pop("_held", None):
             held.close()
             if done:
-                os.remove(self._path)
+                Store(self._path).remove("")
 
     def _wanted(self, tasks: Iterable[MediaTask]) -> Iterator[tuple[bytes, str, PlannedSample]]:
         for task in tasks:

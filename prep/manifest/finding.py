@@ -5,8 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from braceexpand import braceexpand
-
 from prep.errors import UsageError
 from prep.manifest.files import is_folder, reading
 from prep.manifest.listing import children
@@ -51,6 +49,8 @@ def folder_of(root: str) -> str:
 
 def expand(pattern: str) -> list[str]:
     """What a glob matches, in order. Braces need no listing, so they work on any web server."""
+    from braceexpand import braceexpand  # most builds have no glob
+
     found: dict[str, None] = {}
     try:
         for count, one in enumerate(braceexpand(pattern, escape=False)):

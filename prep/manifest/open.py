@@ -13,7 +13,7 @@ from prep.manifest.folders.metadata import read_metadata
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
 from prep.manifest.folders.tables import find_table, is_table, read_tables
-from prep.manifest.folders.tars import has_captions, read_tars, refuse_own_shards
+from prep.manifest.folders.tars import GZIPPED, has_captions, read_tars, refuse_own_shards
 from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
@@ -85,12 +85,12 @@ def _read_glob(pattern: str, root: MediaRoot, options: ManifestOptions) -> Reade
 
 def _read_archives(source: str, folder: str, names: list[str], options: ManifestOptions) -> Reader:
     """Archives without a table: tars of samples, or folders of classes."""
-    are_plain = all(suffix(name) == ".tar" for name in names)
-    if options.layout == "classes" or (
-        options.templates and not options.layout and not (are_plain and has_captions(f"{folder}/{names[0]}"))
-    ):
+    are_samples = options.layout == "tars" or (
+        all(map(_is_tar, names)) and has_captions(f"{folder}/{names[0]}")
+    )
+    if options.layout == "classes" or (options.templates and not are_samples):
         return read_classes(MediaRoot(source), options)
-    if are_plain or options.layout == "tars":
+    if are_samples or all(suffix(name) == ".tar" for name in names):
         return read_tars(folder, names, options)
     with reading(source), open_stored(f"{folder}/{names[0]}"):
         raise UsageError(
@@ -116,15 +116,20 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
     _refuse_own_dataset(location)
     if layout in ("folder", "subtitles") and failure:
         raise failure
-    below = [tar[len(location) + 1 :] for tar in files_near(location, lambda name: suffix(name) == ".tar")]
+    below = [tar[len(location) + 1 :] for tar in files_near(location, _is_tar)]
     tars = [tar for tar in below if "/" not in tar] or below
     if layout == "tars" and not tars:
         raise UsageError(f"{location} holds no .tar files")
-    if layout == "tars" or (is_own_root and not layout and tars and has_captions(f"{location}/{tars[0]}")):
-        return read_tars(location, tars, options)
+    # img2dataset leaves tables beside its tars, so those come first. Looking into a tar.gz is a second read.
+    plain, gzipped = ([tar for tar in tars if (suffix(tar) == ".tar") == kind] for kind in (True, False))
+    may_be_samples = is_own_root and not layout
+    if layout == "tars" or (may_be_samples and plain and has_captions(f"{location}/{plain[0]}")):
+        return read_tars(location, plain or gzipped, options)
     table = find_table(location, options)
     if isinstance(table, Reader):
         return table
+    if may_be_samples and gzipped and has_captions(f"{location}/{gzipped[0]}"):
+        return read_tars(location, gzipped, options)
     if layout or not is_own_root:
         raise table or UsageError(
             f"--layout {layout} needs an annotation file, and {location} is a folder without one"
@@ -136,8 +141,8 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
             return read_classes(root, options)
         except UsageError as error:
             raise table or error from None
-    if tars and not table:
-        return read_tars(location, tars, options)
+    if plain and not table:
+        return read_tars(location, plain, options)
     if root.archives and not table:
         failure = UsageError(
             f"{location} holds archives but no annotation table: give that, with --media-root {location}"
@@ -145,6 +150,10 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
     has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in root.listing.starting(""))
     hint = f". If there is a folder for each class, pass {_TEMPLATE}" * bool(has_classes or root.archives)
     raise UsageError(f"{table or failure}{hint}")
+
+
+def _is_tar(name: str) -> bool:
+    return name.lower().endswith((".tar", *GZIPPED))
 
 
 def _tars_in(folder: str) -> list[str]:

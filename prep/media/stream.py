@@ -15,6 +15,7 @@ from prep.media.store import Store
 from prep.media.tar import TarMember
 
 _CHUNK = 1 << 20
+_DAMAGE: Any = (igzip.BadGzipFile, isal_zlib.IsalError, tarfile.TarError, ValueError, OverflowError)
 
 
 class SoughtMember(NamedTuple):
@@ -65,7 +66,7 @@ def _as_media_error() -> Iterator[None]:
         raise MediaError(Reason.TRUNCATED, "it is cut short") from None
     except UsageError as error:
         raise MediaError(Reason.UNREADABLE, str(error)) from None
-    except (igzip.BadGzipFile, isal_zlib.IsalError, tarfile.TarError, ValueError, OverflowError) as error:
+    except _DAMAGE as error:
         raise MediaError(Reason.DAMAGED, f"it is damaged: {error}") from None
     except OSError as error:
         raise MediaError(Reason.UNREADABLE, f"it cannot be read: {error.strerror}") from None

@@ -51,7 +51,7 @@ class ZipMember(NamedTuple):
                 if self.method == _STORED
                 else isal_zlib.decompressobj(-15).decompress(packed, self.size + 1)
             )
-        except isal_zlib.IsalError as error:
+        except isal_zlib.IsalError as error:  # type: ignore[misc]
             raise MediaError(Reason.DAMAGED, f"it cannot be inflated: {error}") from None
         if len(data) != self.size:
             raise MediaError(Reason.DAMAGED, f"it does not have the {self.size:,} bytes that the zip states")

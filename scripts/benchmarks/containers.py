@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import sys
 import tarfile
 import time
 import zipfile
@@ -15,7 +16,13 @@ import pyarrow.parquet as pq
 from benchmarks import commands
 from benchmarks.harness import Bench, Race, Timing
 
-_ROWS_IN_A_GROUP = 32
+_ROWS_IN_A_GROUP = 16
+_UNPACK_PARQUET = """
+import pathlib, sys, pyarrow.parquet
+for batch in pyarrow.parquet.ParquetFile(sys.argv[1]).iter_batches(16, columns=["video"]):
+    for cell in batch.column(0).to_pylist():
+        pathlib.Path(sys.argv[2], cell["path"]).write_bytes(cell["bytes"])
+"""
 
 
 def run(bench: Bench) -> None:
@@ -71,9 +78,7 @@ def _unpack(program: str, flags: str, container: Path, folder: Path) -> None:
 
 
 def _unpack_parquet(container: Path, folder: Path) -> None:
-    for batch in pq.ParquetFile(container).iter_batches(_ROWS_IN_A_GROUP, columns=["video"]):
-        for cell in batch.column(0).to_pylist():
-            (folder / cell["path"]).write_bytes(cell["bytes"])
+    commands.execute(sys.executable, "-c", _UNPACK_PARQUET, container, folder)
 
 
 def _unpack_and_build(unpack: Callable[[Path, Path], None], container: Path, table: Path) -> Timing:

@@ -9,6 +9,7 @@ import pytest
 from prep import build_dataset
 from prep.build import sweep
 from prep.build.assemble import Assembler
+from tests.build.test_s3 import calls, s3  # noqa: F401
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here
 from tests.hub import running_hub
@@ -17,7 +18,7 @@ from tests.packing import SHAPES, packed, parquet, tarred, zipped
 from tests.servers import file_server
 
 FLAGS = {"shard_size": 2, **SMALL}
-MIXED = {"shuffle": 1, "cut": "window", "window": 1, **FLAGS}
+WAYS = {"plain": FLAGS, "mixed": {"shuffle": 1, "cut": "window", "window": 1, **FLAGS}}
 
 
 def shards(out):
@@ -35,9 +36,16 @@ def clips(videos):
 
 
 @pytest.fixture(scope="module")
+def padded(clips):
+    """With noise in a last box, so that the files outweigh the small reads of their ends."""
+    box = (400_008).to_bytes(4) + b"free"
+    return {name: data + box + random.Random(name).randbytes(400_000) for name, data in clips.items()}
+
+
+@pytest.fixture(scope="module")
 def loose(clips, tmp_path_factory):
     source = write(tmp_path_factory.mktemp("loose"), "loose", clips) / "m.csv"
-    for name, flags in {"plain": FLAGS, "mixed": MIXED}.items():
+    for name, flags in WAYS.items():
         build_dataset(source, source.parent / name, **flags)
     assert [numbers(sample)[0] // 100 for sample in samples(source.parent / "plain")] == list(range(6))
     return {name: shards(source.parent / name) for name in ("plain", "mixed")}
@@ -69,18 +77,15 @@ def test_parts_and_a_dry_run(shape, clips, loose, tmp_path):
     }
 
 
-@pytest.mark.parametrize("shape", ["zip", "tar.gz", "parquet"])
-def test_shuffled_and_cut_from_the_hub_each_byte_comes_once(shape, clips, loose, tmp_path):
-    # Noise after the last box makes the files outweigh the small reads of their ends.
-    padded = {
-        name: data + (400_008).to_bytes(4) + b"free" + random.Random(name).randbytes(400_000)
-        for name, data in clips.items()
-    }
+@pytest.mark.parametrize(
+    ("shape", "name"), [("zip", "mixed"), ("tar.gz", "mixed"), ("parquet", "mixed"), ("parquet", "plain")]
+)
+def test_from_the_hub_each_byte_comes_once(shape, name, padded, loose, tmp_path):
     with running_hub() as hub:
         files = packed(shape, padded)
         hub.page, hub.busy["cdn"] = 2, 1
-        build_dataset(hub.add("someone/clips", files, gated=True), tmp_path, **MIXED)
-    assert shards(tmp_path) == loose["mixed"]
+        build_dataset(hub.add("someone/clips", files, gated=True), tmp_path, **WAYS[name])
+    assert shards(tmp_path) == loose[name]
     assert hub.served.total() < 1.2 * sum(map(len, files.values()))
     assert all(hub.served[name] == len(data) for name, data in files.items() if name.endswith(".gz"))
 
@@ -100,6 +105,34 @@ def test_from_a_web_server(shape, source, root, clips, loose, tmp_path):
     assert shards(tmp_path) == loose["plain"]
     for name in (name for name in files if name.endswith((".csv", ".tar", ".gz"))):
         assert sum(size for asked, size in served if asked == name) == len(files[name])
+
+
+@pytest.mark.parametrize("shape", ["zip in pieces", "tar.gz", "parquet"])
+def test_from_a_bucket(shape, padded, loose, s3, calls, tmp_path):  # noqa: F811
+    files = packed(shape, padded)
+    s3.pipe({f"data/{shape}/{name}": data for name, data in files.items()})
+    calls.clear()
+    build_dataset(f"s3://data/{shape}", tmp_path, **FLAGS)
+    assert shards(tmp_path) == loose["plain"]
+    # Workers fetch a zip's members, and this process only its directory.
+    assert sum(size for *_, size in calls) < (0.1 if "zip" in shape else 1.2) * sum(map(len, files.values()))
+
+
+@pytest.mark.parametrize("name", ["train/0.tar", "0.tar.gz", "classes.zip", "classes.tar.gz"])
+def test_archives_that_hold_their_own_captions(name, padded, tmp_path):
+    members = {}
+    for n in range(2):
+        members[f"Class{n}/{n}.mp4"] = padded[f"{n}.mp4"]
+        members |= {} if "classes" in name else {f"Class{n}/{n}.json": f'{{"label": "class{n}"}}'}
+    data = (
+        zipped(members) if name.endswith("zip") else tarred(members, "w:gz" if name.endswith("gz") else "w")
+    )
+    with running_hub() as hub:
+        source = hub.add("someone/clips", {name: data, "assets/teaser.png": b""})
+        build_dataset(source, tmp_path, caption_template="of {label}", **FLAGS)
+    found = [(sample["captions"], numbers(sample)[0] // 100) for sample in samples(tmp_path)]
+    assert found == [(["of class0"], 0), (["of class1"], 1)]
+    assert name.endswith("gz") or hub.served[name] < 1.5 * len(data)
 
 
 def test_a_stopped_sweep_resumes_without_the_archives_that_it_has_read(

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import groupby, islice
 
 from prep.errors import Reason, UsageError
 from prep.manifest.captions import Captions, class_words
@@ -30,9 +31,15 @@ def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
 
 
 def _files(root: MediaRoot) -> Iterator[tuple[str, MediaRef]]:
-    """Loose files, or else the archives' members: an archive beside its unpacked files is not read twice."""
-    found = False
-    for path in root.listing.starting("") if root.folder == root.location else []:
+    """Loose files, or else the archives' members. A single folder beside archives is not a class."""
+    folders = (folder for path in _loose(root) if (folder := path.rpartition("/")[0]))
+    if root.archives and len(list(islice(groupby(folders), 2))) < 2:
+        return root.archives.sorted_members()
+    return ((path, MediaRef(root.join(path))) for path in _loose(root))
+
+
+def _loose(root: MediaRoot) -> Iterator[str]:
+    for path in root.listing.starting(""):
         if suffix(path) in MEDIA_SUFFIXES:
             stem = path.rpartition(".")[0]
             beside = (
@@ -40,10 +47,7 @@ def _files(root: MediaRoot) -> Iterator[tuple[str, MediaRef]]:
             )
             # A picture with a video's name is its thumbnail.
             if suffix(path) in VIDEO_SUFFIXES or not any(suffix(other) in VIDEO_SUFFIXES for other in beside):
-                found = found or "/" in path
-                yield path, MediaRef(root.join(path))
-    if not found:
-        yield from root.archives.sorted_members()
+                yield path
 
 
 def _entries(files: Extent, root: MediaRoot, captions: Captions) -> Iterator[Entry]:

@@ -35,7 +35,7 @@ def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | N
         families.setdefault(SPLIT_WORD.sub("*", family), []).append(name)
     if len(families) > _MOST_TRIED:
         return _several(folder, list(families.values()), options)  # or they are each one medium's notes
-    spool, errors = Spool(), []
+    spool, errors = Spool(), list[UsageError]()
     usable: list[tuple[list[str], dict[str, Reader | UsageError]]] = []
     for names in sorted(families.values(), key=lambda names: names[0].endswith(".json")):
         # The second is tried too, so that a first shard which is damaged does not hide the others.
@@ -43,7 +43,7 @@ def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | N
         if any(isinstance(reader, Reader) for reader in opened.values()):
             usable.append((names, opened))
         else:
-            errors += opened.values()
+            errors += [error for error in opened.values() if isinstance(error, UsageError)]
     if len(usable) > 1:
         raise _several(folder, [names for names, _ in usable], options)
     if not usable:

@@ -1,25 +1,38 @@
 """Tars written by video2dataset and img2dataset: a sample is adjacent members that share a key."""
 
 import re
-import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
-from typing import IO
+from typing import IO, NamedTuple
 
-from prep.errors import Reason, UsageError
+from prep.errors import MediaError, Reason, UsageError
+from prep.manifest.archives import member_path
 from prep.manifest.captions import ROWS_CHECKED, Captions
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, row_too_large
 from prep.manifest.files import MEDIA_SUFFIXES, open_stored, reading, suffix
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.options import ManifestOptions
 from prep.manifest.splits import split_name
+from prep.media.ref import Member
+from prep.media.stream import SoughtMember, stream_members
 from prep.media.tar import TarMember, tar_members
 from prep.values import STILL_SUFFIXES
 
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 _CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?", re.IGNORECASE)
+
+_TEXTS = frozenset({".txt", ".json"})
+GZIPPED = (".tar.gz", ".tgz")
+
+
+class _File(NamedTuple):
+    name: str
+    size: int
+    member: Member
+    read: Callable[[], bytes]
 
 
 def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader:
@@ -35,13 +48,41 @@ def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader
     )
 
 
+@contextmanager
+def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
+    """A tar's visible files. Where it breaks off, that is noted in `problems`."""
+    with reading(location), open_stored(location) as file:
+        if location.lower().endswith(GZIPPED):
+            yield _streamed_files(location, problems)
+        else:
+            members = (TarMember(one.offset_data, one.size, one.name) for one in tar_members(file, problems))
+            yield (_File(one.name, one.size, one, partial(_read_at, file, one)) for one in members)
+
+
+def _read_at(file: IO[bytes], member: TarMember) -> bytes:
+    file.seek(member.offset)
+    return file.read(member.size)
+
+
+def _streamed_files(location: str, problems: list[str]) -> Iterator[_File]:
+    try:
+        for (_, size, name), read in stream_members(location):
+            if not name.rpartition("/")[2].startswith("."):
+                text = read() if suffix(name) in _TEXTS and size <= MAX_ROW_CHARACTERS else b""
+                yield _File(name, size, SoughtMember(member_path(name) or name, ""), partial(bytes, text))
+    except MediaError as error:
+        if error.reason is Reason.UNREADABLE:  # its rows would be lost for a cause that can pass
+            raise UsageError(f"{location}: {error}") from None
+        problems.append(error.message)
+
+
 def has_captions(location: str) -> bool:
     """Whether a tar starts with samples, and not with media alone."""
     bare = 0
-    with reading(location), open_stored(location) as file:
-        for _, members in islice(groupby(tar_members(file, []), key=_key), 1000):
+    with _files(location, []) as files:
+        for _, members in islice(groupby(files, key=_key), 1000):
             kinds = {suffix(member.name) for member in members}
-            if kinds & {".txt", ".json"} and kinds & {*MEDIA_SUFFIXES, ".npy"}:
+            if kinds & _TEXTS and kinds & {*MEDIA_SUFFIXES, ".npy"}:
                 return True
             if (bare := bare + bool(kinds & MEDIA_SUFFIXES)) == 3:
                 break
@@ -49,12 +90,12 @@ def has_captions(location: str) -> bool:
 
 
 def refuse_own_shards(location: str) -> None:
-    with reading(location), open_stored(location) as file:
-        for _, members in islice(groupby(tar_members(file, []), key=_key), 1):
+    with _files(location, []) as files:
+        for _, members in islice(groupby(files, key=_key), 1):
             _refuse_own_sample(location, list(islice(members, 10_000)))
 
 
-def _refuse_own_sample(location: str, members: list[tarfile.TarInfo]) -> None:
+def _refuse_own_sample(location: str, members: list[_File]) -> None:
     if any(_OWN_MEMBER.fullmatch(member.name) for member in members):
         raise UsageError(
             f"{location} is a shard that prep built, and holds frames, not the media. To copy some of its "
@@ -90,30 +131,30 @@ def _checked_entries(folder: str, names: list[str], options: ManifestOptions) ->
 
 def _entries(folder: str, name: str, options: ManifestOptions) -> Iterator[Entry]:
     location, split = f"{folder}/{name}", name.rpartition("/")[0].rpartition("/")[2] or None
-    with reading(location), open_stored(location) as file:
-        problems: list[str] = []
-        for _, group in groupby(tar_members(file, problems), key=_key):
+    problems: list[str] = []
+    with _files(location, problems) as files:
+        for _, group in groupby(files, key=_key):
             for key, members in _samples(list(group)).items():
                 _refuse_own_sample(location, members)
-                entry = _entry(location, f"{name}/", key, file, members, options)
+                entry = _entry(location, f"{name}/", key, members, options)
                 entry.split = split
                 yield entry
         for problem in problems:
             yield Entry(name, name, error=RowError(Reason.TRUNCATED, problem))
 
 
-def _key(member: tarfile.TarInfo) -> str:
+def _key(member: _File) -> str:
     folder, slash, name = member.name.rpartition("/")
     return folder + slash + name.partition(".")[0]
 
 
-def _stem(member: tarfile.TarInfo) -> str:
+def _stem(member: _File) -> str:
     """`a.1.mp4`, `a.1.txt` and `a.1.mp4.txt` all have the stem `a.1`."""
     stem = member.name[: len(member.name) - len(suffix(member.name))]
     return stem.rpartition(".")[0] if suffix(stem) in MEDIA_SUFFIXES else stem
 
 
-def _samples(group: list[tarfile.TarInfo]) -> dict[str, list[tarfile.TarInfo]]:
+def _samples(group: list[_File]) -> dict[str, list[_File]]:
     """Divide members whose names agree up to the first dot into samples, by their keys.
 
     WebDataset ends a key at that dot, as in `a.mp4` and `a.en.txt`. Yet ids have dots too, so a longer name
@@ -122,10 +163,10 @@ def _samples(group: list[tarfile.TarInfo]) -> dict[str, list[tarfile.TarInfo]]:
     short, stems = _key(group[0]), list(map(_stem, group))
     kinds = [(stem, suffix(member.name)) for stem, member in zip(stems, group, strict=True)]
     media = {stem for stem, kind in kinds if kind in MEDIA_SUFFIXES}
-    keys = {_owner(stem, media) for stem, kind in kinds if kind in (".txt", ".json")} & media
+    keys = {_owner(stem, media) for stem, kind in kinds if kind in _TEXTS} & media
     if not keys or (len(keys) == 1 and short in stems):
         return {short: group}
-    samples: dict[str, list[tarfile.TarInfo]] = {}
+    samples: dict[str, list[_File]] = {}
     for stem, member in zip(stems, group, strict=True):
         samples.setdefault(_owner(stem, keys), []).append(member)
     return samples
@@ -139,21 +180,13 @@ def _owner(stem: str, keys: set[str]) -> str:
     return key or stem
 
 
-def _entry(
-    location: str,
-    prefix: str,
-    key: str,
-    file: IO[bytes],
-    members: list[tarfile.TarInfo],
-    options: ManifestOptions,
-) -> Entry:
+def _entry(location: str, prefix: str, key: str, members: list[_File], options: ManifestOptions) -> Entry:
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
     media = min(found, key=lambda member: suffix(member.name) in STILL_SUFFIXES, default=None)
     place = prefix + (media.name if media else key)
-    member = TarMember(media.offset_data, media.size, media.name) if media else None
-    entry = Entry(place, place, path=location, member=member)
+    entry = Entry(place, place, path=location, member=media.member if media else None)
     try:
-        meta = parse_object(_read(file, members, ".json", "utf-8") or "{}")
+        meta = parse_object(_read(members, ".json", "utf-8") or "{}")
         if isinstance(meta, RowError):
             raise meta
         # The clips of one video share its URL, which keeps them on one side of a split.
@@ -164,18 +197,17 @@ def _entry(
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
         if not options.caption_column and not options.caption_template:
             entry.caption = meta.pop("caption", None)
-            entry.caption = _read(file, members, ".txt", options.encoding or "utf-8") or entry.caption
+            entry.caption = _read(members, ".txt", options.encoding or "utf-8") or entry.caption
         entry.extra = meta
     except RowError as error:
         entry.error = error
     return entry
 
 
-def _read(file: IO[bytes], members: list[tarfile.TarInfo], extension: str, encoding: str) -> str:
+def _read(members: list[_File], extension: str, encoding: str) -> str:
     for member in members:
         if suffix(member.name) == extension:
             if member.size > MAX_ROW_CHARACTERS:
                 raise row_too_large()
-            file.seek(member.offset_data)
-            return file.read(member.size).decode(encoding, errors="surrogateescape")
+            return member.read().decode(encoding, errors="surrogateescape")
     return ""
