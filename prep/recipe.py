@@ -52,6 +52,7 @@ class Recipe(BaseModel):
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     tonemap: bool = True
     deinterlace: bool = True
+    decoding: Literal["exact", "fast"] = "exact"
     mean: tuple[float, float, float] = CLIP_MEAN
     std: tuple[_Positive, _Positive, _Positive] = CLIP_STD
 
@@ -111,7 +112,7 @@ class Recipe(BaseModel):
 
     @field_validator(
         "sampling", "short_clips", "resize", "crop", "interpolation", "text_style", "storage",
-        "jpeg_subsampling", "cut", mode="before",
+        "jpeg_subsampling", "cut", "decoding", mode="before",
     )  # fmt: skip
     @classmethod
     def _choice_as_typed(cls, value: object) -> object:
@@ -156,9 +157,9 @@ class Recipe(BaseModel):
     @model_serializer(mode="wrap")
     def _as_stored(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
         """A reader of format version 1 refuses keys that it does not know, so its recipes leave them out."""
-        return {
-            key: value for key, value in dump(self).items() if self.storage == "mp4" or key not in _MP4_KEYS
-        }
+        unused = [] if self.storage == "mp4" else [*_MP4_KEYS]
+        unused += ["decoding"] if self.decoding == "exact" else []
+        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @classmethod
     def load(cls, name_or_file: str | PathLike[str], /, **overrides: Any) -> Self:

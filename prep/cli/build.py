@@ -59,6 +59,7 @@ def build(
     ] = None,
     resize: Annotated[_Text, _flag("crop, pad, stretch, or keep the aspect.", "HOW", "crop")] = None,
     interpolation: Annotated[_Text, _flag("bicubic or bilinear.", "FILTER", "bicubic")] = None,
+    decoding: Annotated[_Text, _flag("exact, or fast with slightly other pixels.", "HOW", "exact")] = None,
     storage: Annotated[_Text, _flag("jpeg, uint8, float16, or mp4 for whole clips.", "KIND", "jpeg")] = None,
     store_fps: Annotated[_Number, _flag("The rate of a stored clip.", "RATE", 8)] = None,
     audio: Annotated[bool | None, Option("--audio", help="Keep a stored clip's sound.")] = None,

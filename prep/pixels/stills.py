@@ -13,7 +13,7 @@ from prep.pixels.image_files import explained, open_image
 from prep.recipe import Recipe
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
-_DRAFT_MARGIN = 1.5
+_DRAFT_MARGINS = {"exact": 1.5, "fast": 1.0}
 # By EXIF orientation. From 5 on, width and height change places.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,7 +43,9 @@ def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], S
     displayed = stored[::-1] if orientation >= 5 else stored
     placement = place(displayed, recipe)
     if not placement.needs_source_crop:
-        need = _DRAFT_MARGIN * max(a / b for a, b in zip(placement.scaled, displayed, strict=True))
+        need = _DRAFT_MARGINS[recipe.decoding] * max(
+            a / b for a, b in zip(placement.scaled, displayed, strict=True)
+        )
         drafted = image.draft(None, (int(stored[0] * need) + 1, int(stored[1] * need) + 1))
         if drafted and image.size != stored:
             # The last row and column of a reduced JPEG are partly padding, so it is scaled before it turns.

@@ -53,7 +53,7 @@ def extract_clips(
             still = _still(source, recipe)
             yield from ((position, still) for position in range(len(spans)))
             return
-        with open_footage(source, decoder, device, threads) as video:
+        with open_footage(source, decoder, device, threads, fast=recipe.decoding == "fast") as video:
             if _limits_size(recipe):
                 _check_size(recipe, look_of(video.first_picture, video.pixel_aspect).size)
             for group in stretches(video, spans):

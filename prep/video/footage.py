@@ -15,11 +15,13 @@ from prep.video.video import OpenVideo
 Footage = OpenVideo | Animation
 
 
-def open_footage(source: MediaFile, decoder: str = "pyav", device: str = "cpu", threads: int = 1) -> Footage:
+def open_footage(
+    source: MediaFile, decoder: str = "pyav", device: str = "cpu", threads: int = 1, *, fast: bool = False
+) -> Footage:
     if source.is_animation:
         return Animation(source)
     kind = MatroskaVideo if source.head.startswith(matroska.MAGIC) else OpenVideo
-    return kind(source, decoder, device, threads)
+    return kind(source, decoder, device, threads, fast=fast)
 
 
 class MatroskaVideo(OpenVideo):

@@ -28,10 +28,17 @@ WINDOW_SECONDS = 10
 
 class OpenVideo:
     def __init__(
-        self, source: MediaFile, decoder: str = "pyav", device: str = "cpu", threads: int = 1
+        self,
+        source: MediaFile,
+        decoder: str = "pyav",
+        device: str = "cpu",
+        threads: int = 1,
+        *,
+        fast: bool = False,
     ) -> None:
         self._source, self._decoder, self._device = source, decoder, device
-        self._pyav = PyAVDecoder(source, threads)
+        # Other decoders always deblock, and the frames that they leave to PyAV must look like their own.
+        self._pyav = PyAVDecoder(source, threads, deblock=not fast or decoder != "pyav")
         self._in_order: tuple[InOrder, FrameIndex] | None = None
         self._scanned: tuple[float | None, Scan, FrameIndex] | None = None  # from the start, until when
         self.codec = self._pyav.stream.codec_context.codec.canonical_name
@@ -112,7 +119,7 @@ class OpenVideo:
         return index if index.ticks[0] <= index.to_ticks(start) else None
 
     def _distrust(self) -> None:
-        in_order = InOrder(self._source)
+        in_order = InOrder(self._source, deblock=self._pyav.deblock)
         self._in_order = in_order, in_order.count(self._pyav.from_start())
 
     def frames(

@@ -62,6 +62,13 @@ def test_cropping_between_the_two_passes_gives_the_bytes_of_scaling_it_all(orien
     assert np.array_equal(read_still(file, Recipe(size=32))[0], expected)
 
 
+def test_fast_decoding_reduces_a_jpeg_as_far_as_its_size_allows():
+    image = Image.open(file := saved(PICTURE.resize((640, 480)), "JPEG"))
+    assert np.array_equal(read_still(file, Recipe())[0], clip_crop(image))
+    (image := Image.open(file)).draft(None, (320, 240))
+    assert np.array_equal(read_still(file, Recipe(decoding="fast"))[0], clip_crop(image))
+
+
 def test_16_bits_are_scaled_and_transparency_is_white():
     deep = Image.fromarray(np.full((8, 8), 100 * 257, np.uint16))
     assert np.unique(read_still(saved(deep, "PNG"), Recipe())[0]).tolist() == [100]

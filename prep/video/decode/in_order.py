@@ -21,8 +21,8 @@ _KEEP_BYTES = 64 << 20
 class InOrder:
     """Counts the pictures once, then finds each by counting again."""
 
-    def __init__(self, source: MediaFile) -> None:
-        self._source = source
+    def __init__(self, source: MediaFile, *, deblock: bool = True) -> None:
+        self._source, self._deblock = source, deblock
         self._packets: list[tuple[int | None, int, bool]] = []  # timestamp, duration, keyframe
         self._refused: set[int] = set()
         self._cut_short = False
@@ -62,7 +62,7 @@ class InOrder:
             yield from enumerate(self._decode(pick_stream(container)))
 
     def _decode(self, stream: VideoStream) -> Iterator[VideoFrame]:
-        context, self._packets = configure(stream, threads=1), []
+        context, self._packets = configure(stream, threads=1, deblock=self._deblock), []
         notes = InOrderNotes(read_notes(self._source, stream), stream)
         for packet in self._numbered(stream):
             self._source.beat()

@@ -58,7 +58,7 @@ class InOrderNotes:
         return self._notes._replace(turn=turn).attach(picture)
 
 
-def configure(stream: VideoStream, threads: int) -> VideoCodecContext:
+def configure(stream: VideoStream, threads: int, *, deblock: bool = True) -> VideoCodecContext:
     """The decoder for the stream. The caller must keep it, because it is not always the stream's own."""
     context = stream.codec_context
     if _has_separate_alpha(stream):
@@ -69,6 +69,8 @@ def configure(stream: VideoStream, threads: int) -> VideoCodecContext:
         context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}
         if context.name == "hevc":  # other decoders flag the damage that they conceal, but this one does not
             context.options["err_detect"] = "explode"
+        if not deblock:
+            context.options["skip_loop_filter"] = "all"
         context.thread_count, context.thread_type = threads, "AUTO"
     return context
 
@@ -76,8 +78,8 @@ def configure(stream: VideoStream, threads: int) -> VideoCodecContext:
 class PyAVDecoder(Cursor):
     """It also owns the open container, which the scan reads too."""
 
-    def __init__(self, source: MediaFile, threads: int) -> None:
-        self._source, self.threads = source, threads
+    def __init__(self, source: MediaFile, threads: int, *, deblock: bool = True) -> None:
+        self._source, self.threads, self.deblock = source, threads, deblock
         self._container = source.open()
         self.stream = pick_stream(self._container)
         self._notes = read_notes(source, self.stream)
@@ -106,7 +108,7 @@ class PyAVDecoder(Cursor):
 
     def first_picture(self, *, in_order: bool) -> av.VideoFrame:
         """The first picture shown, or, which is quicker, the first keyframe's."""
-        context = self._context = configure(self.from_start(), self.threads)
+        context = self._context = configure(self.from_start(), self.threads, deblock=self.deblock)
         notes = InOrderNotes(self._notes, self.stream)
         with suppress(av.FFmpegError):
             for packet in self._container.demux(self.stream):
@@ -137,7 +139,7 @@ class PyAVDecoder(Cursor):
         yield from _outputs(context, None, packet.pts)
 
     def _reset(self, first: av.Packet) -> VideoCodecContext:
-        context = self._context = self._context or configure(self.stream, self.threads)
+        context = self._context = self._context or configure(self.stream, self.threads, deblock=self.deblock)
         skips_opening = self.opening and self.opening.pts != first.pts
         if skips_opening and not context.is_open and context.name in NAMES_ITS_ENCODER:
             context.skip_frame = "ALL"
