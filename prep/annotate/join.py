@@ -32,7 +32,7 @@ def table_annotator(
 ) -> Annotator:
     """Keys that are unknown, repeated or missing are told to `progress`."""
     location, digest = absolute(table), hashlib.sha256()
-    rows = read_user_table(location, encoding)
+    rows = read_user_table(location, encoding, progress)
     known = [column for column in rows.column_names if column != "key"]
     chosen = known if not columns else [columns] if isinstance(columns, str) else list(columns)
     if not known:

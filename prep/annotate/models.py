@@ -1,5 +1,6 @@
 """Loading and running the models of the transformers library."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -42,7 +43,8 @@ class ModelFiles:
             return getattr(self._library, auto_class).from_pretrained(self._model, **self._options, **options)
         except Exception as error:  # noqa: BLE001  Each kind of file has a reader with errors of its own.
             cause = str(error).strip().partition("\n")[0]
-            raise UsageError(f"cannot load the model {self._model!r}: {cause}") from None
+            place = "" if os.path.isdir(self._model) else ", which is no folder here, from the hub"
+            raise UsageError(f"cannot load the model {self._model!r}{place}: {cause}") from None
         finally:
             logging.set_verbosity(verbosity)
             if bars:

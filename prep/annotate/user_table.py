@@ -11,25 +11,27 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.errors import UsageError
-from prep.manifest.entries import RowError, Table
+from prep.manifest.entries import RowError
 from prep.manifest.files import open_stored, read_lines, reading
 from prep.manifest.formats.open import open_table
 from prep.manifest.options import ManifestOptions
+from prep.progress import Progress
 
 _ROWS_AT_ONCE = 1 << 16
 _NO_VALUE = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 # Only what is written as numbers are is a number, so that 007 and an id of 20 digits stay as they are.
 _WHOLE = r"[-+]?(0|[1-9]\d{0,17})"
 _NUMBER = r"[-+]?(((0|[1-9]\d{0,17})(POINT\d*)?|POINT\d+)(e[-+]?\d+)?|inf)"
+_DATE = r"\d{4}-\d\d-\d\d"
 
 
-def read_user_table(location: str, encoding: str | None) -> pa.Table:
+def read_user_table(location: str, encoding: str | None, progress: Progress) -> pa.Table:
     """Its column of keys is called `key`, in whichever case the file has it."""
     with reading(location), open_stored(location) as file:
         is_parquet = file.read(4) == b"PAR1"
         table = pq.ParquetFile(file).read() if is_parquet else None
     if table is None:
-        table = _read_text(location, encoding)
+        table = _read_text(location, encoding, progress)
     names = ["key" if name.strip().lower() == "key" else name for name in table.column_names]
     if names.count("key") != 1:
         raise UsageError(
@@ -41,7 +43,7 @@ def read_user_table(location: str, encoding: str | None) -> pa.Table:
     return table.rename_columns(names).select([at for at, name in enumerate(names) if name not in numbers])
 
 
-def _read_text(location: str, encoding: str | None) -> pa.Table:
+def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Table:
     source = open_table(location, location, _finding_the_header(location, ManifestOptions(encoding=encoding)))
     if twice := [name for name in source.columns if source.columns.count(name) > 1]:
         raise UsageError(f"{location} has two columns called {twice[0]!r}: rename one")
@@ -52,12 +54,7 @@ def _read_text(location: str, encoding: str | None) -> pa.Table:
         table = pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"{location} has values of different types in one column: {error}") from None
-    if _is_json(location, encoding):
-        return table
-    columns = zip(table.column_names, table.columns, strict=True)
-    return pa.table(
-        {name: cells if name.lower() == "key" else _typed(cells, source) for name, cells in columns}
-    )
+    return table if _is_json(location, encoding) else _with_types(table, source.decimal_comma, progress)
 
 
 def _finding_the_header(location: str, options: ManifestOptions) -> ManifestOptions:
@@ -87,9 +84,13 @@ def _as_table(batch: list[tuple[str, Any]]) -> pa.Table:
             columns[name] = pa.array(cells)
         except (pa.ArrowException, OverflowError, UnicodeError):
             at, error = _first_misfit(cells)
-            advice = "name the file's encoding with --encoding" if isinstance(error, UnicodeError) else error
+            cause = str(error)
+            if isinstance(error, UnicodeError):
+                cause = "name the file's encoding with --encoding"
+            elif earlier := [cell for cell in cells[:at] if cell is not None]:
+                cause = f"an earlier row has {earlier[0]!r:.60}, and a column has one type"
             raise UsageError(
-                f"{batch[at][0]}: column {name!r} cannot hold {cells[at]!r:.60}: {advice}"
+                f"{batch[at][0]}: column {name!r} cannot hold {cells[at]!r:.60}: {cause}"
             ) from None
     return pa.table(columns)
 
@@ -106,22 +107,33 @@ def _first_misfit(cells: list[Any]) -> tuple[int, Exception | None]:
     return fitting, cause
 
 
-def _typed(cells: pa.ChunkedArray, source: Table) -> pa.ChunkedArray:
+def _with_types(table: pa.Table, decimal_comma: bool, progress: Progress) -> pa.Table:
+    columns = {name: table[name].cast(pa.string()) for name in table.column_names}
+    if (key := next((name for name in columns if name.lower() == "key"), None)) is None:
+        return table
+    # A row of units or of totals has no sample's key, and must not turn a column into text.
+    keyed = pc.match_substring_regex(keys := columns.pop(key), r"^\d+_\d+$")
+    columns = {name: pc.if_else(keyed, cells, None) for name, cells in columns.items()}
+    # Where numbers have decimal commas, 1.200 may be twelve hundred, so it stays text.
+    commas = decimal_comma and any(pc.any(_match(cells, r"-?\d+,\d+")).as_py() for cells in columns.values())
+    typed = {name: _typed(name, cells, "," if commas else r"\.", progress) for name, cells in columns.items()}
+    return pa.table({name: typed.get(name, keys) for name in table.column_names})
+
+
+def _typed(name: str, cells: pa.ChunkedArray, point: str, progress: Progress) -> pa.ChunkedArray:
     """Whole numbers, numbers, truth values or dates when every cell is one, and otherwise text."""
-    cells = cells.cast(pa.string())
-    words = pc.utf8_lower(cells)
+    words, number = pc.utf8_lower(cells), _NUMBER.replace("POINT", point)
     words = pc.if_else(pc.is_in(words, pa.array(_NO_VALUE)), None, words)
-    forms = [
-        (_WHOLE, pa.int64()),
-        *(
-            (_NUMBER.replace("POINT", point), pa.float64())
-            for point in [r"\.", ","][: 1 + source.decimal_comma]
-        ),
-        ("true|false", pa.bool_()),
-        (r"\d{4}-\d\d-\d\d", pa.date32()),
-    ]
-    for pattern, kind in forms:
-        if pc.all(pc.match_substring_regex(words, f"^({pattern})$")).as_py():
+    forms = {_WHOLE: pa.int64(), number: pa.float64(), "true|false": pa.bool_(), _DATE: pa.date32()}
+    for pattern, kind in forms.items():
+        if pc.all(_match(words, pattern)).as_py():
             with suppress(pa.ArrowInvalid):  # Such as the 30th of February.
                 return pc.replace_substring(pc.utf8_ltrim(words, "+"), ",", ".").cast(kind)
+    if pc.any(numeric := _match(words, number)).as_py():
+        odd = cells.filter(pc.invert(numeric))[0].as_py()
+        progress.tell(f"{name} has numbers, but is kept as text because it also holds {odd!r:.60}.")
     return pc.if_else(pc.equal(cells, ""), None, cells)
+
+
+def _match(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, f"^({pattern})$")

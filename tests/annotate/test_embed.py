@@ -61,6 +61,7 @@ def test_a_model_that_cannot_serve_is_refused(out, tiny, tmp_path):
     assert "must be one of clip" in prep("embed", out, "--model", tiny("smolvlm"), status=2)
     assert "sees only pictures" in prep("score", out, "--model", tiny("dinov2"), status=2)
     assert "device 'tpu7'" in prep("embed", out, "--model", tiny("clip"), "--device", "tpu7", status=2)
+    assert "no folder here" in prep("embed", out, "--model", tmp_path / "absent", status=2)
     file = shutil.copytree(tiny("clip"), tmp_path / "model") / "model.safetensors"
     weights = safetensors.torch.load(file.read_bytes())
     weights["visual_projection.weight"][0, 0] = np.nan

@@ -1,5 +1,8 @@
 """The loop that all annotators share, driven by functions, which need no model."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -133,25 +136,34 @@ def test_a_file_that_is_not_ours_is_never_overwritten(out):
     assert snapshot(out).items() >= before.items()
 
 
-def test_ray_gives_what_one_process_does(out, tiny, tmp_path):
-    """One cluster serves all the calls, as an engine leaves a connection alone that it did not make."""
-    from prep.engines.engine import open_ray
+# One cluster serves all the calls, as an engine leaves a connection alone that it did not make.
+ON_RAY = """
+import sys, prep
+from prep.engines.engine import open_ray
 
-    data, offset, on_ray = library.open(out), 5, {"engine": "ray", "workers": 1}
+data, offset, on_ray = prep.open(sys.argv[1]), 5, {"engine": "ray", "workers": 1}
+engine = open_ray(None, 1)
+engine.has_gpu()
+data.embed(sys.argv[2], name="far", **on_ray)
+data.annotate(lambda batch: [len(group) + offset for group in batch["captions"]], name="count", **on_ray)
+data.annotate(sys.argv[3], **on_ray)
+try:
+    data.annotate(lambda batch: 1 / 0, name="broken", **on_ray)
+except prep.PrepError as error:
+    print(error)
+engine.close()
+assert "torch" not in sys.modules
+"""
+
+
+def test_ray_gives_what_one_process_does(out, tiny, tmp_path):
     (table := tmp_path / "t.csv").write_text(f"key,stars\n{samples(out)[4]['key']},3\n")
-    engine = open_ray(None, 1)
-    try:
-        engine.has_gpu()
-        data.embed(tiny("clip"), name="far", **on_ray)
-        data.annotate(
-            lambda batch: [len(group) + offset for group in batch["captions"]], name="count", **on_ray
-        )
-        data.annotate(table, **on_ray)
-        with pytest.raises(PrepError, match=r"failed on 00000\d\.tar: ZeroDivisionError"):
-            data.annotate(lambda batch: 1 / 0, name="broken", **on_ray)
-    finally:
-        engine.close()
-    data.embed(tiny("clip"), name="near")
+    # The engine keeps its cluster on loopback only in a process that has not yet imported Ray.
+    script = [sys.executable, "-c", ON_RAY, out, tiny("clip"), table]
+    done = subprocess.run(script, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    assert "failed on 000000.tar: ZeroDivisionError" in done.stdout
+    library.open(out).embed(tiny("clip"), name="near")
     np.testing.assert_allclose(stored(out, "far")["far"], stored(out, "near")["near"], atol=1e-6)
     assert stored(out, "count")["count"] == [7, 6, 8, 6, 6, 6, 6]
     assert stored(out, "table_t")["stars"] == [None] * 4 + [3] + [None] * 2

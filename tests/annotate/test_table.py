@@ -57,6 +57,15 @@ def test_its_columns_select_and_unknown_repeated_and_missing_keys_are_told(out, 
     assert stored(out, "table_ratings") == {"key": KEYS, "aesthetic score": [6] + [None] * 6}
 
 
+def test_a_row_of_units_leaves_numbers_alone_and_a_cell_that_makes_text_is_named(out, tmp_path):
+    rows = f";points;;\n{A};5,5;1.200;#DIV/0!\n{B};4;3;2\nTotal;9,5 in all;;\n"
+    (table := tmp_path / "t.csv").write_text(f"key;beauty;views;ratio\n{rows}")
+    printed = prep("annotate", out, table)
+    assert "views has numbers, but is kept as text because it also holds '1.200'" in printed
+    assert "holds '#DIV/0!'" in printed
+    assert [cells[5] for cells in stored(out, "table_t").values()] == [A, 5.5, "1.200", "#DIV/0!"]
+
+
 def test_a_taken_name_can_be_left_out_or_given_a_prefix(out, tmp_path):
     (table := tmp_path / "t.csv").write_bytes(f"key,caption,stars\n{B},café,1\n".encode("cp1252"))
     command = "annotate", out, table, "--encoding", "cp1252"
