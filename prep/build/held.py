@@ -20,10 +20,11 @@ FILES = r"held-\d+-of-\d+\.sqlite(-journal)?"
 _COMMIT_EVERY = 10.0  # seconds of work that a killed build can lose
 _SCHEMA = """
 PRAGMA page_size = 16384;
+PRAGMA cache_size = -65536;
 CREATE TABLE IF NOT EXISTS wanted (id BLOB PRIMARY KEY, place BLOB, media TEXT, sample TEXT, turn INTEGER);
 CREATE INDEX IF NOT EXISTS by_place ON wanted (place);
 CREATE TABLE IF NOT EXISTS finished (root TEXT, archive TEXT, PRIMARY KEY (root, archive));
-CREATE TABLE IF NOT EXISTS members (stem BLOB, archive TEXT, offset INTEGER, path TEXT, content TEXT);
+CREATE TABLE IF NOT EXISTS members (stem BLOB, root TEXT, archive TEXT, offset INT, path TEXT, content TEXT);
 CREATE INDEX IF NOT EXISTS by_stem ON members (stem);
 CREATE INDEX IF NOT EXISTS by_archive ON members (archive);
 CREATE TABLE IF NOT EXISTS results (id BLOB, content TEXT, facts TEXT, packed BLOB, UNIQUE (id, content));

@@ -110,8 +110,8 @@ class Sweep:
         if not isinstance(sought := media.member, SoughtMember):
             return ""
         archives = self._roots[media.location]
-        query = "SELECT archive, path, content FROM members WHERE stem = ?"
-        seen = map(Namesake._make, ((*row, None) for row in self._held.sql(query, _place(media))))
+        query = "SELECT archive, path, content FROM members WHERE stem = ? AND root = ?"
+        seen = (Namesake(*row) for row in self._held.sql(query, _place(media), media.location))
         try:
             chosen = archives.choose(sought, (one for one in seen if one.archive in archives.streams))
         except RowError as error:
@@ -153,7 +153,7 @@ class Sweep:
     def _members(self, root: str, archive: str, left: list[int] | None = None) -> Iterator[MediaTask]:
         """The tasks for one archive, with their bytes. It stops when the bytes in `left` are used up."""
         archives, held = self._roots[root], self._held
-        held.sql("DELETE FROM members WHERE archive = ?", archive)
+        held.sql("DELETE FROM members WHERE archive = ? AND root = ?", archive, root)
         try:
             for member, read in stream_members(archive):
                 if left:
@@ -170,14 +170,8 @@ class Sweep:
                     continue
                 data = self._feeder.refusal(member.size) or read()
                 content = f"{member.size} {crc32(data) if isinstance(data, bytes) else 'refused'}"
-                held.sql(
-                    "INSERT INTO members VALUES (?, ?, ?, ?, ?)",
-                    stem_of(path),
-                    archive,
-                    member.offset,
-                    path,
-                    content,
-                )
+                seen = stem_of(path), root, archive, member.offset, path, content
+                held.sql("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?)", *seen)
                 for task in tasks:
                     if samples := [sample for sample in task.items if not held.has(sample, content)]:
                         self._count(archive, len(samples))

@@ -148,7 +148,8 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
             f"{location} holds archives but no annotation table: give that, with --media-root {location}"
         )
     has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in root.listing.starting(""))
-    hint = f". If there is a folder for each class, pass {_TEMPLATE}" * bool(has_classes or root.archives)
+    may_be_classes = has_classes or (bool(root.archives) and not table)
+    hint = f". If there is a folder for each class, pass {_TEMPLATE}" * may_be_classes
     raise UsageError(f"{table or failure}{hint}")
 
 

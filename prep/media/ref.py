@@ -57,6 +57,8 @@ class MediaRef(NamedTuple):
     member: Member | None = None
 
     def __str__(self) -> str:
+        if isinstance(self.member, SoughtMember):
+            return self.member.name
         return f"{self.member.name or 'a member'} in {self.location}" if self.member else self.location
 
     @property

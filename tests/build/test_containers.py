@@ -3,19 +3,23 @@
 import os
 import random
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from prep import build_dataset
 from prep.build import sweep
 from prep.build.assemble import Assembler
+from prep.build.feeding import ReadAhead
+from prep.build.held import HeldSamples
+from prep.engines.engine import Task
 from tests.build.test_s3 import calls, s3  # noqa: F401
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here
 from tests.hub import running_hub
 from tests.manifest.reading import put
 from tests.packing import SHAPES, packed, parquet, tarred, zipped
-from tests.servers import file_server
+from tests.servers import file_server, wait_for
 
 FLAGS = {"shard_size": 2, **SMALL}
 WAYS = {"plain": FLAGS, "mixed": {"shuffle": 1, "cut": "window", "window": 1, **FLAGS}}
@@ -154,6 +158,35 @@ def test_a_stopped_sweep_resumes_without_the_archives_that_it_has_read(
     (tmp_path / "out/shards/000000.tar").unlink()
     assert build_dataset(source, tmp_path / "out", **FLAGS).built == 2
     assert shards(tmp_path / "out") == loose["plain"]
+
+
+def test_a_sweep_that_stops_inside_an_archive_keeps_its_samples(
+    clips, loose, tmp_path, monkeypatch, streamed
+):
+    source, put_held, built = write(tmp_path / "in", "tar.gz", clips), HeldSamples.put, []
+
+    def hold(held, sample, *rest):
+        put_held(held, sample, *rest)
+        built.append(sample.source)
+        if len(built) == 4:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(HeldSamples, "put", hold)
+    with pytest.raises(KeyboardInterrupt):
+        build_dataset(source, tmp_path / "out", workers=1, **FLAGS)
+    build_dataset(source, tmp_path / "out", **FLAGS)
+    assert sorted(built) == list(clips) and streamed.total() > 2
+    assert shards(tmp_path / "out") == loose["plain"]
+
+
+def test_reading_ahead_is_bounded_by_bytes():
+    made, clip = [], bytes(20 << 20)
+    tasks = (made.append(n) or Task(n, [], fetched=clip) for n in range(20))
+    with closing(ReadAhead([tasks])) as ahead:
+        for task in ahead:
+            wait_for(lambda taken=task.subject: len(made) >= min(taken + 4, 20), pause=0.001)
+            assert len(made) <= task.subject + 4
+    assert len(made) == 20
 
 
 @pytest.mark.parametrize("shape", ["zip", "tar.gz", "parquet"])

@@ -9,7 +9,7 @@ from PIL import Image
 
 from tests.built import numbers, rejected, samples
 from tests.hub import running_hub
-from tests.manifest.reading import put
+from tests.manifest.reading import manifest, put
 from tests.media import paint
 from tests.packing import in_pieces, parquet, tarred, zipped
 from tests.pages import run_page
@@ -106,6 +106,32 @@ CAPTIONS = {
     "kinetics": [["a video of kite"], ["a video of boat"]],
     "food101": [["a photo of kite"], ["a photo of rowing boat"]],
 }
+
+
+def test_the_hub_gives_the_rows_of_the_downloaded_folders(tmp_path):
+    put(tmp_path, miniatures(b"kite", b"boat"))
+    sources = {
+        "MSR-VTT/msrvtt_train_9k.json": {},
+        "OpenVid-1M/data/train/OpenVid-1M.csv": {},
+        "OpenVid-1M": {},
+        "LLaVA-Video-178K/*/*_cap_processed.json": {},
+        "PE-Video/train/*.tar": {},
+        "UCF-101": {"caption_template": "{label}"},
+        "k400/annotations/train.csv": {"media_root": "k400/train/*.tar.gz"},
+    }
+
+    def rows(base, source, media_root=None, **options):
+        found = manifest(
+            f"{base}/{source}", media_root=media_root and f"{base}/{media_root}", **options
+        ).rows()
+        return [(row.caption, row.media.location.removeprefix(base), row.media.member) for row in found]
+
+    with running_hub() as hub:
+        for name in {source.partition("/")[0] for source in sources}:
+            hub.add(f"someone/{name}", tmp_path / name)
+        for source, options in sources.items():
+            assert len(local := rows(str(tmp_path), source, **options)) >= 2
+            assert rows("hf://datasets/someone", source, **options) == local
 
 
 def test_each_command_builds_its_dataset(videos, tmp_path, monkeypatch):

@@ -1,11 +1,16 @@
+import random
 import struct
 import tracemalloc
 import zipfile
+from contextlib import closing
 
+import pyarrow as pa
 import pytest
 
 from prep import MediaError, UsageError
+from prep.media.parquet import CellReader
 from prep.media.store import Store
+from prep.media.stream import stream_members
 from tests.manifest.reading import manifest, put
 from tests.packing import in_pieces, parquet, tarred, zipped
 
@@ -190,3 +195,45 @@ def test_parquet_shards_splits_and_a_damaged_shard(tmp_path):
 def test_a_thumbnail_in_a_cell_does_not_replace_the_video_that_is_named(tmp_path):
     rows = [{"video": "a.mp4", "image": b"thumbnail", "caption": "text"}]
     assert contents(put(tmp_path, {"m.parquet": parquet(rows), "a.mp4": "video"})) == [b"video"]
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar.gz", "parquet"])
+def test_damage_anywhere_gives_a_reason_and_never_other_bytes(tmp_path, kind):
+    files = {f"{n}.mp4": random.Random(n).randbytes(20) * 5 for n in range(3)}
+    rows = [{"video": {"bytes": data, "path": name}, "caption": "text"} for name, data in files.items()]
+    whole = {
+        "zip": zipped(files),
+        "tar.gz": tarred(files),
+        "parquet": parquet(rows, write_page_checksum=True),
+    }[kind]
+    source, file = put(tmp_path, table(*files)), tmp_path / f"v.{kind}"
+
+    def read():
+        if kind == "tar.gz":
+            return [read() for _, read in stream_members(str(file))]
+        if kind == "zip":
+            return contents(source)
+        with closing(CellReader()) as cells:
+            found = (row.media for row in manifest(file).rows() if hasattr(row, "media"))
+            return [cells.read(*media) for media in found if media.member]
+
+    refused = 0
+    for at in range(0, len(whole), max(len(whole) // 150, 1)):
+        for data in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :]):
+            file.write_bytes(data)
+            try:
+                found = read()
+            except (MediaError, UsageError):
+                found = []
+            assert {one for one in found if isinstance(one, bytes)} <= set(files.values()), at
+            refused += found != list(files.values())
+    assert 150 < refused < 2 * len(whole) // max(len(whole) // 150, 1)
+
+
+def test_a_cell_without_bytes_names_a_file_or_a_member(tmp_path):
+    kinds = pa.schema({"image": pa.struct({"bytes": pa.binary(), "path": pa.string()}), "text": pa.string()})
+    rows = pa.Table.from_pylist(
+        [{"image": {"path": name}, "text": "words"} for name in ("a.jpg", "b.jpg")], kinds
+    )
+    put(tmp_path, {"data/train.parquet": parquet(rows), "a.jpg": "a", "images.zip": zipped({"b.jpg": "b"})})
+    assert contents(tmp_path) == [b"a", b"b"]

@@ -19,7 +19,7 @@ from prep.media.locations import is_url
 _SEPARATORS = "\t,;|"
 _HEAD_LINES = 200
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+")
-_VGGSOUND_ROW = re.compile(r"[\w-]+,\d+,.+,(train|test)\s*")
+_VGGSOUND_ROW = re.compile(r"[\w-]+\t\d+\t[^\t]+\t(train|test)", re.IGNORECASE)
 
 _Line = tuple[int, str | RowError]
 
@@ -72,14 +72,14 @@ def _find_header(file: str, head: list[tuple[int, str]], options: ManifestOption
     if "\0" in first:
         raise UsageError(not_text)
     numbered = all(options.columns.get(role, "").isdigit() for role in ("media", "caption"))
-    if not numbered and all(_VGGSOUND_ROW.fullmatch(line) for _, line in head[:3]):
-        return _Header(0, ",", ("youtube_id", "start", "label", "split"), "vggsound")
     unknown: _Header | None = None
     for number, line in head:
         readings = list(_readings(line))
         for separator, cells in readings:
             if not numbered and match_layout(cells, options):
                 return _Header(number, separator, _named(cells))
+            if not numbered and not unknown and _VGGSOUND_ROW.fullmatch("\t".join(cells)):
+                return _Header(number - 1, separator, ("youtube_id", "start", "label", "split"), "vggsound")
         if data := next((each for each in readings if any(map(_names_media, each[1]))), None):
             if unknown and unknown.separator == data[0] and not numbered:
                 return unknown

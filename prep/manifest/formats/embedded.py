@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import repeat
 from typing import IO, Any
 
 from prep.errors import MediaError, Reason, UsageError
@@ -31,6 +32,7 @@ from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
 # A place, a row without its media, and its media: a name, or the media itself.
 SpooledRow = tuple[str, Cells | RowError, Embedded | str | None]
 
+_MOST_LOST = 1 << 20  # rejections for one row group, whose count of rows may be what is damaged
 _STILL_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM")
 _STILL_BRANDS = (b"WEBP", b"avif", b"heic", b"mif1")
 
@@ -148,9 +150,7 @@ def open_embedded(
         if not any(holds and f"{path}.".startswith(f"{top}.") for path, holds in is_binary.items())
     ]
     wanted = texts + [path for path in [f"{media}.path"] if path in is_binary]
-    rows = _parquet_rows(
-        parquet, location, name, wanted, media, binary[media], list(is_binary).index(binary[media])
-    )
+    rows = _parquet_rows(parquet, location, name, wanted, media, binary[media])
     table = spooled_table(rows, [media, *texts], media, spool)
     facts = ascii([parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)])
     return replace(table, classes=class_names(schema), content=partial(_content, table, location, facts))
@@ -165,18 +165,15 @@ def _content(table: Table, location: str, facts: str) -> Iterator[bytes]:
 
 
 def _parquet_rows(
-    parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str, position: int
+    parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str
 ) -> Iterator[SpooledRow]:
     extension, number = _extension(media), 0
     for group in range(parquet.num_row_groups):
-        facts = parquet.metadata.row_group(group)
-        counts = facts.column(position).statistics
-        only_paths = counts is not None and counts.has_null_count and counts.null_count == facts.num_rows
-        for at, row in enumerate(_read_group(parquet, group, facts.num_rows, wanted)):
+        for at, (row, is_null) in enumerate(_read_group(parquet, group, wanted, column)):
             place, number = f"{name}, row {number + 1}", number + 1
             path = None if isinstance(row, RowError) else (row.pop(media, None) or {}).get("path")
             path = path if isinstance(path, str) else None
-            if only_paths or isinstance(row, RowError):
+            if isinstance(row, RowError) or (is_null and path):
                 yield place, row, path
                 continue
             source = path or f"{name}#{number}"
@@ -187,18 +184,29 @@ def _parquet_rows(
             yield place, row, Embedded(source, MediaRef(location, cell))
 
 
-def _read_group(parquet: Any, group: int, count: int, wanted: list[str]) -> Iterator[Cells | RowError]:
-    done = 0
+def _read_group(
+    parquet: Any, group: int, wanted: list[str], column: str
+) -> Iterator[tuple[Cells | RowError, bool]]:
+    """Each row, and whether it is known to have no bytes, so that its `path` is a name like any other."""
+    facts, done = parquet.metadata.row_group(group), 0
     try:
         with parquet_errors():
-            for batch in parquet.iter_batches(256, [group], wanted, use_threads=False):
-                rows = batch.to_pylist()
+            texts = parquet.read_row_group(group, wanted, use_threads=False)
+            nulls: Iterator[bool] = repeat(False)
+            # The column's own statistics would say this, but Arrow aborts the process when they are damaged.
+            if column.endswith(".bytes") and facts.total_byte_size < 2 * texts.nbytes + 1024:
+                cells = parquet.read_row_group(group, [column], use_threads=False).column(0)
+                nulls = (not (cell.as_py() or {}).get("bytes") for cell in cells)
+            for batch in texts.to_batches(256):
+                rows = list(zip(batch.to_pylist(), nulls, strict=False))
                 done += len(rows)
                 yield from rows
     except MediaError as error:
         if error.reason is not Reason.DAMAGED:
             raise OSError(error.message) from None
-        yield from [RowError(error.reason, error.message)] * (count - done)
+        yield from repeat(
+            (RowError(error.reason, error.message), False), min(facts.num_rows - done, _MOST_LOST)
+        )
 
 
 def _peek(location: str, cell: ParquetCell) -> str:
