@@ -2,10 +2,11 @@
 
 import tempfile
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+from prep import __version__
 from prep.build.plan.stored import Plan
 from prep.build.plan.tasks import BuiltSample
 from prep.build.receipts import Receipt, damage_note, receipt_file, write_receipt
@@ -16,6 +17,7 @@ from prep.dataset.writer import ShardWriter
 from prep.manifest.rows import Rejection
 from prep.media.disk import naming
 from prep.media.store import Store
+from prep.video.decode import decoder_versions
 
 _EARLY_IN_MEMORY = 16 << 20  # of each shard; more early samples wait on disk
 _FINISHING = 4
@@ -24,8 +26,8 @@ _FINISHING = 4
 class Assembler:
     """`sizes` gives each shard's planned samples. Shards are synced or uploaded beside the decoding."""
 
-    def __init__(self, plan: Plan, sizes: Mapping[int, int], versions: Callable[[], dict[str, str]]) -> None:
-        self._store, self._sizes, self._versions = plan.store, sizes, versions
+    def __init__(self, plan: Plan, sizes: Mapping[int, int], decoder: str) -> None:
+        self._store, self._sizes = plan.store, sizes
         self._shard_size, self._planning = plan.settings.recipe.shard_size, len(plan.plannings) - 1
         self.replacing: dict[int, OldShard] = {}  # each stays unless its replacement has all its samples
         self.refusals: dict[int, str] = {}  # why some stayed
@@ -34,7 +36,7 @@ class Assembler:
         self._threads = ThreadPoolExecutor(_FINISHING)
         # Both import libraries, which would otherwise hold up the first shard, and the end of a short build.
         self._threads.submit(load_table_library)
-        self._threads.submit(versions)
+        self._versions = self._threads.submit(decoder_versions, decoder)
 
     def add(self, position: int, outcome: BuiltSample | list[Rejection]) -> None:
         """A list leaves the place empty."""
@@ -79,8 +81,8 @@ class Assembler:
         if info is None:
             for name in shard_files(number)[1:]:  # a killed build may have written them before the tar
                 store.remove(name)
-        counts = dict(sorted(shard.counts.items()))
-        write_receipt(store, number, Receipt(info, counts, self._versions(), rejections, self._planning))
+        counts, versions = dict(sorted(shard.counts.items())), {"prep": __version__} | self._versions.result()
+        write_receipt(store, number, Receipt(info, counts, versions, rejections, self._planning))
         if old:
             store.remove(damage_note(number))
 

@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain, islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-from prep import __version__
 from prep.build import held, receipts
 from prep.build.assemble import Assembler
+from prep.build.blocks import BlockJob, build_blocks, choose_blocks
 from prep.build.budget import Budget, RejectionTally
 from prep.build.execution import Execution
 from prep.build.feeding import Feeder
@@ -38,10 +37,13 @@ from prep.progress import Progress
 from prep.recipe import Recipe
 from prep.text.pretrained import pretrained_files
 from prep.text.tokenizer import Tokenizer
-from prep.video.decode import decoder_versions
+
+if TYPE_CHECKING:
+    from prep.engines.ray import RayEngine
 
 _REPAIRED_AT_ONCE = 32  # each holds files open until its last sample has come
 _SORTED_AT_ONCE = 200_000
+_THROUGH_HERE = "Every sample passes through this machine"
 
 
 @dataclass
@@ -97,10 +99,12 @@ class Pipeline:
             raise UsageError(f"{began} rows: {'; '.join(changes)}. {nearest.remedy(source)}")
         return bool(changes)
 
+    def _task_settings(self, recipe: Recipe) -> TaskSettings:
+        return TaskSettings(recipe, self.tokenizer, self.settings.decoder, self.settings.device)
+
     def _runner(self, recipe: Recipe, planning: int, source: RowOrigin) -> Sweep:
-        settings = TaskSettings(recipe, self.tokenizer, self.settings.decoder, self.settings.device)
         execution, store, scratch = self.execution, self._lock.store, str(self._lock.scratch)
-        runner = Runner(self.engine, settings, execution, scratch, keep=True)
+        runner = Runner(self.engine, self._task_settings(recipe), execution, scratch, keep=True)
         # Held samples outlast a killed build, except those of a remote dataset, which wait here.
         name = "held-{}-of-{}.sqlite".format(*execution.own_part)
         path = f"{scratch}/{name}" if store.remote else store.url(f"{PLAN_FOLDER}/{name}")
@@ -110,9 +114,7 @@ class Pipeline:
 
     def _build(self, plan: Plan) -> bool:
         """Build this part's missing shards, and say whether there were any."""
-        recipe, state = plan.settings.recipe, read_state(plan, self.execution.own_part)
-        for name in state.leftovers:
-            plan.store.remove(name)
+        state = self._tidied_state(plan)
         # A retry is there to lower the count, so the budget does not stand in its way.
         limit = None if self.execution.retry_rejected and not state.pending else self.execution.max_rejected
         budget = Budget(limit, state.captions, state.rejections, state.any_built)
@@ -121,17 +123,63 @@ class Pipeline:
         if not state.pending:
             return False
 
-        retried = plan.retried_after(min(state.pending))
-        versions = cache(lambda: {"prep": __version__} | decoder_versions(self.settings.decoder))
-        total, missing = state.done + sum(state.pending.values()), state.rejections.reasons[Reason.MISSING]
+        missing = state.rejections.reasons[Reason.MISSING]
+        if self.execution.engine == "ray" and self._build_on_nodes(plan, state, budget):
+            before, state = state, self._tidied_state(plan)
+            self.built += state.built - before.built
+            budget = Budget(limit, state.captions, state.rejections, state.any_built)
+            if why := budget.passed():
+                raise self._stop_early(plan, why)
+            if state.pending:
+                self.progress.note(f"{_THROUGH_HERE} for the {len(state.pending):,} shards that are left")
+        if state.pending:
+            self._build_here(plan, state, budget)
+        if missing := state.rejections.reasons[Reason.MISSING] - missing:
+            self.progress.tell(
+                f"The media of {missing:,} row{'s' * (missing > 1)} is missing. Once it is there, or with the"
+                " --media-root that it has moved to, --retry-rejected adds it."
+            )
+        return True
+
+    def _tidied_state(self, plan: Plan) -> BuildState:
+        state = read_state(plan, self.execution.own_part)
+        for name in state.leftovers:
+            plan.store.remove(name)
+        return state
+
+    def _build_on_nodes(self, plan: Plan, state: BuildState, budget: Budget) -> bool:
+        """Have Ray's nodes write shards until the budget is passed. False when they cannot."""
+        engine, settings = cast("RayEngine", self.engine), self._task_settings(plan.settings.recipe)
+        job = BlockJob(plan.store, self._lock.claim, len(plan.plannings), settings, self.execution)
+        slots = self.execution.workers or engine.slots(settings.gpu_share)
+        if isinstance(blocks := choose_blocks(plan, state, job, slots), str):
+            self.progress.note(f"{_THROUGH_HERE}, because {blocks}")
+            return False
+        self.progress.note("Ray's nodes write whole shards")
         with (
-            closing(Assembler(plan, state.pending, versions)) as assembler,
+            self.progress.stage("Building", "clips", state.planned, state.done) as stage,
+            closing(build_blocks(engine, job, blocks, slots, self.progress)) as finished,
+        ):
+            for block in finished:
+                self._lock.check()
+                for rejection in block.rejections:
+                    state.rejections.add(rejection)
+                stage.done, stage.rejected = stage.done + block.samples, state.rejections.count
+                if budget.passed():
+                    break
+        return True
+
+    def _build_here(self, plan: Plan, state: BuildState, budget: Budget) -> None:
+        """Workers send each sample back, and this process writes the shards."""
+        recipe, retried = plan.settings.recipe, plan.retried_after(min(state.pending))
+        with (
+            closing(Assembler(plan, state.pending, self.settings.decoder)) as assembler,
             closing(self._runner(recipe, plan.plannings[-1].number, plan.plannings[-1].source)) as runner,
             ExitStack() as stack,
         ):
             if any(one.swept and state.pending.keys() & one.shards for one in plan.plannings):
                 runner.read(plan.tasks(state.pending.keys()), self.progress)
-            stage = stack.enter_context(self.progress.stage("Building", "clips", total, state.done))
+            stage = stack.enter_context(self.progress.stage("Building", "clips", state.planned, state.done))
             for task, sample, result in self._results(plan, state, runner, assembler):
                 self._lock.check()
                 stage.done += 1
@@ -151,12 +199,6 @@ class Pipeline:
             runner.close(done=True)
         if assembler.refusals:
             raise _not_mended(plan.store, assembler.refusals)
-        if missing := state.rejections.reasons[Reason.MISSING] - missing:
-            self.progress.tell(
-                f"The media of {missing:,} row{'s' * (missing > 1)} is missing. Once it is there, or with the"
-                " --media-root that it has moved to, --retry-rejected adds it."
-            )
-        return True
 
     def _results(
         self, plan: Plan, state: BuildState, runner: Sweep, assembler: Assembler

@@ -34,10 +34,15 @@ class BuildState:
     pending: dict[int, int]  # the planned samples of each shard that this part has still to build
     replaced: dict[int, ShardInfo | None]  # those of them that exist in some form, and their checksums
     done: int  # planned samples in this part's finished shards
+    built: int  # the samples that those shards hold
     captions: int  # in all samples, built or to be built
     any_built: bool
     rejections: RejectionTally
     leftovers: list[str]  # drafts of this part's shards, and notes of damage that is not there
+
+    @property
+    def planned(self) -> int:
+        return self.done + sum(self.pending.values())
 
 
 def receipt_file(number: int) -> str:
@@ -88,13 +93,15 @@ def read_state(plan: Plan, part: Part) -> BuildState:
     folders = (*SHARD_FOLDERS, FOLDER, DAMAGE_FOLDER)
     files = {f"{folder}/{name}": size for folder in folders for name, size in store.sizes(folder).items()}
     known: dict[int, ShardInfo] = {}
+    built = 0
     for number, receipt in zip(numbers, _read(store, numbers), strict=True):
         if receipt is None:
             continue
         if receipt.shard and _is_damaged(store, receipt.shard, files):
             known[number] = receipt.shard
             continue
-        pending.pop(number, None)
+        if pending.pop(number, None) and receipt.shard:
+            built += receipt.shard.samples
         any_built = any_built or receipt.shard is not None
         for rejection in receipt.rejections:
             if plan.stands(rejection, receipt.planning):
@@ -110,7 +117,7 @@ def read_state(plan: Plan, part: Part) -> BuildState:
     leftovers = [name for name in files if _drafted_shard(name) in sizes]
     leftovers += [name for n in sizes.keys() - pending.keys() if (name := damage_note(n)) in files]
     done = sum(sizes.values()) - sum(pending.values())
-    return BuildState(pending, replaced, done, captions, any_built, tally, leftovers)
+    return BuildState(pending, replaced, done, built, captions, any_built, tally, leftovers)
 
 
 def damage_note(number: int) -> str:

@@ -32,6 +32,10 @@ class TaskSettings(NamedTuple):
     decoder: str
     device: str
 
+    @property
+    def gpu_share(self) -> float:
+        return 0 if self.device == "cpu" else 1 / CUDA_WORKERS
+
 
 class Runner:
     """An engine's workers for one recipe. Downloads wait in the folder `scratch`.
@@ -48,8 +52,7 @@ class Runner:
         *,
         keep: bool = False,
     ) -> None:
-        gpu_share = 0 if settings.device == "cpu" else 1 / CUDA_WORKERS
-        job = Job(TASK_MODULE, settings, execution.timeout, execution.max_memory, gpu_share)
+        job = Job(TASK_MODULE, settings, execution.timeout, execution.max_memory, settings.gpu_share)
         self._execution, self._scratch, self._stack = execution, scratch, ExitStack()
         self._kept = KeptMedia(scratch) if keep and settings.recipe.cut != "none" else None
         self._workers = self._stack.enter_context(engine.workers(job, execution.workers))

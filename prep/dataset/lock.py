@@ -114,7 +114,7 @@ class DatasetLock:
             return other == kind or other.partition("-of-")[2] not in ("", division)
 
         for _ in range(5):  # two that start together both step back
-            with self._announced(kind):
+            with self._announced(kind) as self.claim:
                 if not (other := self._any_alive(clashes)):
                     yield
                     return
@@ -146,7 +146,7 @@ class DatasetLock:
                 self._claims.remove_if_empty(folder)
 
     @contextmanager
-    def _announced(self, kind: str) -> Iterator[None]:
+    def _announced(self, kind: str) -> Iterator[str]:
         name = f"{FOLDER}/{kind}.{self._token}"
         try:
             try:
@@ -155,7 +155,7 @@ class DatasetLock:
                 self._claims.write(name, b"")
             with self._changing:
                 self._held.add(name)
-            yield
+            yield name
         finally:
             with self._changing, suppress(OSError):
                 self._held.discard(name)

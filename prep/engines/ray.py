@@ -2,10 +2,12 @@
 
 import logging
 import os
+import queue
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from prep.errors import PrepError, UsageError
 
 _ATTEMPTS = 6
 _IN_FLIGHT_PER_SLOT = 2  # one runs while the other's result travels
+_STOPPING = 10.0  # seconds
 
 # In a Ray worker process: the job that it last served, and the process that works for it.
 _serving: dict[str, tuple[ForkServer, ProcessWorker]] = {}
@@ -29,11 +32,7 @@ class RayEngine:
 
     @contextmanager
     def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
-        self._connect()
-        resources = ray.cluster_resources()
-        if job.gpu_share and not resources.get("GPU"):
-            raise UsageError("device is 'cuda', but the Ray cluster has no GPU")
-        slots = resources["GPU"] / job.gpu_share if job.gpu_share else resources.get("CPU", 1)
+        slots = self.slots(job.gpu_share)
         remote = ray.remote(
             num_cpus=1,
             num_gpus=job.gpu_share,
@@ -43,9 +42,47 @@ class RayEngine:
         )(_serve)
         worker = _RayWorker(remote, os.urandom(8).hex(), ray.put(job))
         try:
-            yield [worker] * (count or _IN_FLIGHT_PER_SLOT * round(slots))
+            yield [worker] * (count or _IN_FLIGHT_PER_SLOT * slots)
         finally:
             worker.close()
+
+    def slots(self, gpu_share: float) -> int:
+        """How many tasks the cluster can run at once."""
+        self._connect()
+        resources = ray.cluster_resources()
+        if gpu_share and not resources.get("GPU"):
+            raise UsageError("device is 'cuda', but the Ray cluster has no GPU")
+        return round(resources["GPU"] / gpu_share if gpu_share else resources.get("CPU", 1))
+
+    def spread(
+        self, function: Callable[..., Any], shared: Any, items: Iterator[Any], gpu_share: float, count: int
+    ) -> Generator[tuple[Any, Any], None, None]:
+        """Each item with `function(shared, item)` or a `PrepError`, from `count` calls at a time.
+
+        The calls run in Ray's own processes, with no limit on their time or memory. No thread waits for them,
+        so there can be tens of thousands. Ray sends those of a lost node elsewhere.
+        """
+        self._connect()
+        remote = ray.remote(num_cpus=1, num_gpus=gpu_share, max_calls=0, max_retries=_ATTEMPTS - 1)(_call)
+        shared, running = ray.put(shared), {}
+        ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        try:
+            while True:
+                for item in islice(items, count - len(running)):
+                    reference = remote.remote(function, shared, item)
+                    running[future := reference.future()] = item, reference
+                    future.add_done_callback(ended.put)
+                if not running:
+                    return
+                item, _ = running.pop(future := ended.get())
+                error = future.exception()
+                yield item, PrepError(f"Ray reports: {_cause(error)}") if error else future.result()
+        finally:
+            references = [reference for _, reference in running.values()]
+            for reference in references:
+                ray.cancel(reference, force=True)
+            if references:  # the caller tidies up after them, so they must have stopped
+                ray.wait(references, num_returns=len(references), timeout=_STOPPING)
 
     def has_gpu(self) -> bool:
         self._connect()
@@ -122,7 +159,7 @@ class _RayWorker:
             except ray.exceptions.RayTaskError as error:
                 raise PrepError(f"a Ray node failed on {task.subject}: {error.cause}") from None
             except ray.exceptions.RayError as error:
-                cause = str(error).strip().partition("\n")[0]
+                cause = _cause(error)
             finally:
                 self._running.discard(results)
             if not left:
@@ -133,6 +170,15 @@ class _RayWorker:
         self._closed = True
         for results in list(self._running):
             ray.cancel(results, force=True)
+
+
+def _cause(error: BaseException) -> str:
+    return str(getattr(error, "cause", error)).strip().partition("\n")[0]
+
+
+def _call(function: Callable[..., Any], shared: Any, item: Any) -> Any:
+    """As an argument, the function is imported by its name, and so keeps its module's state."""
+    return function(shared, item)
 
 
 def _serve(task: Task, token: str, job: Job) -> Iterator[tuple[int, Any]]:
