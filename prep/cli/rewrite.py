@@ -12,7 +12,7 @@ from prep.errors import UsageError
 def rewrite(
     out: Out,
     new: Annotated[str, Argument(help="A new folder or URL for the rewritten dataset.")],
-    more: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
+    more: Annotated[list[str] | None, Argument(hidden=True, metavar="COLUMN")] = None,
     captions: Annotated[
         list[str] | None,
         Option(

@@ -31,7 +31,7 @@ def select(
     top: Annotated[
         float | None, Option(metavar="SHARE", help="Keep this share, the highest by --by.")
     ] = None,
-    by: Annotated[str | None, Option(metavar="SQL", help="Ranks the samples, such as score.")] = None,
+    by: Annotated[str | None, Option(metavar="SQL", help="Higher is better: score, or -motion.")] = None,
     split: Annotated[str | None, Option(metavar="train|val", help="One side of a split by video.")] = None,
     val_share: Annotated[
         float | None, Option(metavar="SHARE", help="Of videos in val.  [default: 0.1]")

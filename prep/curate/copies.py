@@ -17,7 +17,6 @@ from prep.errors import UsageError
 MEASURED_COSINES = {
     "facebook/dinov2-small": 0.9,
     "google/siglip-base-patch16-224": 0.93,
-    "google/siglip2-base-patch16-224": 0.95,
     "microsoft/xclip-base-patch32": 0.9,
 }
 LOOK_COLUMNS = ("phash", "brightness", "duration", "width", "height")

@@ -1,7 +1,7 @@
 """Finding copies among perceptual hashes without comparing every pair.
 
-Each round sorts the samples by a random few of their bits and compares neighbours. Two hashes that differ in
-`MAX_DISTANCE` bits meet in some round 98 times in 100, and in half as many bits all but always.
+Each round sorts the samples by a random few of their bits and compares neighbours. Among a million samples,
+two hashes that differ in `MAX_DISTANCE` bits meet in some round 94 times in 100, and closer ones more often.
 """
 
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_DISTANCE = 30  # of 256 bits; unrelated clips differ in about 128
+MAX_DISTANCE = 40  # of 256 bits; unrelated clips differ in about 128
 _ROUNDS = 96
 _KEY_BITS = 24
+_FEWEST_KEY_BITS = 16
 _NEIGHBOURS = 16  # so that a million black clips cost no more than a million others
 _MAX_BRIGHTNESS_GAP = 0.04
 
@@ -27,7 +28,8 @@ class Looks(NamedTuple):
         return Looks(*(column[places] for column in self))
 
     def distance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return np.bitwise_count(self.hashes[a] ^ self.hashes[b]).sum(axis=1)
+        words = np.bitwise_count(self.hashes.take(a, axis=0) ^ self.hashes.take(b, axis=0))
+        return sum(words.T, np.zeros(len(words), np.int16))
 
     def match(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         near = self.distance(a, b) <= MAX_DISTANCE
@@ -99,8 +101,10 @@ def _rounds(looks: Looks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rising keys, and the samples that have them. Those with one key stay in their order."""
     columns = np.ascontiguousarray(looks.hashes.view(np.uint8).T)
     places, random = np.arange(len(looks.hashes), dtype=np.uint64), np.random.default_rng(0)
+    # A shorter key brings more copies together, and this one gives a sample about one neighbour by chance.
+    mask = 2 ** max(len(places).bit_length(), _FEWEST_KEY_BITS) - 1
     for _ in range(_ROUNDS):
-        ranked = np.sort(_keys(columns, random).astype(np.uint64) << 32 | places)
+        ranked = np.sort((_keys(columns, random) & mask).astype(np.uint64) << 32 | places)
         yield ranked >> 32, (ranked & 0xFFFFFFFF).view(np.int64)
 
 

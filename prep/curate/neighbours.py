@@ -88,7 +88,8 @@ class Neighbours:
 
     def _add(self, numbers: np.ndarray, vectors: np.ndarray) -> None:
         self._numbers[self._index.ntotal :][: len(numbers)] = numbers
-        self._index.add(vectors)
+        if len(vectors):
+            self._index.add(vectors)
 
     def _nearest(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self._index.ntotal or not len(queries):

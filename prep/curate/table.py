@@ -30,6 +30,7 @@ from prep.progress import Progress
 
 _BATCH_BYTES = 8 << 20
 _BATCH_SHARDS = 256
+_QUOTING = """A name such as "end" or "aesthetic score" goes in double quotes, and 'text' in single ones"""
 _NOT_ONE_VALUE = "it must give one value for each sample"
 
 
@@ -245,7 +246,8 @@ class SampleTable:
             if isinstance(error, OSError) and error.errno:  # An error in a stream of results has no number.
                 raise
             cause = str(error).splitlines()[0].rstrip(".!")
-            raise UsageError(f"{flag} {expression!r}: {cause}. {self._advice(names)}".strip()) from None
+            advice = _QUOTING if isinstance(error, duckdb.ParserException) else self._advice(names)
+            raise UsageError(f"{flag} {expression!r}: {cause}. {advice}".strip()) from None
 
     def _fetch(self, values: Any, sql: str, dtype: type[np.generic]) -> np.ndarray:
         found, count = np.empty(len(self.reader), dtype), 0

@@ -1,6 +1,7 @@
 """Timing whole commands, with the peak memory of their largest process."""
 
 import csv
+import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,10 @@ class Finished(NamedTuple):
     own_mb: float
     child_mb: float  # the largest descendant
     output: str
+    cpu_seconds: float
+
+    def costs(self) -> str:
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} s of CPU, {self.own_mb:.0f} MB"
 
 
 def _peaks(pid: int) -> dict[int, float]:
@@ -34,7 +39,7 @@ def _peaks(pid: int) -> dict[int, float]:
 
 def execute(*command: object, status: int = 0) -> Finished:
     peaks: dict[int, float] = {}
-    started, ended = time.perf_counter(), threading.Event()
+    started, ended, before = time.perf_counter(), threading.Event(), os.times()
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     process = subprocess.Popen(list(map(str, command)), text=True, cwd=Path(__file__).parents[1], **streams)
 
@@ -48,7 +53,8 @@ def execute(*command: object, status: int = 0) -> Finished:
     ended.set()
     if process.returncode != status:
         raise RuntimeError(f"{' '.join(map(str, command))} failed: {errors}")
-    return Finished(seconds, peaks.pop(process.pid, 0), max(peaks.values(), default=0), output)
+    cpu = sum(os.times()[2:4]) - sum(before[2:4])
+    return Finished(seconds, peaks.pop(process.pid, 0), max(peaks.values(), default=0), output, cpu)
 
 
 def prep(*arguments: object, status: int = 0) -> Finished:

@@ -1,6 +1,5 @@
 """Planning and resuming millions of rows, opening a large dataset, and memory over a long build."""
 
-import os
 import shutil
 import time
 from itertools import chain
@@ -9,8 +8,7 @@ from pathlib import Path
 import prep
 from benchmarks import commands
 from benchmarks.harness import Bench
-from prep.dataset.info import INFO_FILE, shard_files, shard_name
-from prep.dataset.reader import DatasetReader
+from benchmarks.tables import repeat_first_shard
 
 
 def driver_load(bench: Bench) -> None:
@@ -60,13 +58,7 @@ def plan(bench: Bench, clip: Path, count: int) -> None:
 
 def open_large(bench: Bench, out: Path) -> None:
     """Ten million samples, as links to one real shard of a thousand."""
-    info = DatasetReader(out).info
-    for number in range(1, 10_000):
-        for first, link in zip(shard_files(0), shard_files(number), strict=True):
-            (out / link).unlink(missing_ok=True)
-            os.link(out / first, out / link)
-    shards = [info.shards[0].model_copy(update={"name": shard_name(number)}) for number in range(10_000)]
-    (out / INFO_FILE).write_text(info.model_copy(update={"shards": shards}).model_dump_json(indent=2))
+    repeat_first_shard(out, 10_000)
     loader_class, started = prep.Loader, time.perf_counter()
     loader, opened = loader_class(out, batch_size=32), time.perf_counter()
     next(iter(loader))

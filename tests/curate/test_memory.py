@@ -3,8 +3,8 @@ import subprocess
 import sys
 
 from prep import build_dataset
+from scripts.benchmarks.tables import repeat_first_shard
 from tests.built import write_manifest
-from tests.curate.many import repeat_first_shard
 from tests.media import write_video
 
 # A process's peak only rises, so the second figure is above the first by what the further shards cost.

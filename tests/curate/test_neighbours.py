@@ -14,6 +14,7 @@ def test_the_index_for_large_datasets_agrees_with_comparing_every_pair(monkeypat
     index = neighbours.Neighbours(neighbours.Vectors([vectors]), numbers, 0.95)
     assert not index.exact
     matches, cosines = index.keep(numbers, stage)
+    assert index.keep(numbers[:9], stage)[0].tolist() == np.where(matches < 0, numbers, matches)[:9].tolist()
 
     dropped, near = matches >= 0, np.tril(vectors @ vectors.T, -1) >= 0.95
     assert not dropped[matches[dropped]].any()

@@ -10,6 +10,7 @@ from PIL import Image
 from prep import build_dataset
 from tests.built import SMALL, write_manifest
 from tests.commands import prep_here as prep
+from tests.curate.planted import annotate, score
 from tests.media import read_number, write_video
 
 MARKUP = '<script>document.write("<h6>")</script><img src=x> {{ 7 * 7 }} &amp;'
@@ -97,3 +98,32 @@ def test_the_page_stays_small_and_its_seed_draws_the_samples(report, tmp_path):
     assert pages[0] == pages[1]
     assert Page(pages[0]).texts("caption") != Page(pages[2]).texts("caption")
     assert len(pages[0]) < 600_000
+
+
+def test_a_browser_shows_the_filtered_worst_and_sorted_samples_the_copies_and_each_column(data):
+    score(data, [0.5, 0.7, 0.1, float("nan"), 0.3, 0.0, 0.6, 0.4])
+    annotate(data, "found", {"kind": "function"}, [MARKUP] * 8)
+    prep("report", data, "--where", "label <> 'bird'", "--sort", '"aesthetic score" desc', "--samples", 5)
+    page = Page(chromium(data / "report.html", "--dump-dom"))
+    assert page.texts("caption") == ["one", "six", "three", "two", "zero", "zero again"]
+    assert page.texts("script") == page.texts("h6") == []
+    cards, bars = {}, {}
+    for tag, attributes, text in page.elements:
+        if attributes.get("class") == "cards":
+            row = cards.setdefault(attributes.get("data-lowest", "copies"), [])
+        elif "data-key" in attributes:
+            row.append(int(attributes["data-key"][:9]))
+        elif tag == "figcaption":
+            counts = bars.setdefault(text.strip(), [])
+        elif "data-count" in attributes:
+            counts.append(int(attributes["data-count"]))
+    assert (cards["score"], cards["copies"]) == ([2, 4, 7, 0], [1, 6])
+    assert (bars["label"], bars["safe"], bars["found"]) == ([4, 3], [5, 1], [7])
+    assert [sum(bars[name]) for name in ("Brightness", "score", "aesthetic score", "views")] == [7, 6, 6, 5]
+    assert MARKUP in page.texts("value")
+
+
+def test_a_report_on_no_sample_and_on_a_wrong_column_says_so(data):
+    prep("report", data, "--where", "false")
+    assert "only the 0 of 8 samples" in (data / "report.html").read_text()
+    assert "label" in prep("report", data, "--sort", "lable", status=2)

@@ -1,0 +1,1 @@
+from tests.curate.conftest import built, data, pictures  # noqa: F401
