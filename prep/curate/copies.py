@@ -15,9 +15,8 @@ from prep.errors import UsageError
 
 # What `--similar auto` stands for. The benchmark area `copies` measures them.
 MEASURED_COSINES = {
-    "facebook/dinov2-small": 0.9,
+    "facebook/dinov2-small": 0.85,
     "google/siglip-base-patch16-224": 0.93,
-    "microsoft/xclip-base-patch32": 0.9,
 }
 LOOK_COLUMNS = ("phash", "brightness", "duration", "width", "height")
 _PAIRS = pa.schema(

@@ -224,7 +224,7 @@ class SampleTable:
 
         def see(node: dict[str, Any]) -> None:
             parts = node.get("column_names", [])
-            names.extend(parts[parts[0].lower() == "samples" and len(parts) > 1 :][:1] if parts else [])
+            names.extend(parts[1:] if len(parts) > 1 and parts[0].lower() == "samples" else parts)
 
         json.loads(self._run("SELECT json_serialize_sql(?::VARCHAR)", sql)[0][0], object_hook=see)
         return list(dict.fromkeys(names))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from prep.curate.table import SampleTable
+from prep.curate.table import NUMBER, SampleTable
 from prep.text.pretrained import load_pretrained
 
 _SIDE, _GAP = 125, 3  # their sum keeps each square frame in JPEG blocks of its own
@@ -23,9 +23,12 @@ class Filmstrip(NamedTuple):
 
 
 class Filmstrips:
-    def __init__(self, table: SampleTable, columns: list[str]) -> None:
-        self._table, self._reader = table, table.reader
-        self._columns = [name for name in columns if name not in ("key", "source", "caption")]
+    """Those with these `numbers` come with their values in these `columns`."""
+
+    def __init__(self, table: SampleTable, numbers: list[int], columns: list[str]) -> None:
+        self._reader, rising = table.reader, np.unique(np.array(numbers, int))
+        others = [name for name in columns if name not in ("key", "source", "caption")]
+        self._cells = {row.pop(NUMBER): row for row in table.arrow([NUMBER, *others], rising).to_pylist()}
         _, self._tokenizer = load_pretrained(table.reader.recipe.replace(tokenizer=table.reader.store.root))
 
     def of(self, number: int, frames: int) -> Filmstrip:
@@ -33,10 +36,9 @@ class Filmstrips:
         about = sample.description()
         tokens = sample.tokens(self._reader.recipe.context_length)[:_MOST_CAPTIONS]
         texts = list(zip(about["captions"], map(self._tokenizer.decode, tokens), strict=False))
-        values = []
-        if self._columns:
-            cells = self._table.arrow(self._columns, np.array([number])).to_pylist()[0]
-            values = [(name, readable(cell)) for name, cell in cells.items() if cell is not None]
+        values = [
+            (name, readable(cell)) for name, cell in self._cells.get(number, {}).items() if cell is not None
+        ]
         return Filmstrip(
             sample.key, about, _picture(self._reader.payload.pictures(sample), frames), texts, values
         )

@@ -64,7 +64,8 @@ def write_report(
         added = [column for column in columns if column.source.prefix]
         table.load(column.name for column in added[:_MOST_COLUMNS])
         scores = [one.name for one in added if getattr(one.source, "origin", {}).get("kind") == "score"]
-        strips = Filmstrips(table, [one.name for one in columns if one.name in scores or one in named])
+        shown = picked(table, numbers, sort, samples, seed)
+        strips = Filmstrips(table, shown, [one.name for one in columns if one.name in scores or one in named])
         page = templates.get_template("page.html").render(
             name=reader.store.root.rpartition("/")[2],
             facts=[*describe(info), *_annotations(table, columns)],
@@ -75,7 +76,7 @@ def write_report(
             more_columns=len(added[_MOST_COLUMNS:]),
             worst=list(worst(table, numbers, scores, samples)),
             copies=groups_of_copies(table, numbers, alike, samples),
-            picked=picked(table, numbers, sort, samples, seed),
+            picked=shown,
             filmstrip=strips.of,
             matching=len(numbers),
             total=len(reader),

@@ -1,6 +1,10 @@
+import base64
+import re
 import shutil
+from io import BytesIO
 
 import pytest
+from PIL import Image
 
 from prep import build_dataset
 from prep.curate.rewrite import rewrite_dataset
@@ -8,6 +12,7 @@ from tests.built import samples, snapshot, write_manifest
 from tests.commands import prep_here as prep
 from tests.curate.planted import TINY, annotate, embed, score
 from tests.curate.test_columns import columns
+from tests.media import write_video
 from tests.released import usage
 
 
@@ -69,3 +74,25 @@ def test_a_stopped_rewrite_says_so_and_is_finished_by_the_same_command(data, bui
     prep(*arguments)
     rewrite_dataset(data, tmp_path / "whole", captions="label")
     assert snapshot(tmp_path / "new") == snapshot(tmp_path / "whole")
+
+
+def test_stored_clips_of_any_shape_and_length_are_rewritten_selected_and_shown(tmp_path):
+    wide, tall = (
+        write_video(tmp_path / "a.mp4", 24),
+        write_video(tmp_path / "b.mp4", 9, size=(48, 96), first=99),
+    )
+    manifest = write_manifest(
+        tmp_path / "m.csv", [(wide, "a", "x"), (tall, "b", "y")], ("video", "caption", "note")
+    )
+    build_dataset(manifest, tmp_path / "out", storage="mp4", resize="keep", size=48, workers=1)
+    rewrite_dataset(tmp_path / "out", tmp_path / "new", captions="note")
+    prep("select", tmp_path / "new", last := tmp_path / "last", "--dedup")
+    assert [one["captions"] for one in samples(last)] == [["x"], ["y"]]
+    assert [one["members"]["mp4"] for one in samples(last)] == [
+        one["members"]["mp4"] for one in samples(tmp_path / "out")
+    ]
+    assert "intact" in prep("verify", last)
+    prep("report", last)
+    pictures = re.findall(r'base64,([^"]+)', (last / "report.html").read_text())[-2:]
+    widths = [Image.open(BytesIO(base64.b64decode(picture))).width for picture in pictures]
+    assert widths == [8 * (167 + 3), 3 * (62 + 3)]  # frames 125 pixels high, at 8 a second, and their gaps
