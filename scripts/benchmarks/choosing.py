@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks import commands
 from benchmarks.harness import Bench
 from benchmarks.tables import SHARD_SIZE, keys_of, write_tables
-from prep.curate.columns import MANIFEST
-from prep.curate.manifest_columns import ORIGIN
+from prep.columns.manifest import ORIGIN
+from prep.columns.sources import MANIFEST
 from prep.curate.table import SampleTable
 from prep.dataset.annotations import SCORE, Annotation
 from prep.dataset.reader import DatasetReader
