@@ -69,6 +69,15 @@ def build(manifest: Path, *flags: object) -> Timing:
     return Timing(finished.seconds, max(finished.own_mb, finished.child_mb))
 
 
+def build_cpu_time(manifest: Path, *flags: object) -> Timing:
+    """The CPU seconds of all the processes of a build."""
+    shutil.rmtree(out := manifest.with_suffix(".out"), ignore_errors=True)
+    command = sys.executable, "-m", "prep", "build", manifest, out, *flags
+    finished = execute(sys.executable, "-m", "benchmarks.cpu_time", *command)
+    assert not DatasetReader(out).info.counts.rejected, finished.output
+    return Timing(float(finished.output.split()[-1]), finished.child_mb)
+
+
 def write_manifest(path: Path, rows: Iterable[Sequence[object]]) -> Path:
     with path.open("w", newline="") as file:
         writer = csv.writer(file)

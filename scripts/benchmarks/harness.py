@@ -43,12 +43,14 @@ class Race:
     def table(self) -> str:
         target = f" (target {self.target:g}x)" if self.target else ""
         lines = [f"\n**{self.title}: {self.ratio:.2f}x**{target}\n"]
-        lines += [f"| | {self.unit}/s | spread | peak MB |", "|---|--:|--:|--:|"]
+        lines += [f"| | {self.unit}/s | first row to this | spread | peak MB |", "|---|--:|--:|--:|--:|"]
+        ours = self.rate(next(iter(self.runs)))
         for name, runs in self.runs.items():
             peak = max((run.peak_mb or 0 for run in runs), default=0)
             memory = f"{peak:.0f}" if peak else ""
             label = f"{name} ({self.aside[name]})" if name in self.aside else name
-            lines.append(f"| {label} | {self.rate(name):,.2f} | {self.spread(name):.0%} | {memory} |")
+            rate, spread = self.rate(name), f"{self.spread(name):.0%}" if len(runs) > 1 else "one run"
+            lines.append(f"| {label} | {rate:,.2f} | {ours / rate:.2f}x | {spread} | {memory} |")
         return "\n".join(lines)
 
 
@@ -74,9 +76,11 @@ class Bench:
         target: float | None = None,
         rounds: int | None = None,
         aside: dict[str, str] | None = None,
+        explain: Callable[[], str] | None = None,
     ) -> Race:
         """Time each contender doing the same `items` of work. Ours comes first. Warm up before calling."""
-        return self.report(Race(title, items, unit, target, self.measure(contenders, rounds), aside or {}))
+        runs = self.measure(contenders, rounds)
+        return self.report(Race(title, items, unit, target, runs, aside or {}), explain)
 
     def measure(
         self, contenders: dict[str, Callable[[], object]], rounds: int | None = None
@@ -92,9 +96,12 @@ class Bench:
                 del result
         return runs
 
-    def report(self, race: Race) -> Race:
+    def report(self, race: Race, explain: Callable[[], str] | None = None) -> Race:
+        """`explain` is printed when the race misses its target. `profiles.profile` makes such a text."""
         self.races.append(race)
         print(race.table(), flush=True)
+        if explain and race.target and race.ratio < race.target:
+            print(f"\n{explain()}", flush=True)
         return race
 
     def note(self, title: str, figure: str) -> None:

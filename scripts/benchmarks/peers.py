@@ -1,11 +1,11 @@
-"""What a careful user would write with other libraries: `python -m benchmarks.peers NAME JOBS OUT WORKERS`.
+"""What a careful user would write with other libraries.
 
 One single-threaded process a core resizes, encodes with Pillow and writes with webdataset. Peers are handed
-the numbers and times of their frames, tokenize nothing, and print their seconds with imports left out.
+the numbers and times of their frames, tokenize nothing, and are timed with their imports left out.
 """
 
-import json
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -25,6 +25,8 @@ from PIL import Image
 from torchcodec import transforms
 from torchcodec.decoders import VideoDecoder
 from torchvision.transforms import v2
+
+from benchmarks.harness import Timing
 
 SIZE = 224
 FIT = v2.Compose([v2.Resize(SIZE, v2.InterpolationMode.BICUBIC), v2.CenterCrop(SIZE)])
@@ -65,43 +67,82 @@ def decord(job: PeerTask) -> Any:
     return list(map(_crop, reader.get_batch(job.frames).asnumpy()))
 
 
-def pyav(job: PeerTask) -> Iterator[np.ndarray]:
-    """Seeks when the container's index has a keyframe on the way. AVI has no times, so it is counted."""
-    with av.open(job.path) as container:
-        stream, scaler = container.streams.video[0], av.video.reformatter.VideoReformatter()
+def _fitted(job: PeerTask, frames: Iterator[av.VideoFrame]) -> Iterator[np.ndarray]:
+    scaler = av.video.reformatter.VideoReformatter()
+    for frame in frames:
+        turns = frame.rotation // 90
+        size = job.scaled[:: -1 if turns % 2 else 1]
+        scaled = scaler.reformat(frame, *size, "rgb24", interpolation="BICUBIC", threads=1)
+        yield _crop(np.rot90(scaled.to_ndarray(), turns))
+
+
+def pyav(
+    job: PeerTask, find: Callable[[PeerTask, av.VideoStream, list[int]], Iterator[av.VideoFrame]]
+) -> Iterator[np.ndarray]:
+    with av.open(job.path, metadata_errors="replace") as container:
+        stream = container.streams.video[0]
         stream.thread_count, stream.thread_type = 1, "AUTO"
-        decoded, now = enumerate(container.decode(stream)), 0
-        for number, seconds in job.times.items():
-            if job.path.endswith(".avi"):
-                frame = next(frame for at, frame in decoded if at == int(number))
-            else:
-                pts, table = (
-                    (stream.start_time or 0) + round(seconds / stream.time_base),
-                    stream.index_entries,
-                )
-                key = table.search_timestamp(pts)
-                if (key > 0 and table[key].timestamp > now) or (pts - now) * stream.time_base > 6 * _FAR:
-                    container.seek(pts, stream=stream)
-                    decoded = enumerate(container.decode(stream))
-                frame, now = next(frame for _, frame in decoded if frame.pts >= pts), pts
-            turns = frame.rotation // 90
-            size = job.scaled[:: -1 if turns % 2 else 1]
-            scaled = scaler.reformat(frame, *size, "rgb24", interpolation="BICUBIC", threads=1)
-            yield _crop(np.rot90(scaled.to_ndarray(), turns))
+        wanted = [(stream.start_time or 0) + round(time / stream.time_base) for time in job.times.values()]
+        yield from _fitted(job, find(job, stream, wanted))
 
 
-def ffmpeg(job: PeerTask, keyframes: bool = False) -> Any:
+def _seeking(
+    job: PeerTask, stream: av.VideoStream, wanted: list[int], skip: bool = False
+) -> Iterator[av.VideoFrame]:
+    """Seeks when the container's index has a keyframe on the way. AVI has no times, so it is counted."""
+
+    def decode() -> Iterator[av.VideoFrame]:
+        for packet in stream.container.demux(stream):
+            if skip and not counted:
+                stream.codec_context.skip_frame = "DEFAULT" if packet.pts in wanted else "NONREF"
+            yield from packet.decode()
+
+    decoded, now, counted = enumerate(decode()), 0, job.path.endswith(".avi")
+    for number, pts in zip(job.frames, wanted, strict=True):
+        if counted:
+            yield next(frame for at, frame in decoded if at == number)
+            continue
+        table = stream.index_entries
+        key = table.search_timestamp(pts)
+        if (key > 0 and table[key].timestamp > now) or (pts - now) * stream.time_base > 6 * _FAR:
+            stream.container.seek(pts, stream=stream)
+            decoded = enumerate(decode())
+        yield next(frame for _, frame in decoded if frame.pts >= pts)
+        now = pts
+
+
+def _keyframes(job: PeerTask, stream: av.VideoStream, wanted: list[int]) -> Iterator[av.VideoFrame]:
+    """Decodes one packet for each frame."""
+    keys = [packet for packet in stream.container.demux(stream) if packet.is_keyframe]
+    for pts in wanted:
+        packet = min(keys, key=lambda key: abs((key.dts if key.pts is None else key.pts) - pts))
+        yield [*packet.decode(), *stream.codec_context.decode(None)][0]
+        stream.codec_context.flush_buffers()
+
+
+def ffmpeg_frames(job: PeerTask, around: int = 0, keyframes: bool = False) -> dict[int, np.ndarray]:
+    """The job's frames by number, and `around` more on either side of each, from the FFmpeg command."""
     first, before = next(iter(job.times.values())), ["-threads", 1]
-    skipped = job.frames[0] if first > _FAR and not job.path.endswith(".avi") and not keyframes else 0
-    before += ["-skip_frame", "nokey"] if keyframes else ["-ss", first - 0.001] if skipped else []
-    select = "1" if keyframes else "+".join(f"eq(n\\,{frame - skipped})" for frame in job.frames)
-    graph = "select={},scale={}:{}:flags=bicubic".format(select, *job.scaled)
+    skipped = job.frames[0] if first > 6 * _FAR and not job.path.endswith(".avi") and not keyframes else 0
+    numbers = sorted({n for at in job.frames for n in range(max(at - around, skipped), at + around + 1)})
+    if keyframes:  # it counts only the frames that it decodes, so these go by their times
+        before += ["-skip_frame", "nokey"]
+        ranges = [f"t,{time - 0.1},{time + 0.1}" for time in job.times.values()]
+    else:
+        before += ["-ss", first - 0.001] if skipped else []
+        ranges = [f"n,{at - around - skipped},{at + around - skipped}" for at in job.frames]
+    select = "+".join(f"between({limits})" for limits in ranges)
+    graph = "setpts=PTS-STARTPTS,select='{}',scale={}:{}:flags=bicubic".format(select, *job.scaled)
     command = ["ffmpeg", "-nostdin", "-v", "error", "-filter_threads", 1, *before, "-i", job.path]
-    command += ["-vf", graph, "-vsync", 0, *([] if keyframes else ["-frames:v", len(job.frames)])]
+    command += ["-vf", graph, "-vsync", 0, "-frames:v", len(numbers)]
     command += ["-threads", 1, "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
     data = subprocess.run(list(map(str, command)), check=True, capture_output=True).stdout
     frames = np.frombuffer(data, np.uint8).reshape(-1, *job.scaled[::-1], 3)
-    return [_crop(frames[n * len(frames) // len(job.frames)]) for n in range(len(job.frames))]
+    return dict(zip(numbers, map(_crop, frames), strict=False))  # the video may end before the last of them
+
+
+def ffmpeg(job: PeerTask, keyframes: bool = False) -> Any:
+    return ffmpeg_frames(job, keyframes=keyframes).values()
 
 
 def pillow(job: PeerTask, draft: bool = False) -> Any:
@@ -116,21 +157,26 @@ VIDEO_PEERS: dict[str, Callable[[PeerTask], Any]] = {
     "torchcodec, approximate": partial(torchcodec, seek_mode="approximate"),
     "torchcodec, exact, transforms": partial(torchcodec, seek_mode="exact", inside=True),
     "decord": decord,
-    "PyAV": pyav,
+    "PyAV": partial(pyav, find=_seeking),
+    "PyAV, skip_frame on each unwanted packet": partial(pyav, find=partial(_seeking, skip=True)),
     "FFmpeg": ffmpeg,
 }
-PEERS = VIDEO_PEERS | {
-    "FFmpeg, keyframes alone": partial(ffmpeg, keyframes=True),
-    "Pillow + torchvision": pillow,
-    "Pillow's draft + torchvision": partial(pillow, draft=True),
+KEYFRAME_PEERS = {
+    "PyAV, the keyframes' packets alone": partial(pyav, find=_keyframes),
+    "FFmpeg, skip_frame nokey": partial(ffmpeg, keyframes=True),
 }
+STILL_PEERS = {"Pillow + torchvision": pillow, "Pillow's draft + torchvision": partial(pillow, draft=True)}
+PEERS = VIDEO_PEERS | KEYFRAME_PEERS | STILL_PEERS
 _writer: list[webdataset.TarWriter] = []
 
 
-def _start(out: str) -> None:
+def _start(name: str, out: Path, ready: Any) -> None:
+    if name == "decord":
+        __import__("decord")  # it carries an FFmpeg of its own, which the other peers should not meet
     torch.set_num_threads(1)
     _writer.append(webdataset.TarWriter(f"{out}/{os.getpid()}.tar"))
     Finalize(None, _writer[0].close, exitpriority=0)
+    ready.wait()
 
 
 def _write(name: str, numbered: tuple[int, PeerTask]) -> None:
@@ -147,19 +193,21 @@ def _write(name: str, numbered: tuple[int, PeerTask]) -> None:
         _writer[0].write(sample)
 
 
-def main(name: str, jobs_file: str, out: str, workers: str) -> None:
-    if name == "decord":
-        __import__("decord")  # it carries an FFmpeg of its own, which the other peers should not meet
-    jobs = [PeerTask(*job) for job in json.loads(Path(jobs_file).read_text())]
+def _peak_mb(_: int) -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def run_peer(name: str, jobs: list[PeerTask], out: Path, workers: int) -> Timing:
+    """Write the jobs' samples to tars in `out`."""
+    context = get_context("forkserver")  # it imports the libraries once for all runs
+    context.set_forkserver_preload(["av", "torchcodec.decoders", "torchvision", "webdataset"])
     longest_first = sorted(enumerate(jobs), key=lambda pair: -os.path.getsize(pair[1].path))
-    with get_context("fork").Pool(int(workers), _start, [out]) as pool:
-        pool.map(int, range(100))
+    ready = context.Barrier(workers + 1)
+    with context.Pool(workers, _start, [name, out, ready]) as pool:
+        ready.wait(timeout=120)
         started = time.perf_counter()
-        pool.map(partial(_write, name), longest_first, chunksize=1)
-        print(time.perf_counter() - started)
+        pool.map(partial(_write, name), longest_first, chunksize=1 + len(jobs) // 200)
+        timing = Timing(time.perf_counter() - started, max(pool.map(_peak_mb, range(100), chunksize=1)))
         pool.close()
         pool.join()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    return timing

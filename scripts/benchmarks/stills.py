@@ -1,31 +1,69 @@
-"""12-megapixel JPEGs, made of the clips' frames with sensor-like noise, to one-frame shards."""
+"""JPEGs made of the clips' frames, to one-frame shards: from a camera, from the web, and tiny ones."""
+
+import time
+from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from benchmarks.harness import Bench
+from benchmarks.commands import build_cpu_time
+from benchmarks.harness import Bench, Race, Timing
+from benchmarks.peers import FIT, SIZE, STILL_PEERS
 from benchmarks.workload import Workload
 from prep import VideoReader
 
+_TINY_TARGET = 1.3  # times the CPU time of the bare work
+
 
 def run(bench: Bench) -> None:
-    tiles, random, rows = [], np.random.default_rng(0), []
+    tiles = []
     for clip in bench.videos:
         with VideoReader(clip, size=1000) as reader:
             tiles.append(reader[len(reader) // 2].numpy())
+    large(bench, tiles)
+    web = Workload(bench.scratch / "web", _small(bench.scratch, tiles, (640, 480)), bench.seconds / 2)
+    web.race(bench, "640x480 stills", STILL_PEERS, unit="images", fast=True)
+    for size in ((SIZE, SIZE), (320, 240)):
+        tiny(bench, tiles, size)
+
+
+def large(bench: Bench, tiles: list[np.ndarray]) -> None:
+    """With noise like a sensor's, which is most of what such a file holds."""
+    random, rows = np.random.default_rng(0), []
+    noise = random.normal(0, 3, (3000, 4000, 1)).astype(np.int16)
     for number in range(12):
         grid = np.stack([tiles[n] for n in random.integers(len(tiles), size=12)]).reshape(3, 4, 1000, 1000, 3)
-        pixels = grid.swapaxes(1, 2).reshape(3000, 4000, 3) + random.normal(0, 3, (3000, 4000, 1))
-        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
-            path := bench.scratch / f"{number}.jpg", quality=90
-        )
+        pixels = (grid.swapaxes(1, 2).reshape(3000, 4000, 3) + noise).clip(0, 255).astype(np.uint8)
+        Image.fromarray(pixels).save(path := bench.scratch / f"{number}.jpg", quality=90)
         rows.append((path, "a caption"))
-    bench.note("A still's size", f"{path.stat().st_size / 1e6:.1f} MB")
-    work, plain, draft = (
-        Workload(bench.scratch / "work", rows, bench.seconds),
-        "Pillow + torchvision",
-        "Pillow's draft + torchvision",
-    )
-    contenders = {"prep": work.ours()} | {name: work.peer(name, check=False) for name in (plain, draft)}
-    aside = {draft: "reduced-size decoding, as ours"}
-    bench.race("12-megapixel stills", contenders, items=len(rows), unit="images", target=3, aside=aside)
+    title = f"12-megapixel stills of {path.stat().st_size / 1e6:.1f} MB"
+    Workload(bench.scratch / "large", rows, bench.seconds).race(bench, title, STILL_PEERS, 1.3, unit="images")
+
+
+def _small(folder: Path, tiles: list[np.ndarray], size: tuple[int, int]) -> list[tuple[Path, str]]:
+    rows = [(folder / f"{size[0]}-{n}.jpg", "a man walks his dog in the park") for n in range(len(tiles))]
+    for tile, (path, _) in zip(tiles, rows, strict=True):
+        Image.fromarray(tile).resize(size).save(path, quality=85)
+    return rows
+
+
+def tiny(bench: Bench, tiles: list[np.ndarray], size: tuple[int, int]) -> None:
+    """The CPU time of a whole build, to that of Pillow turning the same bytes into JPEGs in memory."""
+    rows = _small(bench.scratch, tiles, size)
+    work = Workload(bench.scratch / f"tiny-{size[0]}", rows, bench.seconds)
+    files = [path.read_bytes() for path, _ in rows]
+
+    def bare() -> Timing:
+        started = time.process_time()
+        for data in 20 * files:
+            image = Image.open(BytesIO(data))
+            (image if size == (SIZE, SIZE) else FIT(image)).save(BytesIO(), "JPEG", quality=90)
+        return Timing((time.process_time() - started) / 20)
+
+    name = "decoding and encoding" if size == (SIZE, SIZE) else "decoding, resizing and encoding"
+    runs = bench.measure({"prep, all processes": work.ours(run=build_cpu_time), name: bare})
+    title = "Tiny stills, {}x{}, by CPU time".format(*size)
+    race = Race(title, len(rows), "images", round(1 / _TINY_TARGET, 2), runs)
+    bench.report(race, lambda: work.explain(race.items / race.rate("prep, all processes")))
+    bench.note(f"{title}, over the bare work's (target {_TINY_TARGET})", f"{1 / race.ratio:.2f} times")
