@@ -1,6 +1,8 @@
 """The packet plan, on seeded videos whose frames say which they are, and on synthetic indexes."""
 
 import random
+import re
+import subprocess
 from fractions import Fraction
 from io import BytesIO
 from itertools import accumulate
@@ -19,6 +21,8 @@ from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import read_number, rewrite_packets, write_video
+from tests.references import ffmpeg
+from tests.video.pictures import decode, plain_checksums
 
 CONTAINERS = {
     "libx264": ["mp4", "mkv", "ts", "mov", "flv", "avi"],
@@ -106,6 +110,32 @@ def test_hevc_frames_that_nothing_refers_to_are_skipped_though_marked_as_referen
     assert index.frame_of[run.packets].tolist() == [0, 4, 8, 12]
     assert read_number(VideoReader(path)[12]) == 12
     assert not fallbacks
+
+
+@pytest.mark.parametrize(
+    "coding",
+    [
+        ["libsvtav1", "-preset", 12, "-svtav1-params", "film-grain=8:lp=1"],
+        ["libsvtav1", "-preset", 10, "-svtav1-params", "scm=1:lp=1"],
+        ["libaom-av1", "-cpu-used", 8, "-threads", 1],
+    ],
+)
+def test_av1_packets_that_store_no_reference_are_skipped(tmp_path, coding, fallbacks):
+    path = tmp_path / "a.mp4"
+    ffmpeg("-i", write_video(tmp_path / "plain.mp4", 34, size=(64, 64)), "-c:v", *coding, path)
+    command = "ffmpeg", "-nostdin", "-i", path, "-c", "copy", "-bsf:v", "trace_headers", "-f", "null", "-"
+    traces = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split("Packet: ")[1:]
+    stored = [set(re.findall(r"refresh_frame_flags +[01]+ = (\d+)", trace)) for trace in traces]
+    unused = {number for number, flags in enumerate(stored) if flags == {"0"}}
+    assert unused or coding[0] == "libaom-av1"  # that encoder may keep every frame
+    with OpenVideo(MediaFile(path)) as video:
+        [run] = plan(video.index(), [33])
+        assert run.packets == sorted(set(range(34)) - unused | {33})
+        assert [decode(video, [frame])[frame] for frame in range(34)] == plain_checksums(path)
+    assert not fallbacks
+    # With every packet counted, a segment's first frame is its cheapest, skippable or not.
+    [(_, clip)] = extract_clips(path, [Span(0, 30 / 24)], Recipe(size=48, frames=2, sampling="cheapest"))
+    assert clip.frame_indices == (0, 15)
 
 
 @st.composite

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from av import Packet
 from av.video.codeccontext import VideoCodecContext
 
+from prep.video.index.av1 import Av1
 from prep.video.index.nal import H264, Hevc
 from prep.video.index.roles import DISPOSABLE_B, ENTRY, HIDDEN, REFERENCE, UNKNOWN, Role
 
@@ -16,6 +17,8 @@ def classifier(context: VideoCodecContext) -> Classifier | None:
     name, extradata = context.codec.canonical_name, context.extradata or b""
     if name in ("h264", "hevc"):
         return (H264 if name == "h264" else Hevc)(extradata)
+    if name == "av1":
+        return Av1()
     if name in _STATELESS:
         return _STATELESS[name]
     return (lambda packet: ENTRY) if context.codec.intra_only else None
@@ -58,12 +61,7 @@ def _vp9(packet: Packet) -> Role:
     return REFERENCE if repeats or inter else ENTRY
 
 
-def _av1(packet: Packet) -> Role:
-    return ENTRY if packet.is_keyframe else REFERENCE
-
-
 _STATELESS: dict[str, Classifier] = {
-    "av1": _av1,
     "mpeg1video": _mpeg2,
     "mpeg2video": _mpeg2,
     "mpeg4": _mpeg4,

@@ -42,6 +42,8 @@ class FrameIndex:
     first_frame: int = 0
     truncated: bool = False  # the file ends before the video does
     turns: dict[int, Matrix | None] = field(default_factory=dict)  # by packet, if the stream orients itself
+    # `cheapest` counts every AV1 packet as needed: a version 1 dataset must be repaired with the same frames.
+    all_backbone: bool = False
 
     def __len__(self) -> int:
         return len(self.ticks)
@@ -69,6 +71,8 @@ class FrameIndex:
     @cached_property
     def is_backbone(self) -> NDArray[np.bool_]:
         """Per packet, whether decoding has to pass through it to reach the end of its GOP."""
+        if self.all_backbone:
+            return np.ones(len(self.pts), np.bool_)
         return np.isin(np.arange(len(self.pts)), self.needed(0, [len(self.pts)]))
 
     @cached_property

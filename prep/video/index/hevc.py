@@ -11,11 +11,14 @@ Deltas = tuple[int, ...]  # distances in showing order: those before from near t
 
 
 class Bits:
-    """The fields of a NAL unit. Reading past its end is a `ValueError`."""
+    """The fields of a header. Reading past its end is a `ValueError`."""
 
-    def __init__(self, unit: bytes | memoryview) -> None:
-        data = bytes(unit[2:]).replace(b"\0\0\3", b"\0\0")
+    def __init__(self, data: bytes | memoryview) -> None:
         self._value, self._left = int.from_bytes(data), 8 * len(data)
+
+    @classmethod
+    def of_unit(cls, unit: bytes | memoryview) -> "Bits":
+        return cls(bytes(unit[2:]).replace(b"\0\0\3", b"\0\0"))
 
     def take(self, count: int) -> int:
         self._left -= count
@@ -58,7 +61,7 @@ class Headers:
         self._pictures: dict[int, tuple[int, int, int]] = {}  # sequence, has output flag, extra bits
 
     def add(self, kind: int, unit: bytes | memoryview) -> None:
-        bits = Bits(unit)
+        bits = Bits.of_unit(unit)
         if kind == 33:
             self._add_sequence(bits)
         elif kind == 34:
@@ -91,7 +94,7 @@ class Headers:
 
     def picture(self, kind: int, unit: bytes | memoryview) -> Picture:
         """From a picture's first slice."""
-        bits = Bits(unit[:48])
+        bits = Bits.of_unit(unit[:48])
         if not bits.take(1):
             raise ValueError("not a first slice")
         bits.take(kind >= 16)

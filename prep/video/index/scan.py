@@ -139,6 +139,7 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
         first_frame=0 if origin is None else skipped + orphans(scan),
         truncated=scan.cut_short,
         turns=_turns(stream, scan),
+        all_backbone=stream.codec_context.codec.canonical_name == "av1",
     )
 
 
