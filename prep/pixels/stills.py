@@ -14,6 +14,7 @@ from prep.recipe import Recipe
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
 _DRAFT_MARGINS = {"exact": 1.5, "fast": 1.0}
+_JPEG_PIECE = 4 << 20
 # By EXIF orientation. From 5 on, width and height change places.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -39,6 +40,8 @@ def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size
 
 
 def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
+    # libjpeg takes a slower way through the end of each piece that it is handed.
+    image.decodermaxblock = _JPEG_PIECE  # type: ignore[attr-defined]
     orientation, stored = _orientation(image), image.size
     displayed = stored[::-1] if orientation >= 5 else stored
     placement = place(displayed, recipe)

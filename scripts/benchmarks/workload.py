@@ -99,10 +99,11 @@ class Workload:
     def _repeats(self) -> tuple[Path, int]:
         """A manifest that takes about `seconds`, and how many copies of the rows it has."""
         manifest, count, seconds = self._folder / "ours.csv", 1, self._once
-        while seconds < self._seconds / 4:
-            count *= 4
+        start_up = build(write_manifest(manifest, self.rows[:1]), *self._flags).seconds
+        while seconds < start_up + max(self._seconds / 8, 0.5):
+            count *= 4 if seconds > start_up + 0.2 else 16
             seconds = build(copies(manifest, self.rows, count), *self._flags).seconds
-        count = math.ceil(1.1 * count * self._seconds / seconds)
+        count = math.ceil(count * self._seconds / (seconds - start_up))
         return copies(manifest, self.rows, count), count
 
     def jobs(self) -> list[PeerTask]:
