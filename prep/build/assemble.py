@@ -1,10 +1,10 @@
 """Samples arrive in any order, and go into their shards in the planned one."""
 
-import tempfile
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from typing import IO, NamedTuple
 
 from prep import __version__
 from prep.build.plan.stored import Plan
@@ -15,7 +15,7 @@ from prep.dataset.info import shard_files
 from prep.dataset.table import SampleRow, load_table_library
 from prep.dataset.writer import ShardWriter
 from prep.manifest.rows import Rejection
-from prep.media.disk import naming
+from prep.media.disk import temporary_file
 from prep.media.store import Store
 from prep.video.decode import decoder_versions
 
@@ -44,8 +44,7 @@ class Assembler:
         if number not in self._open:
             self._open[number] = _OpenShard(self._store, number)
         shard = self._open[number]
-        with naming(tempfile.gettempdir()):  # early samples wait there
-            shard.add(place, outcome)
+        shard.add(place, outcome)
         if shard.next_place == self._sizes[number]:
             self._finishing.append((self._threads.submit(self._finish, shard), self._open.pop(number)))
         while self._finishing and (len(self._finishing) > _FINISHING or self._finishing[0][0].done()):
@@ -87,6 +86,12 @@ class Assembler:
             store.remove(damage_note(number))
 
 
+class _Spooled(NamedTuple):
+    offset: int
+    size: int
+    row: SampleRow
+
+
 class _OpenShard:
     def __init__(self, store: Store, number: int) -> None:
         self.number = number
@@ -96,30 +101,29 @@ class _OpenShard:
         self.counts: Counter[str] = Counter()
         self._store = store
         self._rejected: dict[int, list[Rejection]] = {}
-        self._early: dict[int, tuple[int, int, SampleRow] | None] = {}
-        self._spool = tempfile.SpooledTemporaryFile(_EARLY_IN_MEMORY)  # noqa: SIM115
-        self._spooled = 0
+        # A sample that came before its turn, or where the spool has it. None is an empty place.
+        self._early: dict[int, BuiltSample | _Spooled | None] = {}
+        self._spool: IO[bytes] | None = None
+        self._in_memory = self._on_disk = 0
 
     def add(self, place: int, outcome: BuiltSample | list[Rejection]) -> None:
-        self._early[place] = None
         if isinstance(outcome, list):
-            self._rejected[place] = outcome
+            self._rejected[place], self._early[place] = outcome, None
         else:
-            self.counts.update(outcome.counts)
-            if place == self.next_place:
-                self._write(outcome.packed, outcome.row)
-            else:
-                self._spool.seek(self._spooled)
-                self._early[place] = self._spooled, self._spool.write(outcome.packed), outcome.row
-                self._spooled += len(outcome.packed)
+            for name, count in outcome.counts.items():
+                self.counts[name] += count
+            self._early[place] = self._hold(outcome, place == self.next_place)
         while self.next_place in self._early:
-            if waiting := self._early.pop(self.next_place):
-                offset, size, row = waiting
-                self._spool.seek(offset)
-                self._write(self._spool.read(size), row)
+            waiting = self._early.pop(self.next_place)
+            if isinstance(waiting, BuiltSample):
+                self._in_memory -= len(waiting.packed)
+                self._write(waiting.packed, waiting.row)
+            elif waiting and self._spool:
+                self._spool.seek(waiting.offset)
+                self._write(self._spool.read(waiting.size), waiting.row)
             self.next_place += 1
         if not self._early:
-            self._spooled = 0
+            self._on_disk = 0
 
     def rejections(self) -> list[Rejection]:
         return [rejection for _, group in sorted(self._rejected.items()) for rejection in group]
@@ -127,8 +131,18 @@ class _OpenShard:
     def close(self) -> None:
         if self.writer:
             self.writer.discard()
-        with suppress(OSError):  # closing flushes, which fails again on a full disk
-            self._spool.close()
+        if self._spool:
+            with suppress(OSError):  # closing flushes, which fails again on a full disk
+                self._spool.close()
+
+    def _hold(self, sample: BuiltSample, is_next: bool) -> BuiltSample | _Spooled:
+        size = len(sample.packed)
+        if is_next or self._in_memory + size <= _EARLY_IN_MEMORY:
+            self._in_memory += size
+            return sample
+        self._spool = self._spool or temporary_file()
+        offset, self._on_disk = self._spool.seek(self._on_disk), self._on_disk + size
+        return _Spooled(offset, self._spool.write(sample.packed), sample.row)
 
     def _write(self, packed: bytes, row: SampleRow) -> None:
         self.writer = self.writer or ShardWriter(self._store, self.number)

@@ -14,6 +14,7 @@ from prep.build.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Engine, Job, run_tasks
 from prep.errors import MediaError, Reason
 from prep.media.kept import KeptMedia
+from prep.values import STILL_SUFFIXES
 
 if TYPE_CHECKING:
     from prep.recipe import Recipe
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 _TAIL_PER_WORKER = 16
 _TAIL_BYTES = 64 << 20  # of media that travels with its task
 _MAX_THREADS = 16
+_STILLS = tuple(STILL_SUFFIXES)
+_SMALL = 512 << 10
 # Starts to fetch a task's media, or gives the file that has it already. None leaves it to the worker.
 _Fetch = Callable[[MediaTask], Future[Any] | str | None]
 
@@ -68,7 +71,9 @@ class Runner:
             if self._execution.download or self._kept:
                 tasks = self._fetched(tasks, self._fetcher(stack))
             self._stack.callback(stack.close)
-            yield from stack.enter_context(closing(run_tasks(self._workers, tasks, self._finished)))
+            yield from stack.enter_context(
+                closing(run_tasks(self._workers, tasks, self._finished, _may_be_quick))
+            )
 
     def close(self) -> None:
         self._stack.close()
@@ -137,6 +142,15 @@ class Runner:
 
 def _is_cutting(task: MediaTask) -> bool:
     return task.items[0].clip is None
+
+
+def _may_be_quick(task: MediaTask) -> bool:
+    """A long video must not wait in a batch while other workers have nothing to do."""
+    if len(task.items) > 1:
+        return False
+    if isinstance(task.fetched, bytes):
+        return len(task.fetched) < _SMALL
+    return isinstance(task.fetched, MediaError) or task.subject.name.lower().endswith(_STILLS)
 
 
 def _balanced(tasks: Iterable[MediaTask], workers: int) -> Iterator[MediaTask]:

@@ -3,14 +3,16 @@
 import hashlib
 import io
 from typing import Self
-from zlib import crc32
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from prep.dataset.info import ShardInfo, shard_name
 from prep.dataset.table import SampleRow, encode_table
 from prep.dataset.tar import archive_end
 from prep.media.store import Draft, Store
+
+_GATHERED = 256 << 10  # each write and each hash lets other threads in, which costs more than a small sample
 
 
 class ShardWriter:
@@ -21,7 +23,8 @@ class ShardWriter:
         self._name = shard_name(number)
         self._draft = Draft(store, f"shards/{self._name}")
         self._digest = hashlib.sha256()
-        self._size = 0
+        self._size = self._written = 0
+        self._gathered: list[bytes] = []
         self._entries: list[tuple[str, int, int, int]] = []
         self._rows: list[SampleRow] = []
 
@@ -35,15 +38,19 @@ class ShardWriter:
         """`sample` comes from `pack_sample`, or from another shard."""
         self._entries.append((row.key, self._size, len(sample), crc32(sample)))
         self._rows.append(row)
-        self._write(sample)
+        self._gathered.append(sample)
+        self._size += len(sample)
+        if self._size - self._written >= _GATHERED:
+            self._write()
 
     def finish(self) -> ShardInfo:
-        self._write(archive_end(self._size))
+        self._gathered.append(archive_end(self._size))
+        self._write()
         index, table = self._index(), encode_table(self._rows)
         info = ShardInfo(
             name=self._name,
             samples=len(self._rows),
-            bytes=self._size,
+            bytes=self._written,
             sha256=self._digest.hexdigest(),
             index_sha256=hashlib.sha256(index).hexdigest(),
             table_sha256=hashlib.sha256(table).hexdigest(),
@@ -56,10 +63,11 @@ class ShardWriter:
     def discard(self) -> None:
         self._draft.discard()
 
-    def _write(self, data: bytes) -> None:
+    def _write(self) -> None:
+        data, self._gathered = b"".join(self._gathered), []
         self._draft.file.write(data)
         self._digest.update(data)
-        self._size += len(data)
+        self._written += len(data)
 
     def _index(self) -> bytes:
         width = max(len(row.key) for row in self._rows)

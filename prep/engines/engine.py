@@ -3,6 +3,7 @@
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager
 from importlib.util import find_spec
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
 
 _Subject = TypeVar("_Subject")
 _Item = TypeVar("_Item")
+_BATCH_SECONDS = 0.1
+_LARGEST_BATCH = 64
+_WAITING_PER_WORKER = 3  # results or batches of them; a slow disk must hold the workers back
 
 
 class Job(NamedTuple):
@@ -41,6 +45,10 @@ class Task(NamedTuple, Generic[_Subject, _Item]):
     threads: int = 1
     # What fetching the subject gave: a file on the caller's machine, its content, or the failure.
     fetched: str | bytes | MediaError | None = None
+
+
+class Batch(Task[str, list[Task]]):
+    """Quick tasks that share a trip to a worker. They are its one item, whose result lists all of theirs."""
 
 
 # Runs one task somewhere, and yields the index of each item once, with its result.
@@ -77,40 +85,77 @@ def open_ray(address: str | None, cores: int | None = None) -> "RayEngine":
 
 
 def run_tasks(
-    workers: Sequence[Worker], tasks: Iterator[Task], finished: Callable[[Task], None] = lambda task: None
+    workers: Sequence[Worker],
+    tasks: Iterator[Task],
+    finished: Callable[[Task], None] = lambda task: None,
+    may_batch: Callable[[Task], bool] = lambda task: False,
 ) -> Generator[Outcome, None, None]:
-    """Every item's outcome, as it comes. A thread waits on each worker, and gives it one task at a time."""
-    outcomes: queue.SimpleQueue[Outcome | Exception | None] = queue.SimpleQueue()
-    room = threading.Semaphore(2 * len(workers) + 16)  # a slow disk must hold the workers back
-    taking, stopped = threading.Lock(), threading.Event()
+    """Every item's outcome, as it comes. A thread waits on each worker, and gives it one task at a time.
 
-    def take() -> Task | None:
+    Tasks that `may_batch` go several at a time, when they turn out to be quick.
+    """
+    arrived: queue.SimpleQueue[tuple[list[Outcome], threading.Semaphore] | Exception | None]
+    arrived, taking, stopped = queue.SimpleQueue(), threading.Lock(), threading.Event()
+    rooms = [threading.Semaphore(_WAITING_PER_WORKER) for _ in workers]
+
+    def take(most: int) -> list[list[Task]]:
+        """What makes the next trips: tasks to batch, and then any other one that came up."""
+        batch: list[Task] = []
         with taking:
-            return None if stopped.is_set() else next(tasks, None)
+            enough = time.monotonic() + _BATCH_SECONDS  # the tasks may be waiting for downloads
+            while not stopped.is_set() and (task := next(tasks, None)):
+                if not may_batch(task):
+                    return [batch, [task]] if batch else [[task]]
+                batch.append(task)
+                if len(batch) >= most or time.monotonic() > enough:
+                    break
+        return [batch] if batch else []
 
-    def attend(worker: Worker) -> None:
+    def attend(worker: Worker, room: threading.Semaphore) -> None:
+        most = 1
         try:
-            for task in iter(take, None):
-                failed = isinstance(task.fetched, MediaError)
-                for index, result in enumerate([task.fetched] * len(task.items)) if failed else worker(task):
-                    room.acquire()
-                    if stopped.is_set():
-                        return
-                    outcomes.put((task, task.items[index], result))
-                finished(task)
-            outcomes.put(None)
+            while trips := take(most):
+                for trip in trips:
+                    started = time.monotonic()
+                    for outcomes in _outcomes(worker, trip):
+                        room.acquire()
+                        if stopped.is_set():
+                            return
+                        arrived.put((outcomes, room))
+                    fitting = len(trip) * _BATCH_SECONDS / max(time.monotonic() - started, 1e-6)
+                    most = int(min(fitting, 2 * most, _LARGEST_BATCH)) or 1
+                    for task in trip:
+                        finished(task)
+            arrived.put(None)
         except Exception as error:  # noqa: BLE001  raised again below, in the caller's thread
-            outcomes.put(error)
+            arrived.put(error)
 
     try:
-        for worker in workers:
-            threading.Thread(target=attend, args=(worker,), daemon=True).start()
+        for pair in zip(workers, rooms, strict=True):
+            threading.Thread(target=attend, args=pair, daemon=True).start()
         for _ in workers:
-            while (outcome := outcomes.get()) is not None:
-                if isinstance(outcome, Exception):
-                    raise outcome
-                room.release()
-                yield outcome
+            while (arrival := arrived.get()) is not None:
+                if isinstance(arrival, Exception):
+                    raise arrival
+                arrival[1].release()
+                yield from arrival[0]
     finally:
         stopped.set()
-        room.release(len(workers))
+        for room in rooms:
+            room.release()
+
+
+def _outcomes(worker: Worker, tasks: list[Task]) -> Iterator[list[Outcome]]:
+    """When a batch fails, its tasks are run one by one, so that only the one at fault is blamed."""
+    failed = [task for task in tasks if isinstance(task.fetched, MediaError)]
+    if failed:
+        yield [(task, item, task.fetched) for task in failed for item in task.items]
+        tasks = [task for task in tasks if not isinstance(task.fetched, MediaError)]
+    if len(tasks) > 1:
+        for _, results in worker(Batch(f"{len(tasks)} files", [tasks])):
+            if not isinstance(results, MediaError):
+                yield [(tasks[at], tasks[at].items[index], result) for at, index, result in results]
+                tasks = []
+    for task in tasks:
+        for index, result in worker(task):
+            yield [(task, task.items[index], result)]

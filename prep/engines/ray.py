@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from prep.engines.engine import Job, Task, Worker
+from prep.engines.engine import Batch, Job, Task, Worker
 from prep.engines.pool import ForkServer, ProcessWorker
 from prep.errors import PrepError, UsageError
 
@@ -141,8 +141,7 @@ class _RayWorker:
         self._closed = False
 
     def __call__(self, task: Task) -> Iterator[tuple[int, Any]]:
-        if isinstance(task.fetched, str):  # other nodes cannot see this machine's downloads
-            task = task._replace(fetched=Path(task.fetched).read_bytes())
+        task = _with_content(task)
         left = dict(enumerate(task.items))
         for attempt in range(_ATTEMPTS):
             time.sleep(attempt)
@@ -170,6 +169,13 @@ class _RayWorker:
         self._closed = True
         for results in list(self._running):
             ray.cancel(results, force=True)
+
+
+def _with_content(task: Task) -> Task:
+    """Other nodes cannot see this machine's downloads."""
+    if isinstance(task, Batch):
+        return task._replace(items=[list(map(_with_content, task.items[0]))])
+    return task._replace(fetched=Path(task.fetched).read_bytes()) if isinstance(task.fetched, str) else task
 
 
 def _cause(error: BaseException) -> str:

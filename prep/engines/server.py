@@ -16,7 +16,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from prep.engines.engine import Job
+from prep.engines.engine import Batch, Job
 from prep.engines.pool import Channel
 from prep.errors import MediaError, PrepError, Reason
 
@@ -57,8 +57,15 @@ def _work(channel: Channel, job: Job) -> NoReturn:
         if job.max_memory and not job.gpu_share:  # CUDA reserves far more address space than it uses
             _limit_memory(int(job.max_memory * 2**30))
         while True:
-            for result in run_task(channel.receive(), job.settings, beat):
-                channel.send(result)
+            if isinstance(task := channel.receive(), Batch):
+                results = []
+                for at, one in enumerate(task.items[0]):
+                    results += [(at, *result) for result in run_task(one, job.settings, beat)]
+                    beat()
+                channel.send((0, results))
+            else:
+                for result in run_task(task, job.settings, beat):
+                    channel.send(result)
             channel.send(None)
     except MemoryError:
         message = f"decoding needs more memory than the {job.max_memory:g} GB of --max-memory"
