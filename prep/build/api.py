@@ -8,8 +8,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, Self
 
 from prep.build.execution import TASK_MODULE, Execution
-from prep.engines.engine import Engine, open_engine
-from prep.engines.pool import ForkServer
+from prep.engines.engine import Engine, open_engine, open_local
 from prep.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ class BuildRequest:
         flags = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in flags.items()}
         execution = Execution(**_take(flags, Execution))
         # The other imports come after this, so that the workers' own run meanwhile.
-        with closing(ForkServer(TASK_MODULE)) as server:
+        with closing(open_local(TASK_MODULE)) as server:
             from prep.manifest.open import open_manifest
             from prep.manifest.options import ManifestOptions
             from prep.recipe import Recipe

@@ -20,7 +20,7 @@ from prep.build.plan.tasks import BuiltSample, MediaTask
 from prep.build.receipts import BuildState
 from prep.build.runner import Runner, TaskSettings
 from prep.dataset.info import SHARD_FOLDERS
-from prep.engines.pool import ForkServer
+from prep.engines.engine import open_local
 from prep.errors import PrepError
 from prep.manifest.rows import Rejection
 from prep.media.locations import is_hub
@@ -122,7 +122,7 @@ class _Builder:
     def __init__(self, job: BlockJob) -> None:
         self._decoder, execution = job.settings.decoder, replace(job.execution, workers=1)
         with ExitStack() as stack:
-            engine = stack.enter_context(closing(ForkServer(TASK_MODULE)))
+            engine = stack.enter_context(closing(open_local(TASK_MODULE)))
             self._plan = Plan(job.store)
             runner = stack.enter_context(closing(Runner(engine, job.settings, execution, scratch="")))
             self._feeder = Feeder(runner, lambda _: None, execution.max_download)

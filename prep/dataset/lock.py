@@ -2,11 +2,11 @@
 
 A process announces a claim as a file, then looks for live claims that clash with it. Its owner is known to be
 alive or dead at once on the same machine, by a lock that the system drops with the process. From another
-machine, the file's heartbeat is watched. On the hub every beat would be a commit, so its claims stay on this
-machine, and do not keep other machines out.
+machine, or without `fcntl`, the file's heartbeat is watched. On the hub every beat would be a commit, so its
+claims stay on this machine, and do not keep other machines out.
 """
 
-import fcntl
+import getpass
 import hashlib
 import os
 import random
@@ -39,13 +39,15 @@ def _scratch(token: str) -> Path:
 
 
 def _alive_here(token: str) -> bool | None:
-    """None when the owner is not on this machine."""
+    """None when the owner is not on this machine, or the system has no such locks."""
     try:
         with (_scratch(token) / "alive").open() as lock:
+            import fcntl
+
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
-    except (FileNotFoundError, PermissionError):
+    except (FileNotFoundError, PermissionError, ImportError):
         return None
     return False
 
@@ -91,14 +93,16 @@ class DatasetLock:
         self.store, self.progress = store, progress
         self._claims = store
         if is_hub(store.root):
-            self._claims = Store(
-                _scratch(f"{os.getuid()}-{hashlib.sha256(store.root.encode()).hexdigest()[:16]}")
-            )
+            user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+            self._claims = Store(_scratch(f"{user}-{hashlib.sha256(store.root.encode()).hexdigest()[:16]}"))
         self._token = os.urandom(8).hex()
         self.scratch = _scratch(self._token)  # whoever finds us dead removes it
         self.scratch.mkdir(mode=0o700)
         self._lock = (self.scratch / "alive").open("w")
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+        with suppress(ImportError):
+            import fcntl
+
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._held: set[str] = set()
         self._changing = threading.Lock()
         self._lost = False
@@ -139,8 +143,8 @@ class DatasetLock:
 
     def close(self) -> None:
         self._closed.set()
+        self._lock.close()  # Windows removes no file that is open
         shutil.rmtree(self.scratch, ignore_errors=True)
-        self._lock.close()
         if not self._claims.remote and not self._claims.exists(MARKS["build"]):
             for folder in (FOLDER, "plan", *[""] * (self._claims is not self.store)):
                 self._claims.remove_if_empty(folder)

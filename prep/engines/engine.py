@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 from prep.errors import MediaError, UsageError
 
 if TYPE_CHECKING:
-    from prep.engines.pool import ForkServer
+    from prep.engines.pool import LocalEngine
     from prep.engines.ray import RayEngine
 
 _Subject = TypeVar("_Subject")
@@ -67,7 +67,18 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def open_engine(name: str, address: str | None, local: "ForkServer", cores: int | None = None) -> Engine:
+def open_local(preload: str) -> "LocalEngine":
+    """Where workers are forked, the module `preload` starts to load for them at once."""
+    if hasattr(os, "fork"):
+        from prep.engines.pool import ForkServer
+
+        return ForkServer(preload)
+    from prep.engines.spawn import Spawner
+
+    return Spawner()
+
+
+def open_engine(name: str, address: str | None, local: "LocalEngine", cores: int | None = None) -> Engine:
     return local if name == "local" else open_ray(address, cores)
 
 

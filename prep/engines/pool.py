@@ -11,9 +11,10 @@ import socket
 import subprocess
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 from prep.engines.engine import Job, Task, Worker, usable_cores
 from prep.errors import MediaError, PrepError, Reason
@@ -25,12 +26,21 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-_CLOSED = (EOFError, OSError, pickle.UnpicklingError)
+CLOSED = (EOFError, OSError, ValueError, pickle.UnpicklingError)
+_KILLED = -9  # the exit code after SIGKILL, a name that Windows lacks
 
 
-class Channel:
-    """Python values over a socket between two of our own processes."""
+class Channel(Protocol):
+    """Python values between two of our own processes."""
 
+    def send(self, value: object) -> None: ...
+
+    def receive(self) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class SocketChannel:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
         self._reader = connection.makefile("rb")
@@ -46,25 +56,15 @@ class Channel:
         self.socket.close()
 
 
-class ForkServer:
-    """The local engine, which is the caller's end of `server.py`.
+class _WorkerChannel(SocketChannel):
+    def close(self) -> None:
+        with suppress(OSError):  # this wakes a thread that waits for a result
+            self.socket.shutdown(socket.SHUT_RDWR)
+        super().close()
 
-    The server imports `preload` at once, while the caller is still getting ready. It has a process group of
-    its own, so that Ctrl-C does not reach the workers.
-    """
 
-    def __init__(self, preload: str) -> None:
-        ours, theirs = socket.socketpair()
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "prep.engines.server", str(theirs.fileno()), preload],
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
-            )
-        self._channel = Channel(ours)
-        self._lock = threading.Lock()
+class LocalEngine(ABC):
+    """Workers on this machine. The subclasses differ in how they start one."""
 
     @contextmanager
     def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
@@ -73,19 +73,56 @@ class ForkServer:
         with ExitStack() as stack:
             yield [stack.enter_context(closing(ProcessWorker(self, job.timeout))) for _ in range(count)]
 
+    @abstractmethod
+    def set_job(self, job: Job) -> None: ...
+
+    @abstractmethod
+    def start_worker(self, timeout: float) -> tuple[int, Channel]:
+        """Its pid, and a channel that raises `TimeoutError` after that many seconds of silence."""
+
+    @abstractmethod
+    def stop_worker(self, pid: int) -> int:
+        """Kill it if it still runs, and give its exit code."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def start_python(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+    """It has a process group of its own, so that Ctrl-C does not reach the workers."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, *arguments],
+        env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        start_new_session=True,
+        **options,
+    )
+
+
+class ForkServer(LocalEngine):
+    """The caller's end of `server.py`, which imports `preload` while the caller is still getting ready."""
+
+    def __init__(self, preload: str) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            options = {"pass_fds": [theirs.fileno()], "stdin": subprocess.DEVNULL}
+            self._process = start_python("prep.engines.server", str(theirs.fileno()), preload, **options)
+        self._channel = SocketChannel(ours)
+        self._lock = threading.Lock()
+
     def set_job(self, job: Job) -> None:
         with self._asking("job", job):
             self._channel.receive()
 
-    def start_worker(self) -> tuple[int, Channel]:
+    def start_worker(self, timeout: float) -> tuple[int, Channel]:
         with self._asking("start", None):
             pid, descriptors, _, _ = socket.recv_fds(self._channel.socket, 8, 1)
             if not descriptors:
                 raise EOFError
-        return int.from_bytes(pid), Channel(socket.socket(fileno=descriptors[0]))
+        connection = socket.socket(fileno=descriptors[0])
+        connection.settimeout(timeout)
+        return int.from_bytes(pid), _WorkerChannel(connection)
 
     def stop_worker(self, pid: int) -> int:
-        """Kill it if it still runs, and give its exit code."""
         with self._asking("stop", pid):
             return self._channel.receive()
 
@@ -104,7 +141,7 @@ class ForkServer:
             try:
                 self._channel.send((request, argument))
                 yield
-            except _CLOSED:
+            except CLOSED:
                 raise PrepError(
                     "the process that starts workers has died; the same command resumes"
                 ) from None
@@ -113,7 +150,7 @@ class ForkServer:
 class ProcessWorker:
     """Runs tasks in a process that it starts when needed, and replaces when it fails."""
 
-    def __init__(self, server: ForkServer, timeout: float) -> None:
+    def __init__(self, server: LocalEngine, timeout: float) -> None:
         self._server = server
         self._timeout = timeout
         self._process: tuple[int, Channel] | None = None
@@ -136,17 +173,14 @@ class ProcessWorker:
         yield from ((index, failure) for index in left)
 
     def close(self) -> None:
-        """The process ends when it sees its socket close."""
+        """The process ends when it sees its channel close."""
         self._closed = True
         if process := self._process:  # the thread that waits on it may clear the attribute at any moment
-            with suppress(OSError):
-                process[1].socket.shutdown(socket.SHUT_RDWR)
             process[1].close()
 
     def _run(self, task: Task) -> Iterator[tuple[int, Any]]:
         if self._process is None:
-            self._process = self._server.start_worker()
-            self._process[1].socket.settimeout(self._timeout)
+            self._process = self._server.start_worker(self._timeout)
         pid, channel = self._process
         try:
             channel.send(task)
@@ -157,7 +191,7 @@ class ProcessWorker:
                 return
         except TimeoutError:
             message = MediaError(Reason.TIMEOUT, f"no result within the {self._timeout:g} s of --timeout")
-        except _CLOSED:
+        except CLOSED:
             message = None
         self._process = None
         channel.close()
@@ -166,7 +200,7 @@ class ProcessWorker:
 
 
 def _death(code: int) -> MediaError:
-    if code == -signal.SIGKILL:
+    if code == _KILLED:
         return MediaError(
             Reason.OUT_OF_MEMORY, "the system killed the decoder, as it does when memory runs out"
         )

@@ -13,8 +13,8 @@ from typing import Any
 
 import ray
 
-from prep.engines.engine import Batch, Job, Task, Worker
-from prep.engines.pool import ForkServer, ProcessWorker
+from prep.engines.engine import Batch, Job, Task, Worker, open_local
+from prep.engines.pool import LocalEngine, ProcessWorker
 from prep.errors import PrepError, UsageError
 
 _ATTEMPTS = 6
@@ -22,7 +22,7 @@ _IN_FLIGHT_PER_SLOT = 2  # one runs while the other's result travels
 _STOPPING = 10.0  # seconds
 
 # In a Ray worker process: the job that it last served, and the process that works for it.
-_serving: dict[str, tuple[ForkServer, ProcessWorker]] = {}
+_serving: dict[str, tuple[LocalEngine, ProcessWorker]] = {}
 
 
 class RayEngine:
@@ -192,7 +192,7 @@ def _serve(task: Task, token: str, job: Job) -> Iterator[tuple[int, Any]]:
     if token not in serving:
         while serving:
             serving.popitem()[1][0].close()
-        server = ForkServer(job.module)
+        server = open_local(job.module)
         server.set_job(job)
         serving[token] = server, ProcessWorker(server, job.timeout)
     try:

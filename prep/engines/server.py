@@ -7,7 +7,6 @@ the caller, and takes its workers with it.
 import gc
 import os
 import pickle
-import resource
 import signal
 import socket
 import sys
@@ -17,12 +16,12 @@ from importlib import import_module
 from typing import NoReturn
 
 from prep.engines.engine import Batch, Job
-from prep.engines.pool import Channel
+from prep.engines.pool import Channel, SocketChannel
 from prep.errors import MediaError, PrepError, Reason
 
 
 def serve(control: socket.socket) -> None:
-    channel = Channel(control)
+    channel = SocketChannel(control)
     while True:
         request, argument = channel.receive()
         if request == "job":
@@ -35,7 +34,7 @@ def serve(control: socket.socket) -> None:
             if not (pid := os.fork()):
                 channel.close()
                 theirs.close()
-                _work(Channel(ours), job)
+                work(SocketChannel(ours), job)
             with ours, theirs:
                 socket.send_fds(control, [pid.to_bytes(8)], [theirs.fileno()])
         else:
@@ -43,7 +42,7 @@ def serve(control: socket.socket) -> None:
             channel.send(os.waitstatus_to_exitcode(os.waitpid(argument, 0)[1]))
 
 
-def _work(channel: Channel, job: Job) -> NoReturn:
+def work(channel: Channel, job: Job) -> NoReturn:
     """Send each result and then None; or an error, which ends the worker."""
     run_task, last_beat = import_module(job.module).run_task, time.monotonic()
 
@@ -79,7 +78,9 @@ def _work(channel: Channel, job: Job) -> NoReturn:
 
 
 def _limit_memory(size: int) -> None:
-    with suppress(ValueError):  # a lower limit is in force already, or the system has none
+    with suppress(ValueError, ImportError):  # a lower limit is in force already, or the system has none
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 

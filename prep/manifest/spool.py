@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import IO, Any, NamedTuple
 
-from prep.media.disk import temporary_file
+from prep.media.disk import read_at, temporary_file
 
 
 class Spool:
@@ -35,6 +35,10 @@ class Spool:
                 shutil.copyfileobj(gathered, self.file)
                 self.file.flush()
                 return Extent(self, start, self.file.tell() - start)
+
+    def read(self, size: int, offset: int) -> bytes:
+        with self._lock:
+            return read_at(self.file.fileno(), size, offset)
 
 
 class Extent(NamedTuple):
@@ -66,9 +70,7 @@ class _ExtentFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         spool, start, size = self._extent
-        data = os.pread(
-            spool.file.fileno(), max(min(len(buffer), size - self._position), 0), start + self._position
-        )
+        data = spool.read(max(min(len(buffer), size - self._position), 0), start + self._position)
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)

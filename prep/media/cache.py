@@ -5,7 +5,6 @@ Nothing records which parts are there: the reader checks what it gets against a 
 half-written part fails that check like any damage. So reading and writing need no lock.
 """
 
-import fcntl
 import hashlib
 import os
 import re
@@ -34,6 +33,8 @@ class DiskCache:
             raise UsageError(f"cache_gb is {gb!r}; it must be a number above 0")
         if not isinstance(folder, str | os.PathLike) or "://" in os.fspath(folder):
             raise UsageError(f"cache is {folder!r}; it must be a local folder")
+        if not hasattr(os, "pread"):
+            raise UsageError("cache needs Linux or macOS")
         self._folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), _FOLDER)
         self._bound, self._own = int(gb * 2**30), set(map(_name, own))
         self._full_until = 0.0
@@ -102,6 +103,8 @@ class DiskCache:
 
     @contextmanager
     def _ledger(self) -> Iterator[int]:
+        import fcntl
+
         descriptor = os.open(
             os.path.join(self._folder, "used.lock"), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666
         )

@@ -33,6 +33,17 @@ class _NamingFile(io.FileIO):
             super().close()
 
 
+def read_at(descriptor: int, size: int, offset: int) -> bytes:
+    """The file's position stays. No other thread may use it meanwhile, since Windows has no `pread`."""
+    if hasattr(os, "pread"):
+        return os.pread(descriptor, size, offset)
+    position = os.lseek(descriptor, 0, os.SEEK_CUR)
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    data = os.read(descriptor, size)
+    os.lseek(descriptor, position, os.SEEK_SET)
+    return data
+
+
 def new_file(path: str, shown: str | None = None) -> IO[bytes]:
     """A file to write, which must not exist yet. Its errors name `shown`, or else `path`."""
     return io.BufferedWriter(_NamingFile(path, "xb", shown or path))

@@ -191,6 +191,7 @@ class Draft:
             # Without this, a power cut could leave a receipt for bytes that never reached the disk.
             with naming(self._url):
                 os.fsync(self.file.fileno())
+            self.file.close()  # Windows renames no file that is open
             os.replace(self._temporary, self._url)
         self.file.close()
 

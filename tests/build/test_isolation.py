@@ -6,7 +6,17 @@ from pathlib import Path
 from PIL import Image
 
 from prep import build_dataset
-from tests.built import SMALL, SMALL_FLAGS, accounted_rows, frames, numbers, reasons, samples, write_manifest
+from tests.built import (
+    SMALL,
+    SMALL_FLAGS,
+    accounted_rows,
+    frames,
+    numbers,
+    reasons,
+    rejected,
+    samples,
+    write_manifest,
+)
 from tests.commands import prep
 from tests.media import paint, psnr, write_video
 from tests.references import clip_crop, ffmpeg, pictures_in_order
@@ -15,7 +25,7 @@ from tests.servers import http_server
 # Python imports this in each new process. It gives the workers a decoder that fails on files of some names.
 FAULTY_DECODER = """
 import ctypes, os, signal, sys, time
-if "prep.engines.server" in sys.orig_argv:
+if {"prep.engines.server", "prep.engines.spawn"} & set(sys.orig_argv):
     from prep.build import task
     faults = {
         "hang": lambda: time.sleep(1000),
@@ -28,6 +38,26 @@ if "prep.engines.server" in sys.orig_argv:
         return real(media, *arguments, **options)
     task.extract_clips = extract
 """
+# What Windows lacks.
+WITHOUT_POSIX = """
+import os, socket, sys
+sys.modules["fcntl"] = sys.modules["resource"] = None
+del os.fork, os.pread, os.pwrite, os.killpg, os.getuid, os.sched_getaffinity, socket.send_fds, socket.recv_fds
+"""
+
+
+def test_without_posix_workers_are_spawned_and_a_failing_one_costs_one_file(videos, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX + FAULTY_DECODER)
+    names, out = ["a", "hang", "b", "crash", "c"], tmp_path / "out"
+    for number, name in enumerate(names):
+        shutil.copy(videos / f"{number}.mp4", tmp_path / f"{name}.mp4")
+    source = write_manifest(tmp_path / "m.csv", [(f"{name}.mp4", name) for name in names])
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    prep("build", source, out, *SMALL_FLAGS, "--timeout", 2, "--workers", 2, env=environment)
+    assert reasons(out) == {1: "timeout", 3: "crashed"}
+    assert "Segmentation fault" in rejected(out)[1]["message"]
+    build_dataset(source, tmp_path / "forked", **SMALL)
+    assert samples(out) == samples(tmp_path / "forked")[::2]
 
 
 def test_a_failing_decoder_costs_one_file_until_a_retry(videos, tmp_path):

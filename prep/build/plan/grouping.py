@@ -1,7 +1,6 @@
 """Rows in any order to one task for each piece of media, and each sample to its place in a shard."""
 
 import marshal
-import os
 import random
 from array import array
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,7 @@ import numpy as np
 from prep.build.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Task
 from prep.manifest.rows import Record
-from prep.media.disk import temporary_file
+from prep.media.disk import read_at, temporary_file
 from prep.media.ref import MediaRef
 from prep.recipe import Recipe
 
@@ -55,7 +54,7 @@ class Grouping:
                 if is_start and rows:
                     yield from _tasks(rows)
                     rows = []
-                rows.append(marshal.loads(os.pread(descriptor, offsets[at + 1] - offsets[at], offsets[at])))
+                rows.append(marshal.loads(read_at(descriptor, offsets[at + 1] - offsets[at], offsets[at])))
         yield from _tasks(rows)
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from prep.media.disk import read_at
 from prep.media.remote import http
 from prep.media.remote.transfer import Answer, PassingError, retrying
 
@@ -87,7 +88,8 @@ class Commits:
 
         def read(size: int) -> bytes:
             nonlocal at
-            data = os.pread(descriptor, size, at)
+            with self._lock:
+                data = read_at(descriptor, size, at)
             at += len(data)
             return data
 
