@@ -41,7 +41,7 @@ class TaskSettings(NamedTuple):
 
 
 class Runner:
-    """An engine's workers for one recipe. Downloads wait in the folder `scratch`.
+    """An engine's workers for one recipe. Large downloads wait in the folder `scratch`.
 
     With `keep`, remote media that is cut stays there for the runner that builds its clips.
     """
@@ -101,7 +101,7 @@ class Runner:
             if kept and not _is_cutting(task) and (path := kept.take(media)):
                 return path
             if media.needs_download:
-                return downloader.start(media.location)
+                return downloader.start(media.location, to_file=bool(kept) and _is_cutting(task))
             # Ray's nodes read a store themselves, which is quicker than all of it passing through here once.
             if kept and _is_cutting(task) and not kept.is_full and execution.engine == "local":
                 whole = any(sample.start is None and sample.end is None for sample in task.items)

@@ -5,12 +5,13 @@ import os
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import IO
 from weakref import WeakValueDictionary
 
 import aiohttp
+from aiohttp.helpers import netrc_from_env, proxies_from_env
 from yarl import URL
 
 from prep.errors import MediaError, Reason
@@ -20,6 +21,7 @@ from prep.media.remote.transfer import PassingError
 
 _ATTEMPTS = 4
 _FIRST_PAUSE = 0.5
+_IN_MEMORY = 512 << 10
 _OPT_OUTS = ("noai", "noimageai")
 # Any other word before a colon names the crawler that the directives after it are for.
 _DIRECTIVES_WITH_VALUES = ("max-image-preview", "max-snippet", "max-video-preview", "unavailable_after")
@@ -29,6 +31,40 @@ _DIRECTIVES_WITH_VALUES = ("max-image-preview", "max-snippet", "max-video-previe
 class _Host:
     connections: asyncio.Semaphore
     quiet_until: float = 0.0  # a Retry-After holds for every request to the host
+
+
+class _Body:
+    """What has arrived of one answer. It moves from memory to a file when it passes `in_memory` bytes."""
+
+    def __init__(self, folder: str, in_memory: int) -> None:
+        self.size = 0
+        self._folder, self._in_memory = folder, in_memory
+        self._chunks: list[bytes] = []
+        self._file: IO[bytes] | None = None
+
+    def add(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self.size += len(chunk)
+        if self.size > self._in_memory:
+            if not self._file:
+                self._path = os.path.join(self._folder, f"prep-download-{os.urandom(8).hex()}")
+                self._file = new_file(self._path)
+            self._file.writelines(self._chunks)
+            self._chunks.clear()
+
+    def take(self) -> str | bytes:
+        if not self._file:
+            return b"".join(self._chunks)
+        self._file.close()
+        self._file = None
+        return self._path
+
+    def close(self) -> None:
+        """Remove the file, unless it was taken."""
+        if self._file:
+            with suppress(OSError):  # closing flushes, which fails again on a full disk
+                self._file.close()
+            os.remove(self._path)
 
 
 class Downloader:
@@ -43,9 +79,9 @@ class Downloader:
         self._thread.start()
         self._session = asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
 
-    def start(self, url: str) -> "Future[str | MediaError]":
-        """The temporary file that it arrives in, or why it did not."""
-        return asyncio.run_coroutine_threadsafe(self._download(url), self._loop)
+    def start(self, url: str, *, to_file: bool = False) -> "Future[str | bytes | MediaError]":
+        """The content if it is small, else the temporary file that it arrives in, or why it did not."""
+        return asyncio.run_coroutine_threadsafe(self._download(url, 0 if to_file else _IN_MEMORY), self._loop)
 
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._close(), self._loop).result()
@@ -54,7 +90,11 @@ class Downloader:
         self._loop.close()
 
     async def _open(self) -> aiohttp.ClientSession:
-        return await http.open_session(self._timeout, cookie_jar=aiohttp.DummyCookieJar())
+        # aiohttp would look for both again for each request, in threads, which costs more than the request.
+        configured = bool(proxies_from_env() or netrc_from_env())
+        return await http.open_session(
+            self._timeout, cookie_jar=aiohttp.DummyCookieJar(), trust_env=configured
+        )
 
     async def _close(self) -> None:
         running = asyncio.all_tasks() - {asyncio.current_task()}
@@ -63,25 +103,18 @@ class Downloader:
         await asyncio.gather(*running, return_exceptions=True)
         await self._session.close()
 
-    async def _download(self, url: str) -> str | MediaError:
-        path = os.path.join(self._folder, f"prep-download-{os.urandom(8).hex()}")
+    async def _download(self, url: str, in_memory: int) -> str | bytes | MediaError:
         try:
-            with new_file(path) as file:
-                await self._persist(url, file)
-        except BaseException as error:
-            with suppress(FileNotFoundError):
-                os.remove(path)
-            if isinstance(error, MediaError):
-                return error
-            raise
-        return path
+            return await self._persist(url, in_memory)
+        except MediaError as error:
+            return error
 
-    async def _persist(self, url: str, file: IO[bytes]) -> None:
+    async def _persist(self, url: str, in_memory: int) -> str | bytes:
         for attempt in range(_ATTEMPTS):
             if attempt:
                 await asyncio.sleep(_FIRST_PAUSE * 2 ** (attempt - 1))
             try:
-                return await self._attempt(http.exact_url(url), file)
+                return await self._attempt(http.exact_url(url), in_memory)
             except TimeoutError:
                 cause = "the server stalled, or took longer than --timeout"
             except (ValueError, aiohttp.NonHttpUrlClientError) as error:
@@ -94,7 +127,7 @@ class Downloader:
                 cause = str(error) or type(error).__name__
         raise MediaError(Reason.DOWNLOAD_FAILED, f"{cause}, in {_ATTEMPTS} attempts")
 
-    async def _attempt(self, url: URL, file: IO[bytes]) -> None:
+    async def _attempt(self, url: URL, in_memory: int) -> str | bytes:
         # Redirects are followed here, so that each host's limit holds for requests sent on to it.
         for _ in range(http.REDIRECTS):
             host = self._hosts.setdefault(url.host, _Host(asyncio.Semaphore(self._connections)))
@@ -103,7 +136,7 @@ class Downloader:
                     await asyncio.sleep(pause)
                 async with self._session.get(url, allow_redirects=False) as response:
                     if response.status == 200:
-                        return await self._save(response, file)
+                        return await self._save(response, in_memory)
                 if onward := http.redirect(url, response):
                     url = onward
                     continue
@@ -117,7 +150,7 @@ class Downloader:
                 raise PassingError(answer)
         raise MediaError(Reason.DOWNLOAD_FAILED, f"more than {http.REDIRECTS} redirects")
 
-    async def _save(self, response: aiohttp.ClientResponse, file: IO[bytes]) -> None:
+    async def _save(self, response: aiohttp.ClientResponse, in_memory: int) -> str | bytes:
         if not self._ignore_noai and (directive := _opt_out(response.headers.getall("X-Robots-Tag", []))):
             raise MediaError(
                 Reason.OPTED_OUT,
@@ -127,12 +160,12 @@ class Downloader:
         too_large = MediaError(Reason.TOO_LARGE, f"it is larger than the {limit:g} GB of --max-download")
         if (response.content_length or 0) > limit * 2**30:
             raise too_large
-        file.seek(0)
-        file.truncate()
-        async for chunk in response.content.iter_any():
-            file.write(chunk)
-            if file.tell() > limit * 2**30:
-                raise too_large
+        with closing(_Body(self._folder, in_memory)) as body:
+            async for chunk in response.content.iter_any():
+                body.add(chunk)
+                if body.size > limit * 2**30:
+                    raise too_large
+            return body.take()
 
 
 def _opt_out(headers: list[str]) -> str | None:

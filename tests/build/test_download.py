@@ -2,6 +2,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -98,8 +99,33 @@ def test_a_url_is_sent_as_written_and_so_is_a_redirect(written, sent, tmp_path):
             handler.answer(200, b"media")
 
     with http_server(get) as url:
-        assert isinstance(fetch(url + written, tmp_path), str)
+        assert fetch(url + written, tmp_path) == b"media"
     assert asked == [sent or written] * 2
+
+
+def test_only_a_large_body_touches_the_disk_and_a_cut_one_leaves_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_FIRST_PAUSE", 0.01)
+    large, asked = bytes(range(256)) * 4096, []
+
+    def get(handler):
+        asked.append(handler.path)
+        body = large if handler.path == "/large" else b"small"
+        handler.answer(200, body[:-9] if len(asked) == 2 else body, Content_Length=len(body))
+
+    with http_server(get) as url:
+        assert (fetch(f"{url}/small", tmp_path), list(tmp_path.iterdir())) == (b"small", [])
+        file = Path(fetch(f"{url}/large", tmp_path))
+    assert (file.read_bytes(), list(tmp_path.iterdir()), len(asked)) == (large, [file], 3)
+
+
+def test_a_proxy_in_the_environment_is_used(tmp_path, monkeypatch):
+    with (
+        http_server(lambda handler: handler.answer(200, b"direct")) as url,
+        http_server(lambda handler: handler.answer(200, b"by proxy")) as proxy,
+    ):
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        assert fetch(url, tmp_path) == b"by proxy"
 
 
 def test_a_redirect_does_not_lead_to_a_metadata_address(tmp_path, monkeypatch):
