@@ -64,7 +64,8 @@ class RayEngine:
         """
         self._connect()
         remote = ray.remote(num_cpus=1, num_gpus=gpu_share, max_calls=0, max_retries=_ATTEMPTS - 1)(_call)
-        shared, running = ray.put(shared), {}
+        shared = ray.put(shared)
+        running: dict[Any, tuple[Any, Any]] = {}  # by a call's future, its item and Ray's reference
         ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
         try:
             while True:
