@@ -60,7 +60,7 @@ def _read(name: str) -> Iterator[tuple[int, object]]:
             return
         column = header.index("key")
         for place, row in enumerate(csv.reader(text, delimiter=delimiter, strict=True), 1):
-            if place > 1 and any(row):
+            if place > 1 and "".join(row).strip():
                 yield place, "".join(row[column : column + 1])
     except (OSError, ValueError, csv.Error, pa.ArrowException) as error:
         raise UsageError(

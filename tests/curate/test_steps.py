@@ -42,7 +42,7 @@ def test_a_step_keeps_the_right_samples(data, options, expected):
     [
         b"000000005_0000\n\n000000001_0000\n000000099_0000",
         "000000005_0000  0.3 a, b\r\n000000001_0000 0.2\r\n000000099_0000\r\n".encode("utf-16"),
-        '\ufeffnote;Key\n"a\nb";000000005_0000\nc;000000001_0000\nd;000000099_0000\n'.encode(),
+        '\ufeffnote;Key\n"a\nb";000000005_0000\nc;000000001_0000\n \nd;000000099_0000\n'.encode(),
         None,
     ],
 )
