@@ -12,7 +12,7 @@ from benchmarks.tables import repeat_first_shard
 
 
 def driver_load(bench: Bench) -> None:
-    """One driver serves all of a Ray cluster's workers, so its own time limits the rate."""
+    """Where every sample passes through the driver, its own time limits the rate."""
     manifest = commands.copies(
         bench.scratch / "load.csv", [(clip, "a caption") for clip in bench.videos], 100
     )
