@@ -32,7 +32,7 @@ from prep.text.pretrained import load_pretrained
 CORES = len(os.sched_getaffinity(0))
 FAST = "prep --decoding fast"
 _AROUND = 2  # frames on either side of a wanted one, which a wrong frame would be nearer to
-_CLOSE = 1.25  # a peer whose first run takes longer than this times the best right one's is not run again
+_CLOSE = 1.25  # PyAV always runs every round; another peer, if its first run is this close to the best
 
 
 def members(folder: Path) -> dict[str, bytes]:
@@ -84,7 +84,7 @@ class Workload:
         first = {name: self._try(name) for name in peers}
         best = min(run.seconds for name, run in first.items() if name not in self.aside)
         for name, run in first.items():
-            if name not in self.aside and (run.seconds < _CLOSE * best or name == "PyAV"):
+            if name not in self.aside and (run.seconds < _CLOSE * best or name.startswith("PyAV")):
                 contenders[name] = self._repeated(name, run)
         runs = bench.measure(contenders)
         runs |= {name: [run] for name, run in first.items() if name not in runs}
