@@ -22,8 +22,8 @@ class Step(NamedTuple):
 def run_page(page, *sections, replacing=None):
     """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
 
-    With no heading, all of the page runs. Each shell line must be a `prep` command, or a `pip` one, which is
-    passed over. Python blocks share their names. `replacing` swaps texts first, such as a model's name.
+    With no heading, all of the page runs. Each shell line must be a `prep` command; those of `pip` and `hf`
+    are passed over. Python blocks share their names. `replacing` swaps texts first, such as a model's name.
     """
     text = (ROOT / page).read_text()
     for old, new in (replacing or {}).items():
@@ -36,7 +36,7 @@ def run_page(page, *sections, replacing=None):
         if language == "python":
             steps.append(Step(block, _run_python(block, names)))
         for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if (words := shlex.split(line, comments=True)) and words[0] != "pip":
+            if (words := shlex.split(line, comments=True)) and words[0] not in ("pip", "hf"):
                 assert words[0] == "prep", f"{page} has a command that cannot be run here: {line}"
                 steps.append(Step(shlex.join(words), prep_here(*words[1:])))
     assert steps, f"{page} has no example under {sections}"
