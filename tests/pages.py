@@ -19,11 +19,12 @@ class Step(NamedTuple):
     printed: str
 
 
-def run_page(page, *sections, replacing=None):
+def run_page(page, *sections, replacing=None, names=None):
     """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
 
-    With no heading, all of the page runs. Each shell line must be a `prep` command; those of `pip` and `hf`
-    are passed over. Python blocks share their names. `replacing` swaps texts first, such as a model's name.
+    "# Title" stands for the text before the first of them, and with no heading all of the page runs. Each shell
+    line must be a `prep` command; those of `pip`, `hf` and `scripts/` are passed over. Python blocks share the
+    dict `names`. `replacing` swaps texts first, such as a model's name.
     """
     text = (ROOT / page).read_text()
     for old, new in (replacing or {}).items():
@@ -31,12 +32,12 @@ def run_page(page, *sections, replacing=None):
         text = text.replace(old, str(new))
     parts = dict(part.partition("\n")[::2] for part in re.split(r"^## ", text, flags=re.M))
     chosen = "\n".join(parts[heading] for heading in sections or parts)
-    steps, names = [], {}
+    steps, names = [], {} if names is None else names
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", chosen, re.M | re.S):
         if language == "python":
             steps.append(Step(block, _run_python(block, names)))
         for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if (words := shlex.split(line, comments=True)) and words[0] not in ("pip", "hf"):
+            if (words := shlex.split(line, comments=True)) and not re.match("pip$|hf$|scripts/", words[0]):
                 assert words[0] == "prep", f"{page} has a command that cannot be run here: {line}"
                 steps.append(Step(shlex.join(words), prep_here(*words[1:])))
     assert steps, f"{page} has no example under {sections}"
