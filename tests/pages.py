@@ -22,9 +22,9 @@ class Step(NamedTuple):
 def run_page(page, *sections, replacing=None, names=None):
     """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
 
-    "# Title" stands for the text before the first of them, and with no heading all of the page runs. Each shell
-    line must be a `prep` command; those of `pip`, `hf` and `scripts/` are passed over. Python blocks share the
-    dict `names`. `replacing` swaps texts first, such as a model's name.
+    "# Title" stands for the text before the first of them, and with no heading all of the page runs. Each
+    shell line must be a `prep` command; those of `pip`, `hf` and `scripts/` are passed over. Python blocks
+    share the dict `names`. `replacing` swaps texts first, such as a model's name.
     """
     text = (ROOT / page).read_text()
     for old, new in (replacing or {}).items():
