@@ -22,16 +22,17 @@ class Step(NamedTuple):
 def run_page(page, *sections, replacing=None, names=None):
     """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
 
-    "# Title" stands for the text before the first of them, and with no heading all of the page runs. Each
-    shell line must be a `prep` command; those of `pip`, `hf` and `scripts/` are passed over. Python blocks
-    share the dict `names`. `replacing` swaps texts first, such as a model's name.
+    "# Title" stands for the text before the first of them, and "### Name" for a part of one. With no heading,
+    all of the page runs. Each shell line must be a `prep` command; those of `pip`, `hf` and `scripts/` are
+    passed over. Python blocks share the dict `names`. `replacing` swaps texts first, such as a model's name.
     """
     text = (ROOT / page).read_text()
     for old, new in (replacing or {}).items():
         assert old in text, f"{page} does not say {old!r}"
         text = text.replace(old, str(new))
     parts = dict(part.partition("\n")[::2] for part in re.split(r"^## ", text, flags=re.M))
-    chosen = "\n".join(parts[heading] for heading in sections or parts)
+    below = dict(re.findall(r"^(### .*?)\n(.*?)(?=^##|\Z)", text, re.M | re.S))
+    chosen = "\n".join((parts | below)[heading] for heading in sections or parts)
     steps, names = [], {} if names is None else names
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", chosen, re.M | re.S):
         if language == "python":
