@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 
 Shards = dict[int, int]  # those of one block that are to be built, with their planned samples
 
-_READ_BY_DRIVER = "the media is inside a table, or in archives that are read from front to back"
+_READ_BY_DRIVER = (
+    "it has to read the media, which is in Parquet cells, streamed archives or bytes from Python"
+)
 
 
 class BlockJob(NamedTuple):
