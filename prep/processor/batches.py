@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 
 from prep.errors import UsageError
 from prep.frames.frames import Frames
+from prep.pixels.stills import upright
 
 _CHANNELS = (1, 3, 4)
 
@@ -71,7 +72,7 @@ def list_videos(videos: Any) -> list[Any]:
 def as_picture(item: Any) -> Image.Image:
     """An upright PIL image, from one or from a uint8 array or tensor."""
     if isinstance(item, Image.Image):
-        picture = ImageOps.exif_transpose(item)
+        picture = upright(item)
     elif not _is_array(item):
         raise UsageError(f"it is {type(item).__name__}, not a PIL image, an array or a tensor")
     elif str(item.dtype).removeprefix("torch.") != "uint8":

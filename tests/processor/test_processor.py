@@ -1,5 +1,6 @@
 import pickle
 import random
+import struct
 
 import numpy as np
 import pytest
@@ -81,3 +82,12 @@ def test_it_survives_saving_and_pickling_and_leaves_global_random_state_alone(vi
 def test_a_bad_file_is_named(video, tmp_path):
     with pytest.raises(MediaError, match=r"absent\.mp4.*does not exist"):
         Processor()(videos=[video, tmp_path / "absent.mp4"])
+
+
+def test_a_picture_with_faulty_exif_is_turned_as_its_file_is(tmp_path):
+    # The orientation is sound, but the resolution is text, so Pillow could not write this EXIF again.
+    tags = struct.pack("<HHHIIHHI4sI", 2, 0x112, 3, 1, 3, 0x11A, 2, 4, b"abc\0", 0)
+    picture, processor = Image.fromarray(paint(3)), Processor()
+    picture.save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    turned, expected = processor(images=[Image.open(tmp_path / "a.png"), picture.rotate(180)])["pixel_values"]
+    assert torch.equal(turned, expected)
