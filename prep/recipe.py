@@ -137,6 +137,11 @@ class Recipe(BaseModel):
                 raise ValueError(f"min_{name} ({low:g}) is above max_{name} ({high:g})")
         return self
 
+    @property
+    def stores_clips(self) -> bool:
+        """Whether a sample holds its whole span at `store_fps`, and not `frames` chosen frames."""
+        return self.storage == "mp4"
+
     def _check_storage(self) -> None:
         if self.resize == "keep" and self.storage not in ("jpeg", "mp4"):
             raise ValueError(f"resize 'keep' needs storage 'jpeg' or 'mp4', not {self.storage!r}")

@@ -47,8 +47,9 @@ def evenly_spaced(length: int, most: int) -> list[int]:
 
 def frames_of(reader: DatasetReader, sample: Sample, most: int | None = None) -> np.ndarray:
     """Evenly spaced uint8 frames: by default as many as the recipe names, which a stored clip exceeds."""
-    pictures = reader.payload.pictures(sample)
-    return pictures[evenly_spaced(len(pictures), most or reader.recipe.frames or 8)]
+    usual = reader.recipe.frames or 8
+    stored = len(sample.description()["timestamps"]) if reader.recipe.stores_clips else usual
+    return reader.payload.pictures(sample, evenly_spaced(stored, most or usual))
 
 
 def captions_of(samples: list[Sample]) -> list[list[str]]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from prep.annotate.annotator import RunOptions
 from prep.annotate.embed import stored_views
-from prep.annotate.ranks import Ranks, rank_pairs
+from prep.annotate.ranks import RetrievalRanks, rank_pairs
 from prep.dataset.annotations import Origin, model_record
 from prep.dataset.reader import DatasetReader
 from prep.errors import UsageError
@@ -107,7 +107,7 @@ def _captions(reader: DatasetReader) -> Iterator[list[str]]:
 
 def _rank(
     encoder: "FrameEncoder", views: np.ndarray, captions: Iterator[Sequence[str]], progress: Progress
-) -> Ranks:
+) -> RetrievalRanks:
     distinct: dict[str, int] = {}
     numbered = (
         (clip, distinct.setdefault(text, len(distinct))) for clip, own in enumerate(captions) for text in own

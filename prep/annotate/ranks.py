@@ -11,7 +11,7 @@ from prep.progress import Stage
 _TIE = 1e-6
 
 
-class Ranks(NamedTuple):
+class RetrievalRanks(NamedTuple):
     of_clips: np.ndarray  # for each caption, the rank of its clip among all clips
     of_captions: np.ndarray  # for each clip, the rank of its best caption among the other clips' captions
     of_texts: np.ndarray  # for each clip, the same among distinct texts, which is what classes are
@@ -24,10 +24,10 @@ def rank_pairs(
     pairs: np.ndarray,
     block: tuple[int, int],
     stage: Stage,
-) -> Ranks:
+) -> RetrievalRanks:
     """`pairs` has a row for each caption: its clip, rising, and its place in the distinct `texts`.
 
-    Ranks count from 1, and a tie counts against the model.
+    RetrievalRanks count from 1, and a tie counts against the model.
     """
     clip_of, text_of = pairs.T
     starts = clip_of.searchsorted(np.arange(len(views) + 1))
@@ -64,4 +64,4 @@ def rank_pairs(
                 of_clips[some] += (found[:, text_of[some] - left] >= own[some] - _TIE).sum(0)
             of_clips[inside] -= found[right_answers] >= own[inside] - _TIE
         stage.done += len(found)
-    return Ranks(of_clips, of_captions, of_texts)
+    return RetrievalRanks(of_clips, of_captions, of_texts)

@@ -56,7 +56,7 @@ class Selection:
             raise UsageError("--similar needs --dedup or --not-in")
 
 
-class Choice:
+class Sieve:
     """Copies go before the split, so that none is on both sides of it."""
 
     def __init__(self, table: SampleTable, selection: Selection) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from prep.curate.choose import Choice, Selection
+from prep.curate.choose import Selection, Sieve
 from prep.curate.copying import Copy, write_copy
 from prep.curate.keys import Keys
 from prep.curate.table import SampleTable
@@ -65,7 +65,7 @@ def select_dataset(
         raise UsageError("name a new folder for the selected samples, or pass --dry-run")
     files = reader.pretrained_files()
     with closing(SampleTable(reader, shown)) as table:
-        choice = Choice(table, selection)
+        choice = Sieve(table, selection)
         if new is not None and not dry_run:
             if not len(choice.numbers):
                 steps = ", ".join(f"{step} dropped {count:,}" for step, count in choice.dropped.items())

@@ -57,16 +57,15 @@ def checked_sample(shard: str, key: bytes, packed: bytes, size: int, checksum: i
     return Sample(shard, key.decode(), packed, split_sample(packed))
 
 
-def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes], skip: int = 0) -> Iterator[Sample]:
+def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes]) -> Iterator[Sample]:
     """The samples of adjacent index records, from the bytes that begin with the first of them."""
     held = io.BytesIO()
-    for place, (key, _, size, checksum) in enumerate(entries):
+    for key, _, size, checksum in entries:
         packed = held.read(size)
         while len(packed) < size and (chunk := next(chunks, b"")):
             held = io.BytesIO(chunk)
             packed += held.read(size - len(packed))
-        if place >= skip:
-            yield checked_sample(shard, key, packed, size, checksum)
+        yield checked_sample(shard, key, packed, size, checksum)
 
 
 @lru_cache(256)

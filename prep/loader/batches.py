@@ -22,7 +22,7 @@ Spread = Callable[[Callable[[int], Any], int], Iterable[Any]]  # calls a functio
 
 
 @dataclass(slots=True)
-class Batch:
+class AssembledBatch:
     pixels: torch.Tensor
     others: dict[str, Any]
     uploaded: torch.cuda.Event | None = None
@@ -35,16 +35,16 @@ class HostBatches:
         self._items = items
         self._memory = Recycler(keep=in_flight + 2)  # a training loop holds one batch while it takes the next
 
-    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
+    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         decoder = self._items.decoder
         out = self._memory.empty((len(jobs), *decoder.shape), decoder.dtype)
 
         def place(slot: int, taken: Taken) -> None:
             decoder.normalize(decoder.pixels(taken), out[slot])
 
-        return Batch(out, _gather(self._items, jobs, spread, place))
+        return AssembledBatch(out, _gather(self._items, jobs, spread, place))
 
-    def deliver(self, batch: Batch) -> dict[str, Any]:
+    def deliver(self, batch: AssembledBatch) -> dict[str, Any]:
         return {"pixel_values": batch.pixels} | batch.others
 
 
@@ -57,14 +57,14 @@ class DeviceBatches:
         self._normalize = Normalize(recipe.mean, recipe.std, self._decoder.dtype).to(device)
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
 
-    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
+    def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         with self._own_stream():
             batch = self._upload(jobs, spread)
             batch.others = tree_map_only(torch.Tensor, self._send, batch.others)
             batch.uploaded = self._stream.record_event() if self._stream else None
         return batch
 
-    def deliver(self, batch: Batch) -> dict[str, Any]:
+    def deliver(self, batch: AssembledBatch) -> dict[str, Any]:
         if batch.uploaded is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(batch.uploaded)
@@ -85,7 +85,7 @@ class DeviceBatches:
     def _own_stream(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
 
-    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
+    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         """A batch whose pixels are on the device, as a [B, T, H, W, 3] view of the stored values."""
         frames, _, *picture = self._decoder.shape
         clips, pinned = (len(jobs), frames), self._stream is not None
@@ -100,13 +100,13 @@ class DeviceBatches:
             slots[slot] = self._decoder.pixels(taken)
 
         others = _gather(self._items, jobs, spread, place)
-        return Batch(staged.to(self._device, non_blocking=pinned), others)
+        return AssembledBatch(staged.to(self._device, non_blocking=pinned), others)
 
 
 class DeviceJpegBatches(DeviceBatches):
     """The JPEGs themselves travel, and the device decodes a batch of them in one call."""
 
-    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> Batch:
+    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         from torchcodec.decoders import decode_jpeg
 
         samples: list[Any] = [None] * len(jobs)
@@ -119,7 +119,9 @@ class DeviceJpegBatches(DeviceBatches):
             for taken in samples:
                 self._decoder.pixels(taken)  # nvJPEG does not say which one it refused
             raise
-        return Batch(torch.stack(list(map(self._decoder.fit, samples, clips))).movedim(2, -1), others)
+        return AssembledBatch(
+            torch.stack(list(map(self._decoder.fit, samples, clips))).movedim(2, -1), others
+        )
 
 
 def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

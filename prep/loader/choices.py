@@ -48,7 +48,7 @@ class Chooser:
     ) -> None:
         self._recipes, self._evaluate, self._flip = recipes, evaluate, flip and not evaluate
         usual, side = max(recipe.frames or 8 for recipe in recipes), min(recipe.size for recipe in recipes)
-        repeats = len(recipes) > 1 or recipes[0].storage == "mp4" or fps is not None
+        repeats = len(recipes) > 1 or recipes[0].stores_clips or fps is not None
         most = _MOST_FRAMES if repeats else usual
         self.frames = usual if frames is None else require_integer("frames", frames, 1, most)
         self.size = side if crop is None else require_integer("crop", crop, 1, side)

@@ -66,7 +66,7 @@ class SampleDecoder:
         sample, choice, distinct = taken.sample, taken.choice, taken.distinct
         payload = self._payloads[choice.dataset]
         if payload.normalized and not self.normalized:
-            frames = payload.pictures(sample)[distinct]
+            frames = payload.pictures(sample, distinct)
         else:
             frames = payload.decode(sample, distinct)
         rows, columns = self._box(taken, *frames.shape[1:3])

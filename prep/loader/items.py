@@ -55,7 +55,7 @@ class Items:
         self.lists_timestamps = (
             self.sources.mixed
             or all_captions
-            or recipes[0].storage == "mp4"
+            or recipes[0].stores_clips
             or recipes[0].resize == "keep"
             or any(option is not None for option in (fps, scale, transform, columns))
         )

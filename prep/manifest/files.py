@@ -50,7 +50,7 @@ def reading(location: str) -> Iterator[None]:
         raise UsageError(f"cannot read {location}: {getattr(error, 'strerror', None) or error}") from None
 
 
-class Copied(str):
+class FetchedLocation(str):
     """The location of a remote file that is read several times, with the one copy that was fetched."""
 
     copy: Extent
@@ -58,7 +58,7 @@ class Copied(str):
 
 def open_stored(location: str) -> IO[bytes]:
     """The file's bytes as they are stored."""
-    return location.copy.open() if isinstance(location, Copied) else Store(location).open("")
+    return location.copy.open() if isinstance(location, FetchedLocation) else Store(location).open("")
 
 
 @contextmanager

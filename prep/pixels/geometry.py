@@ -65,7 +65,7 @@ def place(displayed: Size, recipe: Recipe) -> Placement:
         return Placement(scaled, canvas, ((size - scaled[0]) // 2, (size - scaled[1]) // 2))
     if recipe.resize == "keep":
         exact = size * long / short
-        side = 2 * round(exact / 2) if recipe.storage == "mp4" else int(exact)  # 4:2:0 needs even sides
+        side = 2 * round(exact / 2) if recipe.stores_clips else int(exact)  # 4:2:0 needs even sides
         kept = min(side, MAX_KEPT_ASPECT * size)
         if width >= height:
             return Placement((side, size), (kept, size), ((kept - side) // 2, 0))

@@ -93,7 +93,7 @@ def _choose(video: Decoded, key: str, recipe: Recipe, count: int, fps: float | N
     length, rate = len(video.frames), video.fps or recipe.store_fps
     if length == 0:
         raise UsageError("it has no frames")
-    if recipe.storage == "mp4":
+    if recipe.stores_clips:
         step = max(1.0, rate / recipe.store_fps)
         stored = [int(number * step + 1e-9) for number in range(ceil(length / step - 1e-9))]
     else:

@@ -20,7 +20,7 @@ def choose_places(
     draws: Sequence[int] | None = None,
 ) -> list[int]:
     """`count` places in time order among the frames that `recipe` stored: a window at `fps`, or spread."""
-    stored, whole = len(timestamps), recipe.storage == "mp4"
+    stored, whole = len(timestamps), recipe.stores_clips
     if fps is None:
         return _middles(stored, count) if whole and draws is None else in_segments(stored, count, draws)
     # A clip that was thinned out shows its frames at even steps, from which their times in the source stray.

@@ -21,7 +21,7 @@ class View(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_bu
     @classmethod
     def of(cls, built: Recipe, frames: int | None, size: int, fps: float | None = None) -> Self:
         stored: dict[str, Any] = {} if built.size == size else {"size": built.size}
-        if built.storage == "mp4":
+        if built.stores_clips:
             stored |= {"storage": built.storage, "store_fps": built.store_fps}
         elif built.frames != frames:
             stored["frames"] = built.frames

@@ -42,7 +42,7 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
     frames = f"{recipe.frames} at {recipe.size} px, {recipe.sampling}"
-    if recipe.storage == "mp4":
+    if recipe.stores_clips:
         frames = f"{recipe.store_fps:g} a second at {recipe.size} px" + ", with sound" * recipe.audio
     yield "Frames", f"{frames}, {recipe.resize}, {recipe.storage}"
     yield (

@@ -39,8 +39,10 @@ class Filmstrips:
         values = [
             (name, readable(cell)) for name, cell in self._cells.get(number, {}).items() if cell is not None
         ]
+        stored = len(about["timestamps"])
+        shown = np.linspace(0, stored - 1, min(stored, frames)).round().astype(int).tolist()
         return Filmstrip(
-            sample.key, about, _picture(self._reader.payload.pictures(sample), frames), texts, values
+            sample.key, about, _picture(self._reader.payload.pictures(sample, shown)), texts, values
         )
 
 
@@ -50,11 +52,10 @@ def readable(value: object) -> str:
     return str(value)
 
 
-def _picture(pixels: np.ndarray, most: int) -> str:
-    shown = np.linspace(0, len(pixels) - 1, min(len(pixels), most)).round().astype(int)
+def _picture(pixels: np.ndarray) -> str:
     height, width = pixels.shape[1:3]
     size = max(round(_SIDE * min(width / height, 4)), 1), _SIDE
-    small = [Image.fromarray(pixels[at]).resize(size, Image.Resampling.BICUBIC) for at in shown]
+    small = [Image.fromarray(frame).resize(size, Image.Resampling.BICUBIC) for frame in pixels]
     file = io.BytesIO()
     spaced = [
         np.pad(frame, ((0, 0), (0, _GAP), (0, 0)), constant_values=255) for frame in map(np.asarray, small)

@@ -73,7 +73,7 @@ def _fill(recipe: Recipe, folder: Folder, *, hugging_face: bool) -> Recipe:
     settings = read_settings(folder, hugging_face=hugging_face)
     if "sampling" in recipe.model_fields_set:
         settings.pop("fps", None)  # The rate belongs to the folder's sampling mode.
-    if recipe.storage == "mp4":  # The loader chooses a whole clip's frames.
+    if recipe.stores_clips:  # The loader chooses a whole clip's frames.
         settings = {key: settings[key] for key in settings.keys() - {"sampling", "fps", "short_clips"}}
     elif recipe.storage != "jpeg" and settings.get("resize") == "keep":
         settings["resize"] = "crop"  # Arrays are square, and this is the square that evaluation takes.

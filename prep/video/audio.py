@@ -84,7 +84,7 @@ def _between(packets: Iterator[Any], start: float, end: float, mix: bool) -> Ite
             raise
         for raw in decoded:
             layout = "stereo" if mix and raw.layout.nb_channels > 2 else None
-            to_float = to_float or av.AudioResampler("fltp", layout)
+            to_float = to_float or av.AudioResampler("fltp", layout, threads=1)  # threads would hang a fork
             for frame in to_float.resample(raw):
                 # Frames are placed by counting samples, since their own times are rounded, but for a gap.
                 stated = round((frame.time or 0) * frame.rate)

@@ -73,7 +73,7 @@ def _still(source: MediaFile, recipe: Recipe) -> Clip:
     with source.file() as file:
         pixels, size = read_still(file, recipe)
     _check_size(recipe, size)
-    count = 1 if recipe.storage == "mp4" else recipe.frames or 1
+    count = 1 if recipe.stores_clips else recipe.frames or 1
     frames = pixels[None].repeat(count, axis=0)
     return Clip(frames, (0,) * count, (0.0,) * count, (False,) * count, 0.0, 0.0, 0.0, *size)
 
@@ -115,7 +115,7 @@ def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe, narro
     fps = index.rate(on_screen, video.declared_rate)
     _check_filter(recipe, "duration", index.to_seconds(end - start))
     _check_filter(recipe, "fps", fps)
-    if recipe.storage == "mp4":
+    if recipe.stores_clips:
         frames = stored_frames(index, start, end, recipe.store_fps, fps, limited=not narrow)
         if narrow:
             frames = [frames[at] for at in narrow([index.to_seconds(index.ticks[n]) for n in frames], fps)]
@@ -155,7 +155,7 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
         filled = list(fill_in(real, recipe.frames or 8))
         pixels, places = [frame for frame, _, _ in filled], [(at, share) for _, at, share in filled]
     footage = []
-    if recipe.storage == "mp4":
+    if recipe.stores_clips:
         footage = [
             frame if here else frame.cpu().numpy() for frame, here in zip(pixels, on_host, strict=True)
         ]

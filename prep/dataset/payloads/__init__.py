@@ -23,8 +23,8 @@ class Payload(Protocol):
     def decode(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
         """The frames at these rising places, or all, as RGB `[T, H, W, 3]`. Raises `DatasetError`."""
 
-    def pictures(self, sample: Sample) -> np.ndarray:
-        """All the frames as uint8, for people and for models with other statistics."""
+    def pictures(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
+        """The same as uint8, for people and for models with other statistics."""
 
 
 def payload_for(recipe: Recipe) -> Payload:

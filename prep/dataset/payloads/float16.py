@@ -1,5 +1,7 @@
 """The frames as one normalized array, `[T, 3, H, W]`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from prep.dataset.payloads.uint8 import ArrayPayload
@@ -10,8 +12,8 @@ from prep.pixels.lookup.table import lookup_table
 class NormalizedPayload(ArrayPayload):
     normalized = True
 
-    def pictures(self, sample: Sample) -> np.ndarray:
-        unit = self.decode(sample) * np.array(self._recipe.std) + self._recipe.mean
+    def pictures(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
+        unit = self.decode(sample, frames) * np.array(self._recipe.std) + self._recipe.mean
         return np.rint(unit * 255).clip(0, 255).astype(np.uint8)
 
     def _to_stored(self, pixels: np.ndarray) -> np.ndarray:

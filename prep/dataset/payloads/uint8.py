@@ -24,8 +24,8 @@ class ArrayPayload:
             raise sample.damaged(f"has {len(pixels)} frames, not {self._recipe.frames}")
         return pixels if frames is None or len(frames) == len(pixels) else pixels[list(frames)]
 
-    def pictures(self, sample: Sample) -> np.ndarray:
-        return self.decode(sample)
+    def pictures(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
+        return self.decode(sample, frames)
 
     def _to_stored(self, pixels: np.ndarray) -> np.ndarray:
         return pixels

@@ -9,7 +9,7 @@ from prep.manifest.columns import match_layout
 from prep.manifest.entries import RowError, Table
 from prep.manifest.files import (
     MEDIA_SUFFIXES,
-    Copied,
+    FetchedLocation,
     open_stored,
     open_text,
     read_blocks,
@@ -42,7 +42,7 @@ def open_table(location: str, name: str, options: ManifestOptions, spool: Spool 
             )
         if is_url(location):
             file.seek(0)
-            location = Copied(location)
+            location = FetchedLocation(location)
             location.copy = spool.add(iter(partial(file.read, 2**20), b""))
     if is_parquet:
         # DuckDB is imported only here, because that takes longer than building a small CSV.

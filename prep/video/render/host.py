@@ -56,11 +56,7 @@ class Renderer:
             if look.box:
                 left, top, right, bottom = look.box
                 frame = _filter(frame, "crop", f"{right - left}:{bottom - top}:{left}:{top}:exact=1")
-            if (
-                self._recipe.storage == "mp4"
-                and not (transfer or alpha)
-                and _is_plain(frame, look, placement)
-            ):
+            if self._recipe.stores_clips and not (transfer or alpha) and _is_plain(frame, look, placement):
                 scaled = self._scale(frame, placement.scaled, "yuv420p").to_ndarray()
                 planes = scaled.copy() if isinstance(picture, Planes) else scaled  # that frame is used again
                 return Rendered(Yuv(planes, _MATRICES[frame.colorspace]), look.size)
