@@ -1,0 +1,123 @@
+"""The examples of the pages whose own subject's tests do not run them."""
+
+import shutil
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import torch
+import transformers
+
+import prep
+from tests.annotate.tiny import save_model
+from tests.built import numbers, samples, write_manifest
+from tests.hub import running_hub
+from tests.media import read_number, write_video
+from tests.pages import run_page
+from tests.servers import file_server
+
+
+@pytest.fixture(scope="module")
+def video(tmp_path_factory):
+    return write_video(tmp_path_factory.mktemp("manual") / "dog.mp4", 60)
+
+
+@pytest.fixture(autouse=True)
+def clips(video, tmp_path, monkeypatch):
+    """The reader's folder, with `clips.csv`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(video, "dog.mp4")
+    write_manifest(Path("clips.csv"), [("dog.mp4", "a dog runs")])
+
+
+@pytest.fixture(scope="module")
+def built(video):
+    """A batch of 32 samples, one for each start. Only the odd ones are pretty."""
+    header = "video", "caption", "start", "end", "title", "label", "aesthetic score"
+    rows = [(video, "a dog", n / 24, n / 24 + 1, f"title {n}", "dog", 5 + n % 2) for n in range(32)]
+    source = write_manifest(video.with_name("all.csv"), rows, header)
+    prep.build_dataset(source, video.with_name("out"), frames=2, size=32, storage="uint8", workers=1)
+    return video.with_name("out")
+
+
+@pytest.fixture(scope="module")
+def siglip(video):
+    return save_model("siglip", video.with_name("siglip"))
+
+
+@pytest.fixture
+def out(built, clips):
+    return shutil.copytree(built, Path("out"))
+
+
+def test_readme_and_format():
+    run_page("README.md", replacing={"batch_size=16": "batch_size=1"}, names=(names := {}))
+    assert names["batch"]["pixel_values"].shape == (1, 8, 3, 224, 224)
+    assert "a dog runs" in Path("out/report.html").read_text()
+    run_page("docs/format.md", "# Dataset format", names=names)
+    assert (read_number(names["sample"]["000.jpg"]), names["sample"]["txt"]) == (3, "a dog runs")
+
+
+@pytest.mark.parametrize(
+    ("page", "section", "frames"),
+    [
+        ("inputs", "# Inputs", [8]),
+        ("media", "# Media", [8]),
+        ("scaling", "# Scaling", [8]),
+        ("recipes", "# Recipes", [4]),
+        ("recipes", "Cutting", [8, 8]),
+    ],
+)
+def test_builds(page, section, frames):
+    run_page(f"docs/{page}.md", section)
+    assert [len(numbers(sample)) for sample in samples(Path("out"))] == frames
+
+
+@pytest.mark.parametrize(("page", "sections"), [("migrating", []), ("recipes", ["Stored clips"])])
+def test_builds_of_stored_clips(page, sections):
+    run_page(f"docs/{page}.md", *sections)
+    assert ["mp4" in sample["members"] for sample in samples(Path("out"))] == [True]
+
+
+def test_remote(tmp_path):
+    files = {name: Path(name).read_bytes() for name in ("clips.csv", "dog.mp4")}
+    with running_hub() as hub, file_server(files) as (url, _):
+        hub.add("OWNER/NAME", files | {"train.csv": files["clips.csv"]})
+        write_manifest(Path("urls.csv"), [(f"{url}/dog.mp4", "a dog runs")])
+        run_page("docs/remote.md", replacing={"s3://bucket": tmp_path.as_uri()})
+    assert [len(samples(Path(name))) for name in ("out", "from-hub", "downloaded")] == [1, 1, 1]
+
+
+def test_curation(out, siglip):
+    run_page("docs/curation.md", "# Choosing samples", "Columns")
+    assert [sample["rows"] for sample in samples(Path("pretty"))] == [[n] for n in range(1, 32, 2)]
+    assert 0 < len(samples(Path("good"))) < 32
+    run_page("docs/curation.md", "Rewrite", replacing={"google/siglip-base-patch16-224": siglip})
+    assert samples(Path("titled"))[3]["captions"] == ["a dog", "title 3"]
+
+
+def test_training(out):
+    frames = torch.randint(0, 256, (2, 4, 4, 3), dtype=torch.uint8)
+    names = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "uint8_frames": frames}
+    sections = "# Training", "### Resuming", "Normalize"
+    run_page("docs/training.md", *sections, names=names)
+    assert names["batch"]["pixel_values"].shape == (32, 2, 3, 32, 32)
+    assert torch.allclose(names["pixels"].float(), frames.permute(0, 3, 1, 2) / 127.5 - 1, atol=0.01)
+    for name in ("clips", "images"):
+        shutil.copytree(out, name)
+    run_page("docs/training.md", "### Mixing datasets", replacing={"crop=224": "crop=32"}, names=names)
+    assert next(iter(names["loader"]))["pixel_values"].shape == (32, 8, 3, 32, 32)
+
+
+def test_processor_and_video(out, siglip):
+    shutil.copy("dog.mp4", "talk.mp4")
+    names = {"model": transformers.AutoModel.from_pretrained(siglip), "loader": prep.Loader(out, 1)}
+    # tests/loader/test_processor.py runs this call, which leaves a module behind in the process.
+    run_page("docs/processor.md", replacing={"processor = transformers.Auto": "# "}, names=names)
+    assert names["processor"].recipe.frames == 2
+    assert names["inputs"]["pixel_values"].shape == (1, 2, 3, 32, 32)
+    names |= {"generated": np.zeros((2, 3, 2, 32, 32), np.float32), "prompts": ["a", "b"]}
+    run_page("docs/video.md", names=names)
+    with av.open("first.mp4") as saved:
+        assert len(list(saved.decode(video=0))) == 2 * 2**2
