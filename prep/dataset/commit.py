@@ -69,7 +69,7 @@ def list_rejections(lock: DatasetLock, rejections: Iterable[Rejection]) -> None:
 
 def published_info(store: Store) -> DatasetInfo | None:
     """None when `dataset.json` is absent or damaged."""
-    with suppress(FileNotFoundError, ValueError):
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
         return DatasetInfo.model_validate_json(store.read(INFO_FILE))
     return None
 

@@ -13,7 +13,6 @@ from prep.build.assemble import Assembler
 from prep.build.feeding import ReadAhead
 from prep.build.held import HeldSamples
 from prep.engines.engine import Task
-from tests.build.test_s3 import calls, s3  # noqa: F401
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here
 from tests.hub import running_hub
@@ -112,7 +111,7 @@ def test_from_a_web_server(shape, source, root, clips, loose, tmp_path):
 
 
 @pytest.mark.parametrize("shape", ["zip in pieces", "tar.gz", "parquet"])
-def test_from_a_bucket(shape, padded, loose, s3, calls, tmp_path):  # noqa: F811
+def test_from_a_bucket(shape, padded, loose, s3, calls, tmp_path):
     files = packed(shape, padded)
     s3.pipe({f"data/{shape}/{name}": data for name, data in files.items()})
     calls.clear()

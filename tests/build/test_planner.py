@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep import DatasetError, Recipe
+from prep.build.execution import Execution
 from prep.build.plan.identity import DatasetSettings, RowOrigin
 from prep.build.plan.planner import Planner
 from prep.build.plan.stored import Plan
@@ -28,7 +29,7 @@ def planned(folder, rows, **recipe):
     source = manifest(write_manifest(folder / "m.csv", lines))
     chosen = DatasetSettings(recipe=Recipe(**recipe), tokenizer="", decoder="pyav", device="cpu")
     Planner(
-        Plan(Store(folder)), source, RowOrigin.of(source), chosen, False, None, Progress(False)
+        Plan(Store(folder)), source, RowOrigin.of(source), chosen, Execution(), None, Progress(False)
     ).add_rows()
     return Plan(Store(folder))
 

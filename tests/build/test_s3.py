@@ -1,12 +1,7 @@
-import json
 import random
-import sys
-from pathlib import Path
 
-import fsspec
 import pytest
 import torch
-from fsspec.asyn import sync
 
 from prep import Loader, Processor, build_dataset, stream
 from prep.media import store
@@ -15,52 +10,6 @@ from prep.media.store import Store
 from tests.built import SMALL, SMALL_FLAGS, numbers, reasons, samples, write_manifest
 from tests.commands import prep_here
 from tests.media_access.readers import readers
-from tests.servers import free_ports, running, wait_for
-
-
-def server_command(folder, port, ports):
-    weed = Path(sys.prefix, "seaweedfs/bin/weed")
-    if not weed.exists():
-        return [Path(sys.prefix, "bin/moto_server"), "-H", "127.0.0.1", "-p", port]
-    user = {
-        "name": "test",
-        "credentials": [{"accessKey": "key", "secretKey": "secret"}],
-        "actions": ["Admin"],
-    }
-    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
-    names = ["s3.port.grpc"] + [
-        f"{part}.port{kind}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")
-    ]
-    return [
-        *(weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", f"-s3.port={port}", f"-dir={folder}"),
-        *(f"-s3.config={folder}/s3.json", "-master.volumeSizeLimitMB=64", "-volume.max=100"),
-        *("-master.telemetry=false", "-s3.port.iceberg=0"),
-        *(f"-{name}={number}" for name, number in zip(names, ports, strict=True)),
-    ]
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory, videos, manifest):
-    """A file system whose bucket `data` has the videos and their manifest under `in`."""
-    folder, (port, *ports) = tmp_path_factory.mktemp("s3"), free_ports(8)
-    environment = {"ACCESS_KEY_ID": "key", "SECRET_ACCESS_KEY": "secret", "EC2_METADATA_DISABLED": "true"}
-    environment |= {"ENDPOINT_URL": f"http://127.0.0.1:{port}", "DEFAULT_REGION": "us-east-1"}
-    with pytest.MonkeyPatch.context() as patch, running(server_command(folder, port, ports), cwd=folder):
-        for name, value in environment.items():
-            patch.setenv(f"AWS_{name}", value)
-        fs = fsspec.filesystem("s3", use_listings_cache=False)
-
-        def is_ready():
-            try:
-                fs.makedirs("data", exist_ok=True)
-                fs.pipe("data/ready", b"yes")
-            except Exception:  # noqa: BLE001  a server that is starting fails in many ways
-                return False
-            return True
-
-        wait_for(is_ready, 120, 0.1)
-        fs.pipe({f"data/in/{file.name}": file.read_bytes() for file in [manifest, *videos.glob("*.mp4")]})
-        yield fs
 
 
 @pytest.fixture(scope="module")
@@ -104,22 +53,6 @@ def test_a_folder_in_a_bucket_is_a_source(s3, tmp_path):
 def test_a_missing_bucket_gives_one_line(s3, tmp_path):
     printed = prep_here("build", "s3://absent/spans.csv", tmp_path, status=2)
     assert (printed.count("\n"), "s3://absent/spans.csv" in printed) == (1, True)
-
-
-@pytest.fixture
-def calls(s3, monkeypatch):
-    """Each call that prep makes to S3 from this process: its name, its key and the bytes that it got."""
-    fs, made = filesystem("s3://data")[0], []
-    call = type(fs)._call_s3
-
-    async def noting(self, method, *args, **options):
-        found = await call(self, method, *args, **options)
-        made.append((method, options.get("Key"), found["ContentLength"] if method == "get_object" else 0))
-        return found
-
-    monkeypatch.setattr(type(fs), "_call_s3", noting)
-    monkeypatch.setattr(fs, "call_s3", lambda *args, **options: sync(fs.loop, noting, fs, *args, **options))
-    return made
 
 
 def test_a_file_takes_one_request_and_the_pool_fits_the_threads(calls, videos):

@@ -57,7 +57,7 @@ def test_a_repository_is_a_source(shape, hub, clips, local, tmp_path):
     assert pixels(tmp_path) == pixels(local)
     for video in clips.rglob("*.mp4"):
         assert hub.served[video.relative_to(clips).as_posix()] == video.stat().st_size
-    assert hub.requests["tree"] <= (9 if shape == "folder" else 2)
+    assert hub.requests["tree"] <= 9  # one listing in pages of ten, which also looks for archives
     assert (hub.requests.keys() - {"tree", "resolve", "cdn"}, hub.tokens_at_cdn) == (set(), 0)
 
 
