@@ -17,6 +17,7 @@ from torchvision.io import decode_jpeg
 import prep
 from benchmarks.commands import build, write_manifest
 from benchmarks.harness import Bench, Race
+from benchmarks.profiles import profile
 from benchmarks.workload import members
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
@@ -105,14 +106,14 @@ def contenders_on(out: Path) -> dict[str, Callable[[], object]]:
 
 def run(bench: Bench) -> None:
     threads = torch.get_num_threads()
-    torch.set_num_threads(
-        1
-    )  # The workers fill the cores, and torch's own threads would only spin beside them.
+    # The workers fill the cores, and torch's own threads would only spin beside them.
+    torch.set_num_threads(1)
     contenders = contenders_on(out := make_dataset(bench))
     # The script forks first, or its workers would share the others' buffers and split their huge pages.
     assert [contenders[name]() for name in (SCRIPT, SPDL, "prep")] == [SAMPLES] * 3
     runs = bench.measure(contenders | {FLOOR: _decode_alone(out)})
     for title, peer, target in [("Loader", SCRIPT, 3), ("Loader, to SPDL", SPDL, None)]:
         compared = {name: runs[name] for name in ("prep", peer, FLOOR)}
-        bench.report(Race(title, SAMPLES, "clips", target, compared, {FLOOR: "the floor"}))
+        race = Race(title, SAMPLES, "clips", target, compared, {FLOOR: "the floor"})
+        bench.report(race, lambda: profile(lambda: sum(1 for _ in prep.Loader(out, BATCH))))
     torch.set_num_threads(threads)
