@@ -18,18 +18,18 @@ from prep.build.plan.identity import DatasetSettings, RowOrigin
 from prep.build.plan.inherited import CopiedPart, adopt
 from prep.build.plan.planner import Planner
 from prep.build.plan.stored import FOLDER as PLAN_FOLDER
-from prep.build.plan.stored import Plan
+from prep.build.plan.stored import Plan, planning_file
 from prep.build.plan.survey import advice
 from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
 from prep.build.receipts import BuildState, read_state, standing_rejections
 from prep.build.repair import OldShard
 from prep.build.runner import Runner, TaskSettings
 from prep.build.sweep import Sweep
-from prep.dataset.commit import commit, list_rejections
+from prep.dataset.commit import commit, list_rejections, published_info
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo, shard_files
 from prep.dataset.lock import locked
 from prep.engines.engine import Engine
-from prep.errors import PrepError, Reason, UsageError
+from prep.errors import DatasetError, MediaError, PrepError, Reason, UsageError
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
@@ -44,6 +44,8 @@ if TYPE_CHECKING:
 _REPAIRED_AT_ONCE = 32  # each holds files open until its last sample has come
 _SORTED_AT_ONCE = 200_000
 _THROUGH_HERE = "Every sample passes through this machine"
+# A published shard keeps its checksum, which annotations and resumed loaders go by.
+_LEFT_OUT = MediaError(Reason.MISSING, "it could not be read when its shard was first written")
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Pipeline:
             with self._lock.alone():
                 plan = Plan(store)
                 CopiedPart(plan).require_sound()
+                _require_whole(plan)
                 planner = Planner(
                     plan,
                     self.manifest,
@@ -75,7 +78,10 @@ class Pipeline:
                 )
                 if self._has_new_rows(plan, source):
                     planner.add_rows()
-            resumed_retry = self._build(plan) and plan.plannings[-1].retry
+                    _require_whole(plan)
+            last = plan.plannings[-1]
+            resumed_retry = last.retry and not set(last.shards) <= set(receipts.numbers_with_receipts(plan))
+            self._build(plan)
             if execution.retry_rejected and not resumed_retry:
                 if read_state(plan, execution.own_part).rejections.any_can_pass:
                     planner.add_retry()
@@ -112,8 +118,8 @@ class Pipeline:
         salt = f"{planning} {chosen.model_dump_json()} {source.model_dump_json()}"
         return Sweep(Feeder(runner, self.manifest.given, execution.max_download), recipe, path, salt)
 
-    def _build(self, plan: Plan) -> bool:
-        """Build this part's missing shards, and say whether there were any."""
+    def _build(self, plan: Plan) -> None:
+        """Build this part's missing shards."""
         state = self._tidied_state(plan)
         # A retry is there to lower the count, so the budget does not stand in its way.
         limit = None if self.execution.retry_rejected and not state.pending else self.execution.max_rejected
@@ -121,7 +127,7 @@ class Pipeline:
         if why := budget.passed():
             raise self._stop_early(plan, why)
         if not state.pending:
-            return False
+            return
 
         missing = state.rejections.reasons[Reason.MISSING]
         if self.execution.engine == "ray" and self._build_on_nodes(plan, state, budget):
@@ -139,7 +145,6 @@ class Pipeline:
                 f"The media of {missing:,} row{'s' * (missing > 1)} is missing. Once it is there, or with the"
                 " --media-root that it has moved to, --retry-rejected adds it."
             )
-        return True
 
     def _tidied_state(self, plan: Plan) -> BuildState:
         state = read_state(plan, self.execution.own_part)
@@ -222,12 +227,16 @@ class Pipeline:
                     else:
                         left.append(sample)
                 rest += [task._replace(items=left)] * bool(left)
-            yield from runner.run(rest)
+            for task, sample, result in runner.run(rest):
+                is_new = isinstance(result, BuiltSample) and old[sample.position // size].left_out(sample.key)
+                yield task, sample, _LEFT_OUT if is_new else result
         if kept:
             self.progress.tell(f"{kept:,} sound samples were taken over from the shards that were there.")
         yield from runner.run(plan.tasks(state.pending.keys() - state.replaced.keys()))
 
     def _publish(self, plan: Plan) -> DatasetInfo | None:
+        if not plan.plannings:  # Another part found that nothing was built, and removed the plan.
+            raise PrepError(f"no sample was written: see {plan.store.url(REJECTED_FILE)}")
         copied = CopiedPart(plan)
         if len(copied.shards) + len(receipts.numbers_with_receipts(plan)) < plan.shard_count:
             return None
@@ -281,6 +290,16 @@ class Pipeline:
             plan.store.remove_matching(receipts.FOLDER, receipts.FILES)
             plan.erase()
         return error
+
+
+def _require_whole(plan: Plan) -> None:
+    """A plan without its last planning looks sound, and would publish less than there is."""
+    info = published_info(plan.store) if plan.plannings else None
+    if info and (
+        info.counts.rows > plan.rows or any(int(one.stem) >= plan.shard_count for one in info.shards)
+    ):
+        lost = plan.store.url(planning_file(len(plan.plannings), "json"))
+        raise DatasetError(f"{lost} is missing: restore it, or build into a new folder")
 
 
 def _not_mended(store: Store, refusals: dict[int, str]) -> PrepError:

@@ -114,6 +114,11 @@ def read_state(plan: Plan, part: Part) -> BuildState:
         known = {int(shard.stem): shard for shard in info.shards} | known
     # An index and a table without their tar are all that is left of a known shard, or the start of a new one.
     replaced = {n: known.get(n) for n in present if n in known or shard_files(n)[0] in files}
+    for tar, *written_before_it in (shard_files(n) for n, shard in replaced.items() if not shard):
+        if files.keys().isdisjoint(written_before_it):
+            raise DatasetError(
+                f"{store.url(tar)} has no index and no table, so prep did not write it: move it away"
+            )
     leftovers = [name for name in files if _drafted_shard(name) in sizes]
     leftovers += [name for n in sizes.keys() - pending.keys() if (name := damage_note(n)) in files]
     done = sum(sizes.values()) - sum(pending.values())

@@ -29,6 +29,7 @@ class OldShard:
             row.key: row for row in self._load(table, known.table_sha256 if known else None, decode_table)
         }
         self._keys = self._entries.keys() | self._rows.keys()
+        self._known = known
         self._count = len(self._keys) or (known.samples if known else planned)
 
     def sound(self, key: str) -> tuple[Sample, SampleRow] | None:
@@ -38,6 +39,10 @@ class OldShard:
                 packed = self._store.read_range(self._tar, offset, size)
                 return checked_sample(self._tar, name, packed, size, checksum), self._rows[key]
         return None
+
+    def left_out(self, key: str) -> bool:
+        """Whether the finished shard is known not to have had this sample."""
+        return bool(self._known and self._keys) and key not in self._keys
 
     def would_lose(self, keys: Collection[str]) -> int:
         """How many of its samples a replacement with these keys lacks."""

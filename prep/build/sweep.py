@@ -82,7 +82,9 @@ class Sweep:
                     self._held.put(sample, self._content(task.subject), result)
                     found = result if build_clips and isinstance(result, list) else []
                     if cut := [sample._replace(start=a, end=b, clip=n) for n, (a, b, _) in enumerate(found)]:
-                        clips.append(task._replace(items=cut))
+                        # A download is removed with its task, so the feeder must get it again.
+                        data = task.fetched if isinstance(task.fetched, bytes) else None
+                        clips.append(task._replace(items=cut, fetched=data))
                     stage.done += not build_clips or sample.clip is None
                     self._count(task.subject.location, len(cut) - 1)
                     self._note_finished()

@@ -12,7 +12,7 @@ from prep.dataset.annotations import Annotation, Origin, annotations_of
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
 from prep.dataset.table import SampleRow
-from prep.errors import UsageError
+from prep.errors import DatasetError, UsageError
 
 MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
 NUMBER = "number"  # the column that counts through all shards
@@ -74,6 +74,9 @@ class AnnotatedColumns:
 
     def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
         found = self.annotation.read(shard)
+        if found is None and self.annotation.origins([shard]):
+            file = self.annotation.store.url(self.annotation.file(shard))
+            raise DatasetError(f"{file} is damaged: move it away, and {self._remedy()}")
         if found is None or found[0] != self.origin or not set(fields) <= set(found[1].column_names):
             raise UnfinishedAnnotation(
                 f"{', '.join(fields)} is only partly written ({shard.name} lacks it): {self._remedy()}"

@@ -212,3 +212,66 @@ def test_an_append_that_is_killed_at_any_write_verifies_and_carries_on(source, o
         assert len(list(DatasetReader(killed).rejections())) == DatasetReader(killed).info.counts.rejected
         build_dataset(more, killed, append=True, **SETTINGS)
         assert snapshot(killed) == snapshot(out)
+
+
+@pytest.mark.parametrize("lost", ["001.json", "*"])
+def test_a_plan_that_lost_an_append_does_not_publish_less(source, out, lost):
+    more = write_manifest(source.with_name("more.csv"), [("media/0.mp4", "more")])
+    build_dataset(more, out, append=True, **SETTINGS)
+    for file in (out / "plan").glob(lost):
+        if file.suffix:
+            file.unlink()
+    with pytest.raises(PrepError, match=r"001\.json is missing"):
+        build_dataset(source, out, **SETTINGS)
+    assert len(samples(out)) == 7
+
+
+def test_a_mended_shard_has_the_samples_that_it_had(source, tmp_path):
+    out = tmp_path / "out"
+    (tmp_path / "media/3.mp4").rename(tmp_path / "3.mp4")
+    (tmp_path / "media/3.mp4").write_text("no video yet")
+    build_dataset(source, out, **SETTINGS)
+    before = data_files(out)
+    (tmp_path / "3.mp4").replace(tmp_path / "media/3.mp4")
+    spoil_the_first_sample(out / "shards/000001.tar")
+    assert problems(out)
+    build_dataset(source, out, **SETTINGS)
+    assert data_files(out) == before
+    build_dataset(source, out, retry_rejected=True, **SETTINGS)
+    assert (reasons(out), accounted_rows(out)) == ({6: "not_media"}, list(range(7)))
+
+
+def test_a_users_tar_where_a_shard_belongs_stays(source, out):
+    (mine := out / "shards/000004.tar").write_text("mine")
+    more = write_manifest(source.with_name("more.csv"), [("media/0.mp4", "more")])
+    with pytest.raises(PrepError, match=r"000004\.tar .*move it away"):
+        build_dataset(more, out, append=True, **SETTINGS)
+    assert mine.read_text() == "mine"
+    mine.unlink()
+    assert build_dataset(more, out, append=True, **SETTINGS).built == 1
+
+
+def test_cut_clips_are_retried_where_their_media_has_moved_to(source, tmp_path):
+    out, settings = tmp_path / "out", SETTINGS | {"cut": "scenes"}
+    whole = build_dataset(source, out, **settings).built
+    for file in [out / "dataset.json", *out.glob("*/000001.*")]:
+        file.unlink()
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "media").rename(tmp_path / "moved/media")
+    build_dataset(source, out, **settings)
+    assert "missing" in reasons(out).values()
+    build_dataset(source, out, media_root=tmp_path / "moved", retry_rejected=True, **settings)
+    assert (reasons(out), len(samples(out))) == ({6: "not_media"}, whole)
+
+
+def test_a_retry_that_also_mends_a_shard_still_retries(source, tmp_path):
+    out = tmp_path / "out"
+    for number in (0, 1):
+        (tmp_path / f"media/{number}.mp4").rename(tmp_path / f"{number}.mp4")
+    build_dataset(source, out, **SETTINGS)
+    for number in (0, 1):
+        (tmp_path / f"{number}.mp4").rename(tmp_path / f"media/{number}.mp4")
+        if number:
+            (out / "shards/000001.tar").unlink()
+        build_dataset(source, out, retry_rejected=True, **SETTINGS)
+    assert reasons(out) == {6: "not_media"}

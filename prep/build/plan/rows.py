@@ -68,21 +68,25 @@ def retried_rows(
         gone = not is_url(earlier.media_root) and not os.path.exists(earlier.media_root)
         return gone or source.fingerprint == earlier.fingerprint or source.media_root == earlier.media_root
 
-    waiting = np.zeros(plan.rows, bool)
+    waiting, has_clips = np.zeros((2, plan.rows), bool)
+    media: dict[int, MediaRef] = {}  # where this manifest has it, for the rows whose clips wait
     for rejection in rejections():
-        if rejection.can_pass and is_whole_row(rejection):
-            waiting[rejection.row] = True
-    if waiting.any():
+        if rejection.can_pass:
+            (waiting if is_whole_row(rejection) else has_clips)[rejection.row] = True
+    if waiting.any() or has_clips.any():
         matcher = _Matcher(plan, [one for one in plan.plannings if is_related(one.source)])
         for row, identity in manifest.identified_rows():
             number = matcher.take(identity)
+            if number is not None and has_clips[number] and isinstance(row, Record):
+                media[number] = row.media
             if number is not None and waiting[number] and not isinstance(row, Unselected):
                 waiting[number] = False
                 yield row._replace(row=number)
     for rejection in rejections():
         if rejection.can_pass and (waiting[rejection.row] or not is_whole_row(rejection)):
             # Without a record it is another manifest's row, whose media was never found. It stays rejected.
-            yield rejection.record or rejection
+            record = rejection.record
+            yield record._replace(media=media.get(rejection.row, record.media)) if record else rejection
 
 
 class _Matcher:
