@@ -11,6 +11,7 @@ import pytest
 from prep import UsageError, build_dataset
 from prep.curate.select import select_dataset
 from prep.curate.table import SampleTable
+from prep.dataset.annotations import Annotation
 from prep.dataset.lock import locked
 from prep.dataset.reader import DatasetReader
 from prep.media import store
@@ -133,3 +134,12 @@ def test_a_wrong_expression_is_explained_and_touches_no_file(data, tmp_path, exp
         where(data, expression.format(file=file))
     assert named.format(file=file) in str(error.value)
     assert file.read_text() == "a\n1\n"
+
+
+def test_a_damaged_annotation_is_not_taken_for_an_unfinished_one(data):
+    annotate(data, "note", {"kind": "function"}, list("abcdefgh"))
+    file = data / Annotation(DatasetReader(data).store, "note").file(DatasetReader(data).shards[-1])
+    sound = file.read_bytes()
+    file.write_bytes(sound[:4] + b"\xff" * 20 + sound[24:])
+    printed = prep("select", data, "--dry-run", "--where", "note = 'a'", status=1)
+    assert f"{file} is damaged: move it away" in printed
