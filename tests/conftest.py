@@ -1,10 +1,13 @@
 import os
 import re
+import signal
 from pathlib import Path
 
 import pytest
 
 TESTS = Path(__file__).parent
+# A background job starts with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

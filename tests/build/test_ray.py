@@ -55,7 +55,6 @@ def test_without_an_address_a_cluster_is_started(manifest, unbroken, tmp_path):
 
 
 def connect(address):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     open_ray(address).slots(0)
     return os.getpid()
 
