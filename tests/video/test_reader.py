@@ -1,7 +1,7 @@
-import gc
 import os
+import subprocess
+import sys
 from io import BytesIO
-from pathlib import Path
 
 import av
 import pytest
@@ -93,17 +93,30 @@ def test_damage_spoils_the_frames_that_depend_on_it_and_no_others(tmp_path, code
     assert caught.value.reason == "damaged"
 
 
+# The resident size will not do: it jumps by megabytes whenever the kernel hands the heap a huge page.
+OPENS = """
+import ctypes, gc, os, sys, prep
+
+class Heap(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_size_t * 10)]
+
+mallinfo = ctypes.CDLL(None).mallinfo2
+mallinfo.restype = Heap
+for opens in (200, 1500):
+    for _ in range(opens):
+        with prep.VideoReader(sys.argv[1]) as reader:
+            reader[1]
+    gc.collect()
+    _, _, _, _, mapped, _, _, in_use, _, _ = mallinfo().counts
+    print(mapped + in_use, len(os.listdir("/proc/self/fd")))
+"""
+
+
 def test_memory_and_descriptors_stay_flat_over_1500_opens(tmp_path):
+    """PyAV itself loses about 160 bytes for each decoder that it opens."""
     path = write_video(tmp_path / "a.mp4", 3, size=(64, 48))
-
-    def after(opens):
-        for _ in range(opens):
-            with VideoReader(path) as reader:
-                reader[1]
-        gc.collect()
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-        return pages * os.sysconf("SC_PAGESIZE"), len(os.listdir("/proc/self/fd"))
-
-    (memory, descriptors), (later_memory, later_descriptors) = after(200), after(1500)
-    assert later_memory - memory < 3e6
+    counting_objects = os.environ | {"PYTHONMALLOC": "malloc"}
+    printed = subprocess.check_output([sys.executable, "-c", OPENS, path], env=counting_objects)
+    memory, descriptors, later_memory, later_descriptors = map(int, printed.split())
+    assert later_memory - memory < 1500 * 1000
     assert later_descriptors <= descriptors
