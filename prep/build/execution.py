@@ -8,6 +8,7 @@ from prep.values import Part
 
 TASK_MODULE = "prep.build.task"
 CUDA_WORKERS = 4  # enough to keep a GPU's decoders busy, and each one holds a CUDA context
+NVDEC_WORKERS = 8  # they mostly wait for the card, so they come on top of a worker for each core
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prep.build.execution import CUDA_WORKERS, TASK_MODULE, Execution
+from prep.build.execution import CUDA_WORKERS, NVDEC_WORKERS, TASK_MODULE, Execution
 from prep.build.plan.tasks import MediaTask, PlannedSample
-from prep.engines.engine import Engine, Job, run_tasks
+from prep.engines.engine import Batch, Engine, Job, Task, Worker, run_tasks, usable_cores
 from prep.errors import MediaError, Reason
 from prep.media.kept import KeptMedia
 from prep.values import STILL_SUFFIXES
@@ -58,7 +58,12 @@ class Runner:
         job = Job(TASK_MODULE, settings, execution.timeout, execution.max_memory, settings.gpu_share)
         self._execution, self._scratch, self._stack = execution, scratch, ExitStack()
         self._kept = KeptMedia(scratch) if keep and settings.recipe.cut != "none" else None
-        self._workers = self._stack.enter_context(engine.workers(job, execution.workers))
+        # Only this decoder gives PyAV's very pixels, so that it does not matter which worker takes a file.
+        shared = settings.decoder == "nvdec" and execution.engine == "local"
+        count = execution.workers or (usable_cores() + NVDEC_WORKERS if shared else None)
+        self._workers = list(self._stack.enter_context(engine.workers(job, count)))
+        if shared:
+            self._workers[NVDEC_WORKERS:] = map(_beside_gpu, self._workers[NVDEC_WORKERS:])
         self.size = len(self._workers)
 
     def run(self, tasks: Iterable[MediaTask]) -> Generator[tuple[MediaTask, PlannedSample, Any], None, None]:
@@ -138,6 +143,15 @@ class Runner:
         path, kept = task.fetched, self._kept if _is_cutting(task) else None
         if isinstance(path, str) and not (kept and (kept.holds(path) or kept.keep(task.subject, path))):
             os.remove(path)
+
+
+def _beside_gpu(worker: Worker) -> Worker:
+    def marked(task: Task) -> Task:
+        if isinstance(task, Batch):
+            return task._replace(items=[list(map(marked, task.items[0]))])
+        return task._replace(beside_gpu=True)
+
+    return lambda task: worker(marked(task))
 
 
 def _is_cutting(task: MediaTask) -> bool:

@@ -45,6 +45,7 @@ def _results(
     media: Media, task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
 ) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
     recipe, _, decoder, device = settings
+    decoder = "pyav" if task.beside_gpu else decoder
     spans = [sample.span for sample in task.items]
     if task.items[0].clip is None:
         yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))

@@ -84,7 +84,9 @@ def build(
     min_caption: Annotated[_Int, _flag("Reject captions with fewer characters.", "N")] = None,
     max_caption: Annotated[_Int, _flag("Reject captions with more characters.", "N")] = None,
     # The run
-    decoder: Annotated[_Text, _flag("pyav, torchcodec or vali.", "NAME", "pyav; torchcodec on CUDA")] = None,
+    decoder: Annotated[
+        _Text, _flag("pyav, torchcodec, vali or nvdec.", "NAME", "pyav; torchcodec on CUDA")
+    ] = None,
     device: Annotated[_Text, _flag("cpu, cuda or cuda:N.", "NAME", "cpu")] = None,
     workers: Annotated[_Int, _flag("Files decoded at once.", "N", "one a core")] = None,
     engine: Annotated[_Text, _flag("local or ray.", "NAME", "local")] = None,

@@ -45,6 +45,7 @@ class Task(NamedTuple, Generic[_Subject, _Item]):
     threads: int = 1
     # What fetching the subject gave: a file on the caller's machine, its content, or the failure.
     fetched: str | bytes | MediaError | None = None
+    beside_gpu: bool = False  # its worker is one of those that leave the job's GPU to the others
 
 
 class Batch(Task[str, list[Task]]):

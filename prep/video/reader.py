@@ -37,7 +37,7 @@ class VideoReader:
         mode: Literal["auto", "seek", "stream"] = "auto",
         output_format: Literal["THWC", "TCHW"] = "THWC",
         device: str | torch.device = "cpu",
-        decoder: Literal["pyav", "torchcodec", "vali"] | None = None,
+        decoder: Literal["pyav", "torchcodec", "vali", "nvdec"] | None = None,
         *,
         size: int | tuple[int, int] | None = None,
         resize: Literal["crop", "pad", "stretch"] = "crop",

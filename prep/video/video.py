@@ -38,7 +38,7 @@ class OpenVideo:
     ) -> None:
         self._source, self._decoder, self._device = source, decoder, device
         # Other decoders always deblock, and the frames that they leave to PyAV must look like their own.
-        self._pyav = PyAVDecoder(source, threads, deblock=not fast or decoder != "pyav")
+        self._pyav = PyAVDecoder(source, threads, deblock=not fast or (decoder, device) != ("pyav", "cpu"))
         self._in_order: tuple[InOrder, FrameIndex] | None = None
         self._scanned: tuple[float | None, Scan, FrameIndex] | None = None  # from the start, until when
         self.codec = self._pyav.stream.codec_context.codec.canonical_name

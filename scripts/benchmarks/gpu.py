@@ -139,9 +139,13 @@ def builds(bench: Bench) -> None:
     script = partial(TorchcodecScript, out=bench.scratch / "peer.tar", threads=CORES)
     script(bench.videos * min(count, 4))()
     contenders: dict[str, Callable[[], Timing | None]] = {
-        "prep": partial(build, manifest, "--device", DEVICE),
+        "prep": partial(build, manifest, "--device", DEVICE, *["--decoder", "nvdec"] * (DEVICE == "cuda")),
+        "prep with torchcodec": partial(build, manifest, "--device", DEVICE, "--decoder", "torchcodec"),
         "prep on the CPU": partial(build, manifest),
         "a torchcodec script": script(bench.videos * count),
     }
-    items, aside = count * len(bench.videos), {"prep on the CPU": "ours"}
+    items, aside = (
+        count * len(bench.videos),
+        dict.fromkeys(["prep with torchcodec", "prep on the CPU"], "ours"),
+    )
     bench.race("Build on the device", contenders, items=items, unit="clips", target=1.5, aside=aside)

@@ -65,3 +65,10 @@ def test_torchcodec_for_another_cuda_is_not_blamed_on_ffmpeg(monkeypatch):
     with pytest.raises(UsageError, match=r"another torch or CUDA than this one \(libcudart.so.13") as raised:
         choose_decoder("torchcodec", "cpu")
     assert "FFmpeg" not in str(raised.value)
+
+
+def test_nvdec_says_why_it_cannot_run():
+    with pytest.raises(UsageError, match="runs on a GPU"):
+        choose_decoder("nvdec", "cpu")
+    with pytest.raises(UsageError, match=r"needs NVIDIA's driver|'cuda:99' cannot be used"):
+        choose_decoder("nvdec", "cuda:99")

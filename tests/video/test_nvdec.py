@@ -1,20 +1,29 @@
 """Frames from NVDEC, through each library, against a plain decode on the CPU."""
 
 import random
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from types import SimpleNamespace
 
 import av
+import numpy as np
 import pytest
 import torchcodec
 from av.bitstream import BitStreamFilterContext
 
-from prep import VideoReader
+from prep import Recipe, VideoReader
+from prep.errors import MediaError
+from prep.values import Span
+from prep.video.decode import cuvid
+from prep.video.decode.nvdec import with_headers
+from prep.video.extract import extract_clips
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import paint, psnr, read_number, write_video
 from tests.references import corpus_videos
-from tests.video.pictures import decode, plain_checksums
+from tests.video.nvidia import Driver
+from tests.video.pictures import checksum, decode, plain_checksums
 
 FRAMES = 60
 _X264 = "keyint=20:bframes=3:b-adapt=0:scenecut=0"
@@ -71,7 +80,7 @@ def write_sizes(folder, *sizes):
     return path
 
 
-@pytest.fixture(params=["torchcodec", "vali"])
+@pytest.fixture(params=["nvdec", "torchcodec", "vali"])
 def decoder(request):
     if request.param == "vali":
         pytest.importorskip("python_vali")
@@ -80,6 +89,48 @@ def decoder(request):
 
 def on_gpu(path, decoder):
     return OpenVideo(MediaFile(path), decoder, "cuda")
+
+
+@pytest.mark.parametrize("name", ["h264.ts", "h264_open_gop.mkv", "hevc_open_gop.mp4"])
+def test_packets_from_a_later_keyframe_decode_without_their_container(tmp_path, name):
+    path = write_kind(tmp_path, name, (96, 64))
+    with av.open(str(path)) as container:
+        packets = [packet for packet in container.demux(video=0) if packet.size]
+        last_key = max(number for number, packet in enumerate(packets) if packet.is_keyframe)
+        bare = av.CodecContext.create(name[:4], "r")
+        fed = [av.Packet(data) for _, data in with_headers(packets[last_key:])]
+    found = [checksum(frame) for packet in [*fed, None] for frame in bare.decode(packet)]
+    assert len(found) > 3
+    assert found == plain_checksums(path)[-len(found) :]
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    driver = Driver((96, 64))
+    monkeypatch.setattr(cuvid, "libraries", lambda: (driver, driver))
+    monkeypatch.setattr(cuvid, "_idle", defaultdict(list))
+    monkeypatch.setattr(cuvid, "_context", lambda gpu, pid: None)
+    return driver
+
+
+@pytest.mark.parametrize("decoding", ["exact", "fast"])
+@pytest.mark.parametrize("name", ["h264.mp4", "h264_open_gop.mkv"])
+def test_a_core_beside_nvdec_makes_the_same_clip(tmp_path, driver, name, decoding):
+    path, recipe = write_kind(tmp_path, name, driver.size), Recipe(size=48, decoding=decoding)
+    [(_, expected)] = extract_clips(path, [Span()], Recipe(size=48))
+    for decoder in ("nvdec", "pyav"):
+        [(_, clip)] = extract_clips(path, [Span()], recipe, decoder=decoder, device="cuda")
+        assert np.array_equal(clip.pixels, expected.pixels)
+        assert clip.cpu_fallback == (decoder == "pyav")
+    assert (driver.calls.count("cuMemcpyDtoH_v2"), driver.calls.count("cuvidCreateDecoder")) == (8, 1)
+
+
+def test_a_picture_that_refers_to_a_concealed_one_is_left_to_pyav(tmp_path, driver):
+    path, driver.concealed = write_kind(tmp_path, "h264.mp4", driver.size), {1}
+    with on_gpu(path, "nvdec") as video:
+        assert decode(video, [9]) == {9: plain_checksums(path)[9]}
+        assert video.fell_back
+    assert "cuvidDestroyDecoder" in driver.calls
 
 
 @pytest.fixture
@@ -142,7 +193,7 @@ def test_nvdec_gives_the_pictures_of_a_plain_decode(tmp_path, name, decoder):
 
 
 @pytest.mark.gpu
-def test_mpeg4_is_near_the_cpu(tmp_path, decoder):
+def test_mpeg4_is_near_the_cpu_and_so_nvdec_leaves_it(tmp_path, decoder):
     path = write_video(tmp_path / "a.mp4", 40, size=(320, 240), codec="mpeg4", options={"bf": "2", "b": "2M"})
     wanted = range(1, 40, 3)
     with VideoReader(path, device="cuda", decoder=decoder) as reader:
@@ -151,7 +202,7 @@ def test_mpeg4_is_near_the_cpu(tmp_path, decoder):
     assert psnr(frames, [paint(number, 320, 240) for number in wanted]) > 30
     with on_gpu(path, decoder) as video:
         decode(video, wanted)
-        assert not video.fell_back
+        assert video.fell_back == (decoder == "nvdec")
 
 
 @pytest.mark.gpu
@@ -169,13 +220,38 @@ def test_a_stream_that_changes_size_spoils_neither_itself_nor_the_next_file(tmp_
 
 
 @pytest.mark.gpu
+def test_nvdec_leaves_damage_to_pyav(tmp_path):
+    path = write_kind(tmp_path, "h264.mp4")
+    with av.open(str(path)) as container:
+        packet = [packet for packet in container.demux() if packet.is_keyframe][1]
+    with path.open("r+b") as file:
+        file.seek(packet.pos + packet.size // 2)
+        file.write(random.Random(0).randbytes(packet.size // 4))
+    with on_gpu(path, "nvdec") as video:
+        found = decode(video, [5, 25, 45])
+    assert [isinstance(picture, MediaError) for picture in found.values()] == [False, True, False]
+
+
+@pytest.mark.gpu
+def test_threads_share_nvdec(tmp_path):
+    paths = [write_video(tmp_path / f"{n}.mp4", size=(160 + 32 * n, 120), first=50 * n) for n in range(4)]
+
+    def read(path):
+        with on_gpu(path, "nvdec") as video:
+            return list(decode(video, range(48)).values()), video.fell_back
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(read, paths * 4)) == [(plain_checksums(path), False) for path in paths * 4]
+
+
+@pytest.mark.gpu
 def test_real_files(corpus, decoder):
     wrong, fell_back, videos = [], [], corpus_videos(corpus)
     for path, count in videos.items():
         wanted = random.Random(path.name).sample(range(count), min(count, 8))
         with on_gpu(path, decoder) as video:
             exact = decode(video, wanted) == {frame: plain_checksums(path)[frame] for frame in wanted}
-            wrong += [path.name] * (not exact and not video.codec.startswith("mpeg"))
+            wrong += [path.name] * (not exact and (decoder == "nvdec" or not video.codec.startswith("mpeg")))
             fell_back += [path.name] * video.fell_back
     print(f"{decoder} left {len(fell_back)} of {len(videos)} files to the CPU: {fell_back}")
     assert not wrong

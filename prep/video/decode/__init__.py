@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from prep.video.decode.verify import Output
     from prep.video.index.frame_index import FrameIndex
 
-DECODERS = ("pyav", "torchcodec", "vali")
+DECODERS = ("pyav", "torchcodec", "vali")  # those that run on the CPU; nvdec needs a GPU
 
 
 class Declined(Exception):
@@ -53,22 +53,27 @@ def decoder_for(decoder: str | None, device: str) -> str:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise UsageError(f"device is {device!r}; it must be cpu, cuda or cuda:N")
     decoder = decoder or ("pyav" if device == "cpu" else "torchcodec")
-    require_choice("decoder", decoder, DECODERS)
+    require_choice("decoder", decoder, (*DECODERS, "nvdec"))
     if device != "cpu" and decoder == "pyav":
-        raise UsageError("the pyav decoder runs on the CPU; on CUDA use torchcodec or vali")
+        raise UsageError("the pyav decoder runs on the CPU; on CUDA use nvdec, torchcodec or vali")
+    if device == "cpu" and decoder == "nvdec":
+        raise UsageError("the nvdec decoder runs on a GPU: set device to cuda")
     return decoder
 
 
 def choose_decoder(decoder: str | None, device: str) -> str:
     """The decoder's name, once it is known to load and to run on this machine's device."""
     decoder = decoder_for(decoder, device)
-    if device != "cpu":
+    module = import_module(f"prep.video.decode.{decoder}") if decoder != "pyav" else None
+    if device != "cpu" and decoder != "nvdec":
         import torch
 
         if (torch.device(device).index or 0) >= torch.cuda.device_count():
             raise UsageError(f"device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
-    if decoder != "pyav":
-        import_module(f"prep.video.decode.{decoder}").load()
+    if module:
+        module.load()
+        if decoder == "nvdec":
+            module.require_gpu(device)
     return decoder
 
 
@@ -76,7 +81,7 @@ def decoder_versions(decoder: str) -> dict[str, str]:
     import av
 
     versions = {"av": av.__version__, "ffmpeg": av.ffmpeg_version_info}
-    if decoder != "pyav":
+    if decoder not in ("pyav", "nvdec"):
         library = import_module(f"prep.video.decode.{decoder}").load()
         versions[library.__name__] = library.__version__
     return versions
