@@ -13,7 +13,7 @@ from prep.errors import require_choice
 from prep.loader.choices import Choice, Chooser
 from prep.loader.transform import SeededTransform
 from prep.pixels.lookup.cpu import lookup
-from prep.pixels.lookup.table import lookup_table
+from prep.pixels.lookup.table import formula_of, lookup_table
 from prep.pixels.normalize import BITS, DTYPES
 from prep.recipe import Recipe
 
@@ -51,6 +51,7 @@ class SampleDecoder:
         self.normalized = not self._resamples and all(payload.normalized for payload in self._payloads)
         table = torch.tensor(lookup_table(self.recipe.mean, self.recipe.std), dtype=dtype, device="cpu")
         self._table = table.view(BITS[dtype.itemsize]).numpy()
+        self._formula = formula_of(self._table, self.recipe.mean, self.recipe.std)
 
     def tokens(self, taken: Taken) -> np.ndarray:
         captions = taken.sample.tokens(self.recipe.context_length)
@@ -92,7 +93,7 @@ class SampleDecoder:
             out.copy_(torch.from_numpy(pixels.transpose(0, 3, 1, 2).copy()))
         else:
             bits = out.view(BITS[out.itemsize]).numpy()
-            lookup(self._table, pixels[None], bits.transpose(0, 2, 3, 1)[None])
+            lookup(self._table, pixels[None], bits.transpose(0, 2, 3, 1)[None], formula=self._formula)
 
     def _box(self, taken: Taken, height: int, width: int) -> tuple[slice, slice]:
         if min(height, width) < self._recipes[taken.choice.dataset].size:

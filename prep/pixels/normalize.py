@@ -12,12 +12,12 @@ import torch
 
 from prep.errors import UsageError, require_choice
 from prep.pixels.lookup.memory import Recycler
-from prep.pixels.lookup.table import lookup_table
+from prep.pixels.lookup.table import formula_of, lookup_table
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
-# The kernels copy table entries and do no arithmetic, so they see bits. NumPy has no bfloat16.
+# The kernels copy table entries, so they see bits. NumPy has no bfloat16.
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -80,7 +80,8 @@ class Normalize(torch.nn.Module):
             out = self._empty(shape, frames.device)
 
         table = self._table.to(frames.device, non_blocking=frames.is_cuda)
-        _lookup(table.expand(source.shape[-1], 256).contiguous(), source, out.movedim(axis_out, -1))
+        table = table.expand(source.shape[-1], 256).contiguous()
+        _lookup(table, source, out.movedim(axis_out, -1), self.mean, self.std)
         return out
 
     def inverse(self, pixel_values: torch.Tensor, layout: str = "THWC") -> torch.Tensor:
@@ -126,7 +127,9 @@ def _channel_axes(layout: str) -> tuple[int, int]:
     return axis, min(axis, -3)
 
 
-def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> None:
+def _lookup(
+    table: torch.Tensor, source: torch.Tensor, out: torch.Tensor, mean: Sequence[float], std: Sequence[float]
+) -> None:
     """Set `out[..., c] = table[c, source[..., c]]` with the best kernel that the device has."""
     if source.numel() == 0:
         return
@@ -136,7 +139,7 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
         return
     if source.ndim > 5:
         for part, out_part in zip(source, out, strict=True):
-            _lookup(table, part, out_part)
+            _lookup(table, part, out_part, mean, std)
         return
 
     bits, five_axes = BITS[table.itemsize], (None,) * (5 - source.ndim)
@@ -149,7 +152,8 @@ def _lookup(table: torch.Tensor, source: torch.Tensor, out: torch.Tensor) -> Non
     else:
         from prep.pixels.lookup import cpu
 
-        cpu.lookup(table.numpy(), source.numpy(), out.numpy(), torch.get_num_threads())
+        formula = formula_of(table.numpy(), mean, std)
+        cpu.lookup(table.numpy(), source.numpy(), out.numpy(), torch.get_num_threads(), formula)
 
 
 @cache

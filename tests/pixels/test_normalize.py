@@ -84,6 +84,12 @@ def test_numpy_input_may_be_flipped_and_read_only():
     assert torch.equal(prep.Normalize()(frames), expected(torch.tensor(frames.copy()).movedim(-1, 1)))
 
 
+def test_a_table_that_a_cast_has_rounded_holds_for_every_pixel():
+    frames = noise(2, 5, 70, 3)
+    result = prep.Normalize().half().float()(frames)
+    assert torch.equal(result, expected(frames.movedim(-1, 1)).half().float())
+
+
 def test_no_frames():
     assert prep.Normalize()(noise(0, 5, 6, 3)).shape == (0, 3, 5, 6)
 

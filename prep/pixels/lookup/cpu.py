@@ -6,7 +6,7 @@ dies in a forked worker, and its other built-in layer aborts when two threads en
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from math import gcd
 from typing import Any
 
@@ -17,10 +17,22 @@ from numba.extending import intrinsic
 
 _LINE = 64  # bytes in a cache line
 _ELEMENTS_PER_THREAD = 2**20  # below this, starting a thread costs more than it saves
+_NO_FORMULA = np.empty((0, 2), np.float32)
+# These add up to 1 / 255. A byte times the first is exact, and adding the rest rounds as the division does.
+_MOST_OF_A_STEP, _REST_OF_A_STEP = 257 / 2**16, 1 / 255 - 257 / 2**16
 
 
-def lookup(table: np.ndarray, source: np.ndarray, out: np.ndarray, threads: int = 1) -> None:
-    """Set `out[..., c] = table[c, source[..., c]]` for [B, T, H, W, C] arrays of any strides."""
+def lookup(
+    table: np.ndarray,
+    source: np.ndarray,
+    out: np.ndarray,
+    threads: int = 1,
+    formula: np.ndarray | None = None,
+) -> None:
+    """Set `out[..., c] = table[c, source[..., c]]` for [B, T, H, W, C] arrays of any strides.
+
+    With the table's `formula_of`, RGB pixels become planes of floats by arithmetic, to the same bits.
+    """
     clips, frames, height, width, channels = source.shape
     if all(array.strides[2] == width * array.strides[3] for array in (source, out)):
         # Longer rows cost less to start; these still fit the L1 cache, where each channel reads them again.
@@ -33,15 +45,16 @@ def lookup(table: np.ndarray, source: np.ndarray, out: np.ndarray, threads: int 
         source, out = (array.reshape(clips, frames, height, -1, 1) for array in (source, out))
         period, table = channels, np.resize(table, (channels + _LINE // table.itemsize, 256))
 
-    kernel, rows = _kernel(table.dtype), clips * frames * height
+    kernel = partial(_kernel(table.dtype), table, _NO_FORMULA if formula is None else formula, period)
+    rows = clips * frames * height
     threads = min(threads, source.size // _ELEMENTS_PER_THREAD)
     if threads <= 1:
-        kernel(table, period, source, out, 0, rows)
+        kernel(source, out, 0, rows)
         return
     shares = [(rows * part // threads, rows * (part + 1) // threads) for part in range(threads)]
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = [pool.submit(kernel, table, period, source, out, *share) for share in shares[1:]]
-        kernel(table, period, source, out, *shares[0])
+        others = [pool.submit(kernel, source, out, *share) for share in shares[1:]]
+        kernel(source, out, *shares[0])
         for other in others:
             other.result()
 
@@ -49,31 +62,43 @@ def lookup(table: np.ndarray, source: np.ndarray, out: np.ndarray, threads: int 
 @cache
 def _kernel(bits: np.dtype) -> Any:
     """`_lookup_rows` compiled once for all strides; numba alone would compile for each kind of array."""
-    kernel, entry, count = numba.njit(_lookup_rows, nogil=True), numba.from_dtype(bits), numba.int64
+    # It allocates nothing. Counting references to each row's views would cost more than a cropped row does.
+    kernel = numba.njit(_lookup_rows, nogil=True, _nrt=False)
+    entry, count = numba.from_dtype(bits), numba.int64
     # With a read-only install and no home folder there is nowhere to cache, and each process compiles.
     with suppress(RuntimeError):
         kernel.enable_caching()
     table = numba.types.Array(entry, 2, "C", readonly=True)
     source = numba.types.Array(numba.uint8, 5, "A", readonly=True)
-    kernel.compile((table, count, source, numba.types.Array(entry, 5, "A"), count, count))
+    formula = numba.types.Array(numba.float32, 2, "C", readonly=True)
+    kernel.compile((table, formula, count, source, numba.types.Array(entry, 5, "A"), count, count))
     kernel.disable_compile()
     return kernel
 
 
 def _lookup_rows(
-    table: np.ndarray, period: int, source: np.ndarray, out: np.ndarray, first: int, last: int
+    table: np.ndarray,
+    formula: np.ndarray,
+    period: int,
+    source: np.ndarray,
+    out: np.ndarray,
+    first: int,
+    last: int,
 ) -> None:
     _, frames, height, _, channels = source.shape
     for row in range(first, last):
         frame, y = divmod(row, height)
         clip, frame = divmod(frame, frames)
         for c in range(channels):
-            _lookup_run(table[c:], period, source[clip, frame, y, :, c], out[clip, frame, y, :, c])
+            run, place = source[clip, frame, y, :, c], out[clip, frame, y, :, c]
+            _lookup_run(table[c:], formula[c:], period, run, place)
     _publish()
 
 
 @numba.njit(inline="always")
-def _lookup_run(table: np.ndarray, period: int, source: np.ndarray, out: np.ndarray) -> None:
+def _lookup_run(
+    table: np.ndarray, formula: np.ndarray, period: int, source: np.ndarray, out: np.ndarray
+) -> None:
     """Set `out[x] = table[x % period, source[x]]`, by whole cache lines where `out` has them."""
     size, address = table.itemsize, np.int64(out.ctypes.data)
     lanes, start, stop = _LINE // size, 0, 0
@@ -85,6 +110,12 @@ def _lookup_run(table: np.ndarray, period: int, source: np.ndarray, out: np.ndar
     if period > 1:
         for x in range(start, stop, lanes):
             _stream_line(table, x % period, 1, source, 1, out, x)
+    elif len(formula) and source.strides[0] == 3:
+        for x in range(start, stop, lanes):
+            _stream_computed(formula[0, 0], formula[0, 1], source, 3, out, x)
+    elif len(formula) and source.strides[0] == -3:
+        for x in range(start, stop, lanes):
+            _stream_computed(formula[0, 0], formula[0, 1], source, -3, out, x)
     elif source.strides[0] == 3:
         for x in range(start, stop, lanes):
             _stream_line(table, 0, 0, source, 3, out, x)
@@ -101,10 +132,7 @@ def _lookup_run(table: np.ndarray, period: int, source: np.ndarray, out: np.ndar
 def _stream_line(
     _: Any, table: Any, row: Any, row_step: Any, source: Any, step: Any, out: Any, x: Any
 ) -> Any:
-    """Fill the cache line at `out[x]` with a non-temporal store, for which numba has no word.
-
-    An ordinary store first reads the line that it overwrites, which doubles the traffic to memory.
-    """
+    """Fill the cache line at `out[x]` from the table."""
     line = ir.VectorType(ir.IntType(table.dtype.bitwidth), _LINE * 8 // table.dtype.bitwidth)
     word = ir.IntType(64)
 
@@ -121,10 +149,51 @@ def _stream_line(
             values = builder.gep(table, [builder.mul(row_step, word(256 * lane))])
             value = builder.load(builder.gep(values, [builder.zext(byte, word)]))
             result = builder.insert_element(result, value, word(lane))
-        store = builder.store(result, builder.bitcast(builder.gep(out, [x]), line.as_pointer()), align=_LINE)
-        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        _store_line(builder, result, builder.gep(out, [x]))
 
     return numba.void(table, numba.int64, numba.int64, source, numba.int64, out, numba.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def _stream_computed(_: Any, mean: Any, std: Any, source: Any, step: Any, out: Any, x: Any) -> Any:
+    """Fill the cache line at `out[x]` by vector arithmetic, which is quicker than sixteen lookups."""
+    offsets = [lane * step.literal_value for lane in range(_LINE // 4)]
+    lowest, word = min(offsets), ir.IntType(64)
+    span = ir.VectorType(ir.IntType(8), max(offsets) - lowest + 1)
+    line, picks = ir.VectorType(ir.FloatType(), len(offsets)), ir.VectorType(ir.IntType(32), len(offsets))
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        source, out = (
+            context.make_array(signature.args[n])(context, builder, arguments[n]).data for n in (2, 4)
+        )
+        mean, std = (
+            builder.shuffle_vector(
+                builder.insert_element(line(None), value, word(0)), line(None), picks(None)
+            )
+            for value in arguments[:2]
+        )
+        x = arguments[5]
+        first = builder.gep(source, [builder.add(builder.mul(x, word(step.literal_value)), word(lowest))])
+        pixels = builder.load(builder.bitcast(first, span.as_pointer()), align=1)
+        values = builder.shuffle_vector(pixels, pixels, picks([offset - lowest for offset in offsets]))
+        values = builder.uitofp(values, line)
+        most, rest = (
+            builder.fmul(values, line([part] * line.count)) for part in (_MOST_OF_A_STEP, _REST_OF_A_STEP)
+        )
+        _store_line(
+            builder, builder.fdiv(builder.fsub(builder.fadd(most, rest), mean), std), builder.gep(out, [x])
+        )
+
+    return numba.void(numba.float32, numba.float32, source, step, out, numba.int64), emit
+
+
+def _store_line(builder: Any, line: Any, address: Any) -> None:
+    """A non-temporal store, for which numba has no word.
+
+    An ordinary store first reads the line that it overwrites, which doubles the traffic to memory.
+    """
+    store = builder.store(line, builder.bitcast(address, line.type.as_pointer()), align=_LINE)
+    store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
 
 @intrinsic
