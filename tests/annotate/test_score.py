@@ -47,6 +47,7 @@ def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path):
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(xclip_folder() / name, folder)
     small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    torch.manual_seed(0)
     model = transformers.CLIPModel(transformers.CLIPConfig(text_config=small, vision_config=small)).eval()
     model.save_pretrained(folder)
     (images := transformers.CLIPImageProcessor()).save_pretrained(folder)

@@ -178,6 +178,24 @@ def test_a_sweep_that_stops_inside_an_archive_keeps_its_samples(
     assert shards(tmp_path / "out") == loose["plain"]
 
 
+@pytest.mark.parametrize("shape", ["parquet", "tar.gz"])
+def test_a_download_among_swept_media_is_cut_like_the_rest(shape, clips, tmp_path):
+    """One row has only its URL, and is too large to travel in memory."""
+    far = clips["1.mp4"] + (2 << 20).to_bytes(4) + b"free" + bytes((2 << 20) - 8)
+    with file_server({"1.mp4": far}) as (url, served):
+        cells = [{"bytes": clips["0.mp4"], "path": "0.mp4"}, {"bytes": None, "path": f"{url}/1.mp4"}]
+        files = {"m.parquet": parquet([{"video": cell, "caption": "a"} for cell in cells])}
+        if shape == "tar.gz":
+            table = f"video,url,caption\n0.mp4,,a\n1.mp4,{url}/1.mp4,a\n"
+            files = {"m.csv": table, "v.tar.gz": tarred({"0.mp4": clips["0.mp4"]})}
+        build_dataset(
+            put(tmp_path, files), out := tmp_path / "out", download=True, cut="window", window=1, **FLAGS
+        )
+    starts = [0, 24, 100, 124]
+    assert [numbers(one) for one in samples(out)] == [[start + n for n in (3, 9, 15, 21)] for start in starts]
+    assert (rejected(out), served) == ([], [("1.mp4", len(far))])
+
+
 def test_reading_ahead_is_bounded_by_bytes():
     made, clip = [], bytes(20 << 20)
     tasks = (made.append(n) or Task(n, [], fetched=clip) for n in range(20))

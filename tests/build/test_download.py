@@ -15,7 +15,6 @@ from tests.servers import file_server, http_server
 
 def test_each_kind_of_answer(videos, tmp_path, monkeypatch):
     monkeypatch.setattr(download, "_FIRST_PAUSE", 0.01)
-    monkeypatch.setattr(http, "_STALL", 0.5)
     video, asked = (videos / "1.mp4").read_bytes(), defaultdict(list)
 
     def get(handler):
@@ -30,15 +29,12 @@ def test_each_kind_of_answer(videos, tmp_path, monkeypatch):
             handler.answer(429, Retry_After=1)
         elif name == "cut" or (name == "cut_once" and first):
             handler.answer(200, video[:999], Content_Length=len(video))
-        elif name == "stall":
-            handler.answer(200, video[:999], Content_Length=len(video))
-            time.sleep(1)
         elif name in ("large", "large_unannounced"):
             handler.answer(200, bytes(2 << 20), Content_Length=2 << 20 if name == "large" else None)
         else:
             handler.answer(200, video)
 
-    failing = {"404": "404", "503": "503", "loop": "redirects", "cut": "cut the transfer", "stall": "stalled"}
+    failing = {"404": "404", "503": "503", "loop": "redirects", "cut": "cut the transfer"}
     failing |= {"large": "--max-download", "large_unannounced": "--max-download"}
     names, out = [*failing, "plain", "moved", "429_once", "cut_once"], tmp_path / "out"
     with http_server(get) as url:
@@ -53,12 +49,16 @@ def test_each_kind_of_answer(videos, tmp_path, monkeypatch):
 
 def test_nothing_is_requested_without_the_flag_and_a_host_gets_few_connections(videos, tmp_path):
     open_now, seen, lock = [], [], threading.Lock()
+    three_at_once = threading.Event()
 
     def get(handler):
         with lock:
             open_now.append(handler)
             seen.append(len(open_now))
-        time.sleep(0.1)
+            if len(open_now) == 3:
+                three_at_once.set()
+        three_at_once.wait(20)
+        time.sleep(0.05)  # A fourth connection would show meanwhile.
         open_now.remove(handler)
         handler.answer(200, (videos / handler.path[1:]).read_bytes())
 
@@ -78,6 +78,19 @@ def fetch(url, folder):
         return downloader.start(url).result()
     finally:
         downloader.close()
+
+
+def test_a_transfer_that_stalls_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(http, "_STALL", 0.1)
+
+    def get(handler):
+        handler.answer(200, b"some", Content_Length=999)
+        with suppress(ConnectionError):
+            handler.rfile.read()  # This lasts until the client leaves.
+
+    with http_server(get) as url:
+        assert "stalled" in fetch(url, tmp_path).message
 
 
 @pytest.mark.parametrize(

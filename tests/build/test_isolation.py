@@ -19,6 +19,7 @@ from tests.built import (
 )
 from tests.commands import prep
 from tests.media import paint, psnr, write_video
+from tests.mutation import mangled
 from tests.references import clip_crop, ffmpeg, pictures_in_order
 from tests.servers import http_server
 
@@ -106,23 +107,6 @@ def test_a_huge_picture_is_refused_within_little_memory(videos, tmp_path):
 ABOUT_CONTENT = ("damaged", "truncated", "not_media", "no_video", "unsupported", "too_large", "empty_file")
 
 
-def mutated(data, rng):
-    data, at = bytearray(data), rng.randrange(len(data))
-    match rng.randrange(5):
-        case 0:
-            del data[at:]
-        case 1:
-            del data[at : at + rng.randint(1, 300)]
-        case 2:
-            data[at : at + 200] = bytes(200)
-        case 3:
-            data[at:at] = rng.choice([b'"', b"\n", b",", b"[", b"{", b"\0", b"\xff", b"-1e999", b"\\"])
-        case 4:
-            for _ in range(rng.randint(1, 8)):
-                data[rng.randrange(len(data))] = rng.randrange(256)
-    return bytes(data)
-
-
 def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
     codecs = {"mp4": "libx264", "mkv": "libx264", "ts": "mpeg2video", "webm": "libvpx-vp9", "avi": "mpeg4"}
     originals = [write_video(tmp_path / f"a.{kind}", 24, codec=codec) for kind, codec in codecs.items()]
@@ -135,7 +119,7 @@ def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
     rows = [(original.name, "intact") for original in originals]
     for seed, original in enumerate(originals * 30):
         rows.append((f"{seed}{original.suffix}", "a"))
-        (tmp_path / rows[-1][0]).write_bytes(mutated(original.read_bytes(), random.Random(seed)))
+        (tmp_path / rows[-1][0]).write_bytes(mangled(original.read_bytes(), random.Random(seed), 300))
     printed = prep(
         "build",
         write_manifest(tmp_path / "m.csv", rows),

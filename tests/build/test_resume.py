@@ -4,16 +4,19 @@ import resource
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
 import pytest
 
-from prep import DatasetError, Loader, UsageError, build_dataset
+from prep import DatasetError, Loader, PrepError, UsageError, build_dataset
+from prep.build.pipeline import Pipeline
 from prep.bundled import bundled
 from tests.built import SMALL, SMALL_FLAGS, accounted_rows, reasons, samples, snapshot, write_manifest
 from tests.commands import command, prep, prep_here
-from tests.servers import running, wait_for
+from tests.media import write_video
+from tests.servers import http_server, running, wait_for
 
 FLAGS = (*SMALL_FLAGS, "--shard-size", 4)
 
@@ -51,27 +54,37 @@ def test_five_kills_change_no_byte(manifest, unbroken, tmp_path, seed):
             kills += build.returncode != 0
         build_dataset(manifest, out, shard_size=4, **SMALL)
         assert snapshot(out) == snapshot(unbroken)
-    wait_for(lambda: not processes_marked(f"MARK={tmp_path}"), 10)
+    wait_for(lambda: not processes_marked(f"MARK={tmp_path}"))
 
 
 def test_ctrl_c_exits_130_and_only_unfinished_shards_are_built_again(videos, tmp_path):
-    rows = [(videos / f"{n % 12}.mp4", "a", n / 1000, 2) for n in range(600)]
-    out = tmp_path / "out"
-    arguments = "build", write_manifest(tmp_path / "m.csv", rows), out, "--shard-size", 20
-    with running(command(*arguments), env=os.environ | {"MARK": str(out)}, stderr=subprocess.PIPE) as build:
-        wait_for((out / "receipts/000000.json").exists)
-        build.send_signal(signal.SIGSTOP)
-        assert "another build is running" in prep(*arguments, status=2)
-        os.killpg(build.pid, signal.SIGINT)
-        build.send_signal(signal.SIGCONT)
-        assert (build.wait(10), build.stderr.read().count(b"\n")) == (130, 1)
-    wait_for(lambda: not processes_marked(f"MARK={out}"), 2)
-    with pytest.raises(DatasetError, match="not finished"):
-        Loader(out, batch_size=1)
-    done = {file: file.stat().st_mtime_ns for file in out.glob("receipts/*")}
-    assert f"Built {600 - 20 * len(done)} clips" in prep(*arguments)
+    out, interrupted = tmp_path / "out", threading.Event()
+
+    def get(handler):
+        """The last row's video is held back, so the build cannot end before its Ctrl-C."""
+        interrupted.wait(120)
+        handler.answer(200, (videos / "0.mp4").read_bytes())
+
+    with http_server(get) as url:
+        rows = [(videos / f"{n % 12}.mp4", "a", n / 1000, 2) for n in range(199)] + [(f"{url}/0.mp4", "b")]
+        arguments = "build", write_manifest(tmp_path / "m.csv", rows), out, "--shard-size", 20, "--download"
+        with running(
+            command(*arguments), env=os.environ | {"MARK": str(out)}, stderr=subprocess.PIPE
+        ) as build:
+            wait_for((out / "receipts/000000.json").exists)
+            build.send_signal(signal.SIGSTOP)
+            assert "another build is running" in prep(*arguments, status=2)
+            os.killpg(build.pid, signal.SIGINT)
+            build.send_signal(signal.SIGCONT)
+            assert (build.wait(60), build.stderr.read().count(b"\n")) == (130, 1)
+        interrupted.set()
+        wait_for(lambda: not processes_marked(f"MARK={out}"))
+        with pytest.raises(DatasetError, match="not finished"):
+            Loader(out, batch_size=1)
+        done = {file: file.stat().st_mtime_ns for file in out.glob("receipts/*.json")}
+        assert f"Built {200 - 20 * len(done)} clips" in prep(*arguments)
     assert done == {file: file.stat().st_mtime_ns for file in done}
-    assert accounted_rows(out) == list(range(600))
+    assert accounted_rows(out) == list(range(200))
 
 
 @pytest.mark.parametrize("limit", [300, 20_000, 200_000])
@@ -167,3 +180,23 @@ def test_parts_that_start_together_build_one_dataset(manifest, unbroken, tmp_pat
     ]
     assert [part.wait(120) for part in parts] == [0] * 4
     assert snapshot(tmp_path) == snapshot(unbroken)
+
+
+def test_a_part_is_told_when_another_found_no_sample_and_removed_the_plan(tmp_path, monkeypatch):
+    source, out = write_manifest(tmp_path / "m.csv", [("a.mp4", "a"), ("b.mp4", "b")]), tmp_path / "out"
+    for name in ("a.mp4", "b.mp4"):
+        (tmp_path / name).write_text("no video")
+    build = Pipeline._build
+
+    def overtaken(pipeline, plan):
+        build(pipeline, plan)
+        monkeypatch.undo()
+        with pytest.raises(PrepError, match=r"no sample was written.*not_media"):
+            build_dataset(source, out, part="1/2", shard_size=1, **SMALL)
+
+    monkeypatch.setattr(Pipeline, "_build", overtaken)
+    with pytest.raises(PrepError, match=r"no sample was written: see .*rejected\.jsonl"):
+        build_dataset(source, out, part="0/2", shard_size=1, **SMALL)
+    assert reasons(out) == {0: "not_media", 1: "not_media"}
+    write_video(tmp_path / "a.mp4")
+    assert build_dataset(source, out, **SMALL).built == 1

@@ -1,13 +1,17 @@
+import io
 import json
 import os
-import pty
-import subprocess
+from contextlib import redirect_stderr
+from unittest.mock import patch
 
 import pytest
 
+from prep import build_dataset
+from prep.build.assemble import Assembler
 from tests.built import SMALL_FLAGS, write_manifest
-from tests.commands import command, prep, prep_here
+from tests.commands import prep, prep_here
 from tests.media import write_video
+from tests.servers import wait_for
 
 
 @pytest.fixture
@@ -65,17 +69,18 @@ def test_neither_help_nor_a_build_imports_torch(source, tmp_path):
         assert ("typer" in modules, "torch" in modules) == (True, False)
 
 
-def test_a_terminal_shows_the_rate_the_time_left_and_the_rejections(source, tmp_path):
-    write_manifest(source, [("a.mp4", "a", n / 1000, 2) for n in range(600)])
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        command("build", source, tmp_path / "out"),
-        stderr=theirs,
-        env=os.environ | {"TERM": "xterm", "COLUMNS": "120"},
-        check=True,
-    )
-    shown = os.read(ours, 1 << 16).decode(errors="replace")
-    assert all(part in shown for part in ("clips/s", "left", "rejected"))
+def test_a_terminal_shows_the_rate_the_time_left_and_the_rejections(source, tmp_path, monkeypatch):
+    screen, wait = type("Terminal", (io.StringIO,), {"isatty": lambda _: True})(), Assembler.wait
+
+    def linger(assembler):
+        """A build as short as this one would end before its bar is drawn."""
+        wait_for(lambda: "left" in screen.getvalue())
+        wait(assembler)
+
+    monkeypatch.setattr(Assembler, "wait", linger)
+    with patch.dict(os.environ, TERM="xterm", COLUMNS="120"), redirect_stderr(screen):
+        build_dataset(source, tmp_path / "out", progress=True)
+    assert all(part in screen.getvalue() for part in ("━", "clips/s", "left", "rejected"))
 
 
 def test_a_dry_run_shows_records_before_their_videos_have_arrived(tmp_path):

@@ -18,10 +18,11 @@ def load(settings):
 
 def run_task(task, factor, beat):
     for index, item in enumerate(task.items):
-        for _ in range(15 * (item in (2, 3))):
-            time.sleep(0.1)
-            if item == 2:
-                beat()
+        for _ in range(60 * (item == 2)):
+            time.sleep(0.02)
+            beat()
+        if item == 3:
+            time.sleep(1000)
         if item == 30:
             os._exit(1)
         yield index, item * factor

@@ -164,7 +164,8 @@ def test_memory_stays_flat_over_an_epoch_without_the_garbage_collector(clips, tm
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert held[-1] - held[9] < 2 * len(DatasetReader(clips).sample(0).packed)
+    # A leak grows with every batch, whereas the median passes over what the process allocates only once.
+    assert np.median(np.diff(held)) < len(DatasetReader(clips).sample(0).packed) / 15
 
 
 def test_a_worker_that_is_forked_after_sound_was_read_can_collect_the_garbage(clips):

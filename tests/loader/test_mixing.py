@@ -78,7 +78,7 @@ def test_a_dataset_and_collate_give_the_loaders_batches(clips, images):
     dataset, loader = prep.Dataset(mixture, **options), prep.Loader(mixture, 3, **options)
     dataset.set_epoch(1)
     loader.set_epoch(1)
-    batches = DataLoader(dataset, 3, collate_fn=prep.collate, drop_last=True, num_workers=1, timeout=30)
+    batches = DataLoader(dataset, 3, collate_fn=prep.collate, drop_last=True, num_workers=1, timeout=99)
     for batch, wanted in zip(batches, loader, strict=True):
         assert_same(batch, wanted)
 

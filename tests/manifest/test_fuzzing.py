@@ -8,10 +8,10 @@ import pytest
 
 from prep import UsageError
 from tests.manifest.reading import put, put_tar, read
+from tests.mutation import mangled
 
 ROWS = [(f"{n}.mp4", f"take, number {n}", n, n + 1) for n in range(12)]
 OBJECTS = [json.dumps(dict(zip(("video", "caption", "start", "end"), row, strict=True))) for row in ROWS]
-INSERTS = [b'"', b"'", b"\n", b",", b"\t", b"[", b"{", b"\0", b"\xff", b"-1e999", b"\\", b"\\ud83d", b"NaN"]
 
 # What stands before the rows, each row's text, and what stands between and after them.
 TEXTS = {
@@ -35,23 +35,6 @@ TEXTS = {
 }
 
 
-def mutated(data, rng):
-    data, at = bytearray(data), rng.randrange(len(data))
-    match rng.randrange(5):
-        case 0:
-            del data[at:]
-        case 1:
-            del data[at : at + rng.randint(1, 30)]
-        case 2:
-            data[at : at + 20] = bytes(len(data[at : at + 20]))
-        case 3:
-            data[at:at] = rng.choice(INSERTS)
-        case 4:
-            for _ in range(rng.randint(1, 8)):
-                data[rng.randrange(len(data))] = rng.randrange(256)
-    return bytes(data)
-
-
 def read_or_refuse(path):
     try:
         return read(path, locate=False)
@@ -68,7 +51,7 @@ def test_the_rows_around_a_mutated_one_come_out_right(tmp_path, name):
     refused = 0
     for seed in range(120):
         rng, parts = random.Random(seed), [text.encode() for text in texts]
-        parts[at] = mutated(parts[at := rng.randrange(1, len(parts))], rng)
+        parts[at] = mangled(parts[at := rng.randrange(1, len(parts))], rng, 30)
         data = before.encode() + between.encode().join(parts) + after.encode()
         rows = read_or_refuse(put(tmp_path, {name: data}))
         if rows is None:
@@ -100,6 +83,6 @@ def test_a_mutated_manifest_is_read_or_refused(tmp_path, name):
     assert len(whole) == (4 if name == "m.tar" else len(ROWS))
     seeds, right = range(25 if name == "m.parquet" else 100), 0
     for seed in seeds:
-        path.write_bytes(mutated(original, random.Random(seed)))
+        path.write_bytes(mangled(original, random.Random(seed), 30))
         right += len(set(read_or_refuse(path) or []) & set(whole))
     assert right > len(seeds) * len(whole) / 20
