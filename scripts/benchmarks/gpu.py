@@ -126,7 +126,7 @@ class TorchcodecScript:
         if not hasattr(self._own, "stream"):
             self._own.stream = torch.cuda.Stream() if DEVICE == "cuda" else None
         with torch.cuda.stream(self._own.stream):
-            decoder = VideoDecoder(path, device=DEVICE, seek_mode="approximate")
+            decoder = VideoDecoder(path, device=DEVICE)
             frames = decoder.get_frames_at([(2 * n + 1) * len(decoder) // 16 for n in range(8)]).data
             frames = FIT(frames).permute(0, 2, 3, 1).contiguous().cpu().numpy()
         return [simplejpeg.encode_jpeg(frame, 90, colorsubsampling="420") for frame in frames]

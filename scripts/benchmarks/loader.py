@@ -11,7 +11,6 @@ import numpy as np
 import simplejpeg
 import torch
 import webdataset
-from spdl.pipeline import PipelineBuilder
 from torchvision.io import decode_jpeg
 
 import prep
@@ -69,6 +68,8 @@ def _script(out: Path) -> Callable[[], int]:
 
 def _spdl(out: Path) -> Callable[[], int]:
     """Threads, as SPDL advises, so nothing travels. torchvision decodes, and the buffers are reused."""
+    from spdl.pipeline import PipelineBuilder  # the GPU benchmark imports this file, and runs without SPDL
+
     buffers = cycle([torch.empty(SHAPE) for _ in range(WORKERS + 4)])
 
     def assemble(samples: list[dict[str, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
