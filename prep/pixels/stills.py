@@ -1,4 +1,4 @@
-"""Still images, turned upright and fitted to the recipe's size with Pillow."""
+"""Still images, turned upright and fitted to the recipe's size. The pixels are always Pillow's."""
 
 import struct
 from typing import IO
@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from prep.pixels.colour import to_8_bits, to_rgb
+from prep.pixels.compiled import worth_loading
 from prep.pixels.geometry import Box, Placement, Size, place
 from prep.pixels.image_files import explained, open_image
+from prep.pixels.jpeg import decode_jpeg
 from prep.recipe import Recipe
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
 _DRAFT_MARGINS = {"exact": 1.5, "fast": 1.0}
-_JPEG_PIECE = 4 << 20
+_PILLOW = int(Image.__version__.partition(".")[0])
+_MOST_COPIED = 2**25  # pixels; Pillow scales a larger picture where it is
 # By EXIF orientation. From 5 on, width and height change places.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -26,7 +29,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
-_Region = tuple[float, float, float, float]
+_Picture = Image.Image | np.ndarray  # an array is RGB `[H, W, 3]`
 
 
 def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
@@ -34,14 +37,12 @@ def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size
     with explained():
         image = open_image(file)
         if image.format in ("JPEG", "MPO"):
-            return _read_jpeg(image, recipe)
+            return _read_jpeg(image, file, recipe)
         image = upright(image)
         return fit_image(image, recipe), image.size
 
 
-def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
-    # libjpeg takes a slower way through the end of each piece that it is handed.
-    image.decodermaxblock = _JPEG_PIECE  # type: ignore[attr-defined]
+def _read_jpeg(image: Image.Image, file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
     orientation, stored = _orientation(image), image.size
     displayed = stored[::-1] if orientation >= 5 else stored
     placement = place(displayed, recipe)
@@ -54,9 +55,11 @@ def _read_jpeg(image: Image.Image, recipe: Recipe) -> tuple[NDArray[np.uint8], S
             # The last row and column of a reduced JPEG are partly padding, so it is scaled before it turns.
             scaled = placement.scaled if displayed == stored else placement.scaled[::-1]
             visible = _before_turn(placement.visible, placement.scaled, orientation)
-            image = _scale_and_crop(to_rgb(image), scaled, visible, recipe.interpolation, drafted[1])
-            return placement.pad(np.asarray(_turn(image, orientation))), displayed
-    return apply_placement(to_rgb(_turn(image, orientation)), placement, recipe.interpolation), displayed
+            picture = decode_jpeg(image, file, stored)
+            picture = _scale_and_crop(picture, scaled, visible, recipe.interpolation, drafted[1][2:])
+            return placement.pad(np.asarray(_turned(picture, orientation))), displayed
+    picture = _turned(decode_jpeg(image, file, stored), orientation)
+    return apply_placement(picture, placement, recipe.interpolation), displayed
 
 
 def fit_image(image: Image.Image, recipe: Recipe) -> NDArray[np.uint8]:
@@ -84,11 +87,17 @@ def _orientation(image: Image.Image) -> int:
 
 def _turn(image: Image.Image, orientation: int) -> Image.Image:
     """Unlike `ImageOps.exif_transpose`, this does not write the EXIF again, which fails on faulty tags."""
-    if orientation == 1:
-        return image
     turned = image.transpose(_TURNS[orientation])
     turned.info = {key: image.info[key] for key in ("icc_profile", "transparency") if key in image.info}
     return turned
+
+
+def _turned(picture: _Picture, orientation: int) -> _Picture:
+    return picture if orientation == 1 else _turn(_as_image(picture), orientation)
+
+
+def _as_image(picture: _Picture) -> Image.Image:
+    return Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture
 
 
 def _before_turn(box: Box, size: Size, orientation: int) -> Box:
@@ -101,13 +110,12 @@ def _before_turn(box: Box, size: Size, orientation: int) -> Box:
     return (top, left, bottom, right) if orientation >= 5 else (left, top, right, bottom)
 
 
-def apply_placement(image: Image.Image, placement: Placement, interpolation: str) -> NDArray[np.uint8]:
+def apply_placement(picture: _Picture, placement: Placement, interpolation: str) -> NDArray[np.uint8]:
     if placement.box:
-        image = image.crop(placement.box)
+        picture = _as_image(picture).crop(placement.box)
     if not placement.is_sliver:
-        return placement.pad(
-            np.asarray(_scale_and_crop(image, placement.scaled, placement.visible, interpolation))
-        )
+        return placement.pad(_scale_and_crop(picture, placement.scaled, placement.visible, interpolation))
+    image = _as_image(picture)
     left, top, right, bottom = placement.visible
     x, y = image.width / placement.scaled[0], image.height / placement.scaled[1]
     box = (left * x, top * y, min(right * x, image.width), min(bottom * y, image.height))
@@ -115,15 +123,30 @@ def apply_placement(image: Image.Image, placement: Placement, interpolation: str
 
 
 def _scale_and_crop(
-    image: Image.Image, size: Size, visible: Box, interpolation: str, source: _Region | None = None
-) -> Image.Image:
-    """The pixels of `image.resize(size, box=source).crop(visible)`.
+    picture: _Picture, size: Size, visible: Box, interpolation: str, extent: tuple[float, float] | None = None
+) -> NDArray[np.uint8]:
+    """The pixels of `image.resize(size, box=(0, 0, *extent)).crop(visible)`."""
+    width, height = picture.shape[1::-1] if isinstance(picture, np.ndarray) else picture.size
+    (left, top, right, bottom), extent, area = visible, extent or (width, height), width * height
+    if size == extent == (width, height):
+        return np.asarray(picture)[top:bottom, left:right]
+    if _scales_across_first((width, height), size) and area <= _MOST_COPIED and worth_loading(area):
+        from prep.pixels.compiled.resize import scale_and_crop
 
-    Pillow scales across and then down, and rounds in between. The second pass can therefore leave out the
-    columns that the crop drops.
-    """
-    (left, top, right, bottom), method = visible, _filter(interpolation)
-    _, _, width, height = source or (0, 0, *image.size)
+        return scale_and_crop(np.asarray(picture), size, visible, interpolation, extent)
+    return np.asarray(_scale_with_pillow(_as_image(picture), size, visible, _filter(interpolation), *extent))
+
+
+def _scales_across_first(source: Size, size: Size) -> bool:
+    """Whether Pillow is known to, as our kernel does. Version 13 begins with the height of a tall picture."""
+    return _PILLOW <= 13 and source[1] - size[1] <= max(2 * (source[0] - size[0]), 0)
+
+
+def _scale_with_pillow(
+    image: Image.Image, size: Size, visible: Box, method: Image.Resampling, width: float, height: float
+) -> Image.Image:
+    """A wide picture is scaled across first, so the second pass can leave out the columns of no use."""
+    left, top, right, bottom = visible
     if right - left < size[0]:
         if width != size[0]:
             image = image.resize((size[0], image.height), method, (0, 0, width, image.height))
