@@ -40,8 +40,9 @@ class Rejection(NamedTuple):
     @property
     def can_pass(self) -> bool:
         if self.reason in (Reason.TRUNCATED, Reason.DAMAGED) and self.record:
-            # An archive can be downloaded again. Released plans hold plain tars' rejections as final.
-            return not isinstance(self.record.media.member, TarMember | None)
+            # An archive can be downloaded again. Plans of version 1, whose members have no name, say not.
+            member = self.record.media.member
+            return bool(member.name) if isinstance(member, TarMember) else member is not None
         return self.reason in _PASSING
 
     def listed(self) -> dict[str, Any]:

@@ -14,10 +14,23 @@ class TarMember(NamedTuple):
     name: str = ""  # plans of version 1 do not have it
 
     def read(self, location: str) -> bytes:
-        data = Store(location).read_range("", self.offset, self.size) if self.size else b""
+        data = Store(location).read_range("", self.offset - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE + self.size)
+        header, data = data[: tarfile.BLOCKSIZE], data[tarfile.BLOCKSIZE :]
         if len(data) < self.size:
             raise MediaError(Reason.TRUNCATED, "the tar ends inside this member")
+        if not self._follows(header):
+            raise MediaError(Reason.DAMAGED, "the tar is damaged or has changed where this member starts")
         return data
+
+    def _follows(self, header: bytes) -> bool:
+        """A tar has no checksum of the data, so this is all that shows one that was packed again."""
+        try:
+            found = tarfile.TarInfo.frombuf(header, "ascii", "replace")
+        except tarfile.HeaderError:
+            return False
+        # Any other name is in an earlier block, and each tool shortens it for the header in its own way.
+        fits = self.name.isascii() and 0 < len(self.name) <= tarfile.LENGTH_NAME
+        return found.size == self.size and (found.name == self.name or not fits)
 
 
 def tar_members(file: IO[bytes], problems: list[str]) -> Iterator[tarfile.TarInfo]:

@@ -236,6 +236,21 @@ def test_a_broken_container_costs_its_own_rows_until_it_is_fetched_again(shape, 
     assert found.items() >= {(f"{n}.mp4", n) for n in range(6)} | {("again.mp4", 1)}
 
 
+@pytest.mark.parametrize("shape", ["zip", "tar"])
+def test_an_archive_that_is_repacked_before_a_resume_gives_no_other_clip(shape, clips, tmp_path):
+    pack = zipped if shape == "zip" else lambda members: tarred(members, "w")
+    alike = {name: data.ljust(50_000, b"\0") for name, data in list(clips.items())[:4]}
+    source = tmp_path / "in"
+    put(source, {"m.csv": packed(shape, alike)["m.csv"], f"v.{shape}": pack(alike)})
+    build_dataset(source, out := tmp_path / "out", part="0/2", **FLAGS)
+    put(source, {f"v.{shape}": pack(dict(reversed(alike.items())))})
+    build_dataset(source, out, **FLAGS)
+    assert reasons(out) == {2: "damaged", 3: "damaged"}
+    build_dataset(source, out, retry_rejected=True, **FLAGS)
+    found = {sample["source"]: numbers(sample)[0] // 100 for sample in samples(out)}
+    assert found == {f"{n}.mp4": n for n in range(4)}
+
+
 def test_names_limits_and_damage_in_archives(clips, tmp_path, streamed):
     a, b, c, d = (clips[f"{n}.mp4"] for n in range(4))
     flipped = bytearray(tarred({"flipped.mp4": a}))

@@ -1,6 +1,7 @@
 import gzip
 import io
 import random
+import tarfile
 import threading
 import time
 import zipfile
@@ -28,7 +29,9 @@ from prep.recipe import Recipe
 from prep.text.pretrained import load_pretrained
 from tests.servers import file_server, http_server
 
-DATA = random.Random(0).randbytes(300_000)
+MEMBER = tarfile.TarInfo("a.mp4")
+MEMBER.size = 300_000 - 512
+DATA = MEMBER.tobuf() + random.Random(0).randbytes(MEMBER.size)
 
 
 def opened(url):
@@ -46,7 +49,7 @@ READS = {
     "fetch": lambda url: Store(url).fetch(""),
     "open": opened,
     "manifest": lambda url: b"".join(read_blocks(url)),
-    "member": lambda url: DATA[:9] + TarMember(9, len(DATA) - 9).read(url),
+    "member": lambda url: DATA[:512] + TarMember(512, MEMBER.size, MEMBER.name).read(url),
 }
 
 
