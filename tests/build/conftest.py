@@ -77,13 +77,14 @@ def s3(tmp_path_factory, videos, manifest):
         def is_ready():
             try:
                 fs.makedirs("data", exist_ok=True)
-                fs.pipe("data/ready", b"yes")
+                # SeaweedFS takes one write, and then fails others until it has warmed up.
+                for file in [manifest, *videos.glob("*.mp4")]:
+                    fs.pipe(f"data/in/{file.name}", file.read_bytes())
             except Exception:  # noqa: BLE001  a server that is starting fails in many ways
                 return False
             return True
 
         wait_for(is_ready, 120, 0.1)
-        fs.pipe({f"data/in/{file.name}": file.read_bytes() for file in [manifest, *videos.glob("*.mp4")]})
         yield fs
 
 
