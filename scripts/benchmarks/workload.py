@@ -100,8 +100,8 @@ class Workload:
         """A manifest that takes about `seconds`, and how many copies of the rows it has."""
         manifest, count, seconds = self._folder / "ours.csv", 1, self._once
         start_up = build(write_manifest(manifest, self.rows[:1]), *self._flags).seconds
-        while seconds < start_up + max(self._seconds / 8, 0.5):
-            count *= 4 if seconds > start_up + 0.2 else 16
+        while seconds < start_up + max(self._seconds / 3, 0.5):  # some costs come once, after a while
+            count *= 3 if seconds > start_up + 0.2 else 16
             seconds = build(copies(manifest, self.rows, count), *self._flags).seconds
         count = math.ceil(count * self._seconds / (seconds - start_up))
         return copies(manifest, self.rows, count), count
