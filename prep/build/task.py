@@ -12,6 +12,7 @@ from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample
 from prep.errors import MediaError
 from prep.media.remote.file import unless_unread
+from prep.pixels import compiled
 from prep.pixels.measure import measure
 from prep.values import Clip, Span
 from prep.video.cutting import cut_spans
@@ -30,6 +31,7 @@ def run_task(
     task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
 ) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
     """Build the task's samples, or cut them into clips when they wait for that."""
+    compiled.load_when_due(beat)
     try:
         with (
             nullcontext(task.fetched)

@@ -8,7 +8,7 @@ import simplejpeg
 from PIL import Image
 
 from prep.pixels.colour import to_rgb
-from prep.pixels.compiled import worth_loading
+from prep.pixels.compiled import kernels_take
 from prep.pixels.geometry import Size
 from prep.recipe import Recipe
 
@@ -54,7 +54,7 @@ def _decode_sound(file: IO[bytes], size: Size, stored: Size) -> np.ndarray | Non
     length = file.seek(0, os.SEEK_END)
     file.seek(0)
     data = file.read(min(length, _MOST_READ))
-    if size[0] == -(-stored[0] // 8) and worth_loading(len(data)):
+    if size[0] == -(-stored[0] // 8) and kernels_take(len(data)):
         from prep.pixels.compiled.jpeg_eighth import decode_eighth
 
         if (pixels := decode_eighth(data)) is not None:

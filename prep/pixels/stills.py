@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from prep.pixels.colour import to_8_bits, to_rgb
-from prep.pixels.compiled import worth_loading
+from prep.pixels.compiled import kernels_take
 from prep.pixels.geometry import Box, Placement, Size, place
 from prep.pixels.image_files import explained, open_image
 from prep.pixels.jpeg import decode_jpeg
@@ -130,7 +130,7 @@ def _scale_and_crop(
     (left, top, right, bottom), extent, area = visible, extent or (width, height), width * height
     if size == extent == (width, height):
         return np.asarray(picture)[top:bottom, left:right]
-    if _scales_across_first((width, height), size) and area <= _MOST_COPIED and worth_loading(area):
+    if _scales_across_first((width, height), size) and area <= _MOST_COPIED and kernels_take(area):
         from prep.pixels.compiled.resize import scale_and_crop
 
         return scale_and_crop(np.asarray(picture), size, visible, interpolation, extent)

@@ -205,6 +205,7 @@ class Workload:
                 list(run_task(Task(MediaRef(path), samples), settings, lambda: None))
             times.append(time.process_time() - started)
 
+        profile(work, 1)  # what a worker loads on the way is no part of a task
         table = profile(work)
         return (
             f"Run alone, the tasks take {np.median(times) / seconds:.0%} of the build's time. "

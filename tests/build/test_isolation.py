@@ -141,3 +141,15 @@ def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
         shown = list(pictures_in_order(tmp_path / one["source"]))
         expected = [clip_crop(shown[index].to_image(), 64) for index in one["frame_indices"]]
         assert min(map(psnr, frames(one), expected)) > 26, one["source"]  # the next frame gives under 18
+
+
+def test_kernels_load_only_for_much_work_and_on_no_file_s_time(tmp_path):
+    Image.new("RGB", (2000, 1500), "red").save(tmp_path / "0.png")
+    for count in (3, 12):
+        for number in range(1, count):
+            shutil.copy(tmp_path / "0.png", tmp_path / f"{number}.png")
+        manifest = write_manifest(tmp_path / "m.csv", [(f"{n}.png", "red") for n in range(count)])
+        empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        prep("build", manifest, tmp_path / f"out{count}", "--workers", 1, "--timeout", 3, env=empty_cache)
+        assert not reasons(tmp_path / f"out{count}")
+        assert (tmp_path / "cache").exists() == (count == 12)

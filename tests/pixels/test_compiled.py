@@ -1,8 +1,6 @@
 """The quick ways through a still give what Pillow alone gives, and run where they should."""
 
 import random
-import subprocess
-import sys
 from io import BytesIO
 
 import numpy as np
@@ -68,11 +66,11 @@ def paths(monkeypatch):
             patch.setattr(module, name, watched)
 
         with monkeypatch.context() as patch:
-            patch.setattr(compiled, "_BREAK_EVEN", float("inf"))
+            patch.setattr(compiled, "_loaded", False)
             patch.setattr(jpeg, "_decode_sound", lambda *_: None)
             expected = outcome(file, recipe)
         with monkeypatch.context() as patch:
-            patch.setattr(compiled, "_BREAK_EVEN", 0)
+            patch.setattr(compiled, "_loaded", True)
             watch(resize, "scale_and_crop")
             watch(jpeg_eighth, "decode_eighth")
             watch(jpeg.simplejpeg, "decode_jpeg")
@@ -148,17 +146,3 @@ def test_a_damaged_jpeg_keeps_the_outcome_that_pillow_gives_it(paths, size, path
         for end in [min(len(data), 700), len(data)] * 30:
             seen += paths(BytesIO(mangled(data[:end], rng, 3) + data[end:]), recipe)
     assert min(seen.count(path), seen.count("jpeg_decoder")) > 30
-
-
-def test_numba_is_loaded_only_after_enough_work():
-    script = """
-import sys, numpy
-from prep.pixels.geometry import Placement
-from prep.pixels.stills import apply_placement
-for count in 2, 30:
-    for _ in range(count):
-        apply_placement(numpy.zeros((1000, 1000, 3), "u1"), Placement((8, 8), (8, 8)), "bilinear")
-    print("numba" in sys.modules, "torch" in sys.modules)
-"""
-    output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert output.split() == ["False", "False", "True", "False"]
