@@ -21,11 +21,16 @@ _LEAST_WEIGHT = 16 << 10  # so that tasks without bytes are bounded in number to
 
 
 class Feeder:
-    """A runner for media of every kind. `given` has the content of `GivenBytes`."""
+    """A runner for media of every kind. `given` has the content of `GivenBytes`.
 
-    def __init__(self, runner: Runner, given: Callable[[str], bytes | None], max_gb: float) -> None:
+    `recheck` says that Parquet files may have changed since their rows were planned.
+    """
+
+    def __init__(
+        self, runner: Runner, given: Callable[[str], bytes | None], max_gb: float, recheck: bool = False
+    ) -> None:
         self._runner, self._given, self._max_gb = runner, given, max_gb
-        self.size = runner.size
+        self.size, self._recheck = runner.size, recheck
 
     def run(self, tasks: Iterable[MediaTask]) -> Outcomes:
         with ExitStack() as stack:
@@ -54,7 +59,7 @@ class Feeder:
         return task._replace(fetched=refusal) if refusal else task
 
     def _with_bytes(self, tasks: Iterable[MediaTask]) -> Iterator[MediaTask]:
-        with closing(CellReader()) as cells:
+        with closing(CellReader(self._recheck)) as cells:
             for task in tasks:
                 location, member = task.subject
                 if task.fetched is not None or not isinstance(member, ParquetCell | GivenBytes):

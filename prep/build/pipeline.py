@@ -116,7 +116,9 @@ class Pipeline:
         path = f"{scratch}/{name}" if store.remote else store.url(f"{PLAN_FOLDER}/{name}")
         chosen = self.settings.model_copy(update={"recipe": recipe})
         salt = f"{planning} {chosen.model_dump_json()} {source.model_dump_json()}"
-        return Sweep(Feeder(runner, self.manifest.given, execution.max_download), recipe, path, salt)
+        # With one planning, the manifest's fingerprint has shown that its files are as they were.
+        feeder = Feeder(runner, self.manifest.given, execution.max_download, recheck=planning > 0)
+        return Sweep(feeder, recipe, path, salt)
 
     def _build(self, plan: Plan) -> None:
         """Build this part's missing shards."""

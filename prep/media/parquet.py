@@ -1,5 +1,7 @@
 """Media in a cell of a Parquet file."""
 
+import json
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any, NamedTuple
@@ -16,6 +18,7 @@ class ParquetCell(NamedTuple):
     row: int  # in its row group
     name: str  # with an extension that says whether it is a still
     path: str | None = None  # the `path` beside its bytes, which names a file when they are null
+    checksum: int | None = None  # of the row's other cells, which shows a file that was written anew
 
     @property
     def size(self) -> int:
@@ -27,6 +30,29 @@ def parquet_file(file: IO[bytes]) -> Any:
     from pyarrow.parquet import ParquetFile  # a build from other sources starts sooner without it
 
     return ParquetFile(file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+
+
+def binary_leaves(parquet: Any) -> dict[str, bool]:
+    """The path of each column that has none inside it, and whether it holds bytes."""
+    return {
+        leaf.path: leaf.physical_type.endswith("BYTE_ARRAY") and leaf.logical_type.type == "NONE"
+        for leaf in parquet.schema
+    }
+
+
+def text_columns(parquet: Any, media: str) -> list[str]:
+    """The columns without bytes, and the `path` beside the media's bytes."""
+    is_binary = binary_leaves(parquet)
+    texts = [
+        top
+        for top in parquet.schema_arrow.names
+        if not any(holds and f"{path}.".startswith(f"{top}.") for path, holds in is_binary.items())
+    ]
+    return texts + [path for path in [f"{media}.path"] if path in is_binary]
+
+
+def row_checksum(row: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(row, default=str).encode())
 
 
 @contextmanager
@@ -46,9 +72,13 @@ def parquet_errors() -> Iterator[None]:
 
 
 class CellReader:
-    """Cells that are asked for in their order cost one read of each row group."""
+    """Cells that are asked for in their order cost one read of each row group.
 
-    def __init__(self) -> None:
+    With `recheck`, a cell is refused unless the rest of its row is as it was planned.
+    """
+
+    def __init__(self, recheck: bool = False) -> None:
+        self._recheck, self._checksums = recheck, list[int]()
         self._stack = ExitStack()
         self._location: str | None = None
         self._group: tuple[str, str, int] | None = None
@@ -64,6 +94,8 @@ class CellReader:
             while not self._error:
                 value, self._row = next(self._cells), self._row + 1
                 if self._row > cell.row:
+                    if self._recheck and cell.checksum not in (None, self._checksums[cell.row]):
+                        return MediaError(Reason.DAMAGED, "the file has changed, and has another row here")
                     return value.as_py()
         except MediaError as error:
             self._error = error
@@ -80,6 +112,10 @@ class CellReader:
                 self._file = parquet_file(self._stack.enter_context(Store(location).open("")))
                 self._location = location
             facts = self._file.metadata.row_group(group)
+            if self._recheck:
+                wanted = text_columns(self._file, column.removesuffix(".bytes"))
+                texts = self._file.read_row_group(group, wanted, use_threads=False).to_batches(256)
+                self._checksums = [row_checksum(row) for batch in texts for row in batch.to_pylist()]
             rows = max(_BATCH_BYTES * facts.num_rows // max(facts.total_byte_size, 1), 1)
             for batch in self._file.iter_batches(rows, [group], [column], use_threads=False):
                 cells = batch.column(0)

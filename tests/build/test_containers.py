@@ -300,3 +300,18 @@ def test_parquet_cells_that_are_null_or_damaged(clips, tmp_path):
     build_dataset(source, out := tmp_path / "out", **FLAGS)
     assert [numbers(sample)[0] // 100 for sample in samples(out)] == [0, 1]
     assert reasons(out) == {2: "missing", 3: "damaged"}
+
+
+def test_parquet_that_was_written_anew_gives_no_row_the_media_of_another(clips, tmp_path):
+    def put_rows(*order):
+        rows = [{"video": {"bytes": clips[f"{n}.mp4"], "path": f"{n}.mp4"}, "caption": str(n)} for n in order]
+        return put(tmp_path, {"a.parquet": parquet(rows)})
+
+    build_dataset(put_rows(0, 1, 2, 3), out := tmp_path / "out", **FLAGS)
+    for file in [out / "dataset.json", *out.glob("*/000001.*")]:
+        file.unlink()
+    build_dataset(put_rows(4, 1, 2, 0, 3), out, append=True, **FLAGS)
+    assert reasons(out) == {3: "damaged"}
+    build_dataset(tmp_path / "a.parquet", out, retry_rejected=True, **FLAGS)
+    found = sorted((one["captions"], numbers(one)[0] // 100) for one in samples(out))
+    assert found == [([str(n)], n) for n in range(5)]

@@ -25,7 +25,15 @@ from prep.manifest.formats.jsonlines import Rows, parse_object
 from prep.manifest.layouts import LAYOUTS, Cells, plain
 from prep.manifest.options import ManifestOptions
 from prep.manifest.spool import Extent, Spool
-from prep.media.parquet import CellReader, ParquetCell, parquet_errors, parquet_file
+from prep.media.parquet import (
+    CellReader,
+    ParquetCell,
+    binary_leaves,
+    parquet_errors,
+    parquet_file,
+    row_checksum,
+    text_columns,
+)
 from prep.media.ref import MediaRef
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
 
@@ -133,23 +141,15 @@ def open_embedded(
     try:
         with parquet_errors():
             parquet = parquet_file(file)
-            schema, leaves = parquet.schema_arrow, list(parquet.schema)
+            schema, is_binary = parquet.schema_arrow, binary_leaves(parquet)
     except MediaError as error:
         kind = DamagedFile if error.reason is Reason.DAMAGED else UsageError
         raise kind(f"cannot read {location} as Parquet: {error}") from None
-    is_binary = {
-        leaf.path: leaf.physical_type.endswith("BYTE_ARRAY") and leaf.logical_type.type == "NONE"
-        for leaf in leaves
-    }
     binary = {top: path for top in schema.names for path in (top, f"{top}.bytes") if is_binary.get(path)}
     if not (media := media_column(schema.names, list(binary), options)):
         return None
-    texts = [
-        top
-        for top in schema.names
-        if not any(holds and f"{path}.".startswith(f"{top}.") for path, holds in is_binary.items())
-    ]
-    wanted = texts + [path for path in [f"{media}.path"] if path in is_binary]
+    wanted = text_columns(parquet, media)
+    texts = [column for column in wanted if column in schema.names]
     rows = _parquet_rows(parquet, location, name, wanted, media, binary[media])
     table = spooled_table(rows, [media, *texts], media, spool)
     facts = ascii([parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)])
@@ -171,13 +171,14 @@ def _parquet_rows(
     for group in range(parquet.num_row_groups):
         for at, (row, is_null) in enumerate(_read_group(parquet, group, wanted, column)):
             place, number = f"{name}, row {number + 1}", number + 1
+            checksum = None if isinstance(row, RowError) else row_checksum(row)
             path = None if isinstance(row, RowError) else (row.pop(media, None) or {}).get("path")
             path = path if isinstance(path, str) else None
             if isinstance(row, RowError) or (is_null and path):
                 yield place, row, path
                 continue
             source = path or f"{name}#{number}"
-            cell = ParquetCell(column, group, at, source, path)
+            cell = ParquetCell(column, group, at, source, path, checksum)
             if suffix(source) not in MEDIA_SUFFIXES:
                 extension = extension or _peek(location, cell)
                 cell = cell._replace(name=source + extension)
