@@ -3,7 +3,8 @@
 import hashlib
 import json
 import posixpath
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -61,24 +62,32 @@ class Manifest:
         """
         return (row for row, _ in self._rows(locate))
 
-    def identified_rows(self) -> Iterator[tuple[Record | Rejection | Unselected, int]]:
+    def identified_rows(
+        self, earlier_roots: Collection[str] = ()
+    ) -> Iterator[tuple[Record | Rejection | Unselected, int, list[int]]]:
         """Each row with a 64-bit identity, by which `--append` knows it again. An unselected row has 0.
 
-        The identity stays the same when the row moves in the file, or when its missing media arrives.
+        The identity stays the same when the row moves in the file, or when its missing media arrives. That of
+        a row inside an archive has the archive's path, so those that it had under `earlier_roots` follow.
         """
         for row, entry in self._rows(locate=True):
             if isinstance(row, Unselected):
-                yield row, 0
+                yield row, 0, []
+                continue
+            tar = entry.path if entry.member else None
+            if isinstance(entry.member, ParquetCell):
+                yield row, _identity(row, entry, posixpath.basename(tar or "")), []  # its folder may move
             else:
-                caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
-                tar = entry.path if entry.member else None
-                if isinstance(entry.member, ParquetCell):
-                    tar = posixpath.basename(tar or "")  # so that its folder may move
-                # A clip that is cut already keeps the times that it had while its file was missing.
-                cut = isinstance(row, Record) and row.start is None and row.end is None
-                start, end = (entry.start, entry.end) if cut else (row.start, row.end)
-                identity = ascii((entry.source, tar, start, end, caption)).encode()
-                yield row, int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
+                before = (self.as_under(root, tar) for root in earlier_roots) if tar else ()
+                yield row, _identity(row, entry, tar), [_identity(row, entry, old) for old in before if old]
+
+    def as_under(self, root: str, location: str) -> str | None:
+        """Where a file under this media root would have been under another. None when it is not under it."""
+        old, new = root.split("/"), self.media_root.split("/")
+        while min(len(old), len(new)) > 1 and old[-1] == new[-1] and re.search(r"[*?\[{]", new[-1]):
+            del old[-1], new[-1]  # the pattern of a glob
+        folder = "/".join(new)
+        return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
     def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
         wanted = None if self.options.split is None else split_name(self.options.split)
@@ -153,6 +162,15 @@ class Manifest:
                 encoding = self.options.encoding or "utf-8"
                 message = f"the row is not {encoding} text; name the file's encoding with --encoding"
                 raise malformed(message) from None
+
+
+def _identity(row: Record | Rejection, entry: Entry, container: str | None) -> int:
+    caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
+    # A clip that is cut already keeps the times that it had while its file was missing.
+    cut = isinstance(row, Record) and row.start is None and row.end is None
+    start, end = (entry.start, entry.end) if cut else (row.start, row.end)
+    identity = ascii((entry.source, container, start, end, caption)).encode()
+    return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
 
 
 def _caption(cell: Any) -> str:

@@ -315,3 +315,24 @@ def test_parquet_that_was_written_anew_gives_no_row_the_media_of_another(clips, 
     build_dataset(tmp_path / "a.parquet", out, retry_rejected=True, **FLAGS)
     found = sorted((one["captions"], numbers(one)[0] // 100) for one in samples(out))
     assert found == [([str(n)], n) for n in range(5)]
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("0.tar", ""), ("0.tar", "*.tar"), ("0.tar.gz", ""), ("c.zip", ""), ("c.tar.gz", "")],
+)
+def test_rows_inside_archives_are_not_appended_again_after_a_move(name, pattern, clips, tmp_path):
+    def build(folder, clip=None):
+        members = {"cat/a.mp4": clips.get(clip)} | ({"cat/a.json": '{"label": "cat"}'} if "0" in name else {})
+        if clip:
+            data = zipped(members) if "zip" in name else tarred(members, "w:gz" if "gz" in name else "w")
+            put(tmp_path / folder, {name: data})
+        build_dataset(
+            tmp_path / folder / pattern, tmp_path / "out", append=True, caption_template="{label}", **FLAGS
+        )
+        return [numbers(one)[0] // 100 for one in samples(tmp_path / "out")]
+
+    assert build("first", "0.mp4") == [0]
+    assert build("other", "1.mp4") == [0, 1]
+    (tmp_path / "first").rename(tmp_path / "moved")
+    assert build("moved") == [0, 1]

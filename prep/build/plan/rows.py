@@ -28,11 +28,12 @@ class NewRows:
         here = _Matcher(plan, [one for one in plan.plannings if one.source.media_root == root])
         elsewhere = _Matcher(plan, [one for one in plan.plannings if one.source.media_root != root])
         first = plan.rows
-        for row, identity in self._manifest.identified_rows():
+        for row, identity, earlier in self._manifest.identified_rows(elsewhere.roots):
+            twins = map(elsewhere.take, (identity, *earlier))
             if (
                 first
                 and identity
-                and (here.take(identity) is not None or self._has_moved(row, elsewhere.take(identity)))
+                and (here.take(identity) is not None or any(self._has_moved(row, twin) for twin in twins))
             ):
                 self.known += 1
                 continue
@@ -47,12 +48,14 @@ class NewRows:
         """A row that was built from another media root is the same one, unless the two files differ."""
         if twin is None or not isinstance(row, Record):
             return twin is not None
-        plannings, root = self._plan.plannings, self._manifest.media_root
+        plannings = self._plan.plannings
         before = plannings[bisect_right(plannings, twin, key=lambda one: one.first_row) - 1].source.media_root
-        if not row.media.location.startswith(f"{root}/"):
-            return True
-        old = MediaRef(before + row.media.location.removeprefix(root))
-        return not row.media.differs_from(old)
+        old = self._manifest.as_under(before, row.media.location)
+        if not old or (
+            row.media.location == self._manifest.media_root and self._manifest.layout != "classes"
+        ):
+            return True  # a name that is sought in the root's archives has no file to compare
+        return not row.media.differs_from(MediaRef(old))
 
 
 def retried_rows(
@@ -75,8 +78,8 @@ def retried_rows(
             (waiting if is_whole_row(rejection) else has_clips)[rejection.row] = True
     if waiting.any() or has_clips.any():
         matcher = _Matcher(plan, [one for one in plan.plannings if is_related(one.source)])
-        for row, identity in manifest.identified_rows():
-            number = matcher.take(identity)
+        for row, identity, earlier in manifest.identified_rows(matcher.roots):
+            number = matcher.take(identity, *earlier)
             if number is not None and has_clips[number] and isinstance(row, Record):
                 media[number] = row.media
             if number is not None and waiting[number] and not isinstance(row, Unselected):
@@ -93,6 +96,8 @@ class _Matcher:
     """Finds a row's number by its identity. Rows that are alike are matched in turn, each once."""
 
     def __init__(self, plan: Plan, plannings: list[Planning]) -> None:
+        # Remote archives cannot be compared, so those in two places are taken to be different ones.
+        self.roots = sorted({root for one in plannings if not is_url(root := one.source.media_root)})
         identities = np.concatenate([np.empty(0, np.uint64), *map(plan.identities, plannings)])
         numbers = (np.arange(one.rows, dtype=np.uint32) + one.first_row for one in plannings)
         order = np.argsort(identities, kind="stable")
@@ -100,10 +105,11 @@ class _Matcher:
         self._numbers = np.concatenate([np.empty(0, np.uint32), *numbers])[order]
         self._taken = np.zeros(len(order) + 1, np.uint32)
 
-    def take(self, identity: int) -> int | None:
-        first = int(self._identities.searchsorted(np.uint64(identity)))
-        at = first + int(self._taken[first])
-        if at >= len(self._identities) or int(self._identities[at]) != identity:
-            return None
-        self._taken[first] += 1
-        return int(self._numbers[at])
+    def take(self, *identities: int) -> int | None:
+        for identity in identities:
+            first = int(self._identities.searchsorted(np.uint64(identity)))
+            at = first + int(self._taken[first])
+            if at < len(self._identities) and int(self._identities[at]) == identity:
+                self._taken[first] += 1
+                return int(self._numbers[at])
+        return None
