@@ -5,7 +5,7 @@ import json
 import pytest
 
 from prep import UsageError
-from tests.manifest.reading import manifest, put, read
+from tests.manifest.reading import manifest, put, put_tar, read
 
 WHOLE, CUT = ("a", "right", None, None), ("a", "right", 2, 4)
 ROW = {"video_id": "a", "caption": "right"}
@@ -89,3 +89,10 @@ def test_a_table_of_images_that_names_a_video_is_not_all_stills(tmp_path, form, 
     )
     assert [row.caption for row in found.rows()] == ["one", "two"]
     assert found.stills == stills
+
+
+def test_in_a_tar_the_plain_name_wins_over_a_longer_one(tmp_path):
+    members = {"a.depth.png": "", "a.png": "", "a.url.txt": "an address", "a.txt": "one"}
+    members |= {"b.info.json": '{"caption": "a note"}', "b.json": '{"caption": "two"}', "b.png": ""}
+    found = [row[:2] for row in read(put_tar(tmp_path / "0.tar", members))]
+    assert found == [("0.tar/a.png", "one"), ("0.tar/b.png", "two")]

@@ -181,6 +181,7 @@ def _owner(stem: str, keys: set[str]) -> str:
 
 
 def _entry(location: str, prefix: str, key: str, members: list[_File], options: ManifestOptions) -> Entry:
+    members = sorted(members, key=lambda member: _stem(member) != key)  # `a.txt` before `a.url.txt`
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
     media = min(found, key=lambda member: suffix(member.name) in STILL_SUFFIXES, default=None)
     place = prefix + (media.name if media else key)
