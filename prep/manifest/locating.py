@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote
@@ -11,9 +12,10 @@ from prep.errors import Reason
 from prep.manifest.archives import Archives
 from prep.manifest.entries import Entry, RowError, malformed
 from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, suffix
-from prep.manifest.finding import expand, folder_of, is_archive, is_glob
+from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob
 from prep.manifest.layouts import Candidate, Layout
 from prep.manifest.listing import Listing
+from prep.manifest.splits import SPLIT_WORD
 from prep.media.locations import absolute, is_http, is_url
 from prep.media.ref import MediaRef
 from prep.media.stream import SoughtMember
@@ -42,6 +44,7 @@ class MediaRoot:
         self.archives = Archives(location)
         self._prefix = self.folder.rstrip("/") + "/"
         self._web = is_http(location)
+        self._splits: dict[str, MediaRoot | None] = {}
 
     @cached_property
     def listing(self) -> Listing:
@@ -76,6 +79,9 @@ class MediaRoot:
             return MediaRef(self.join(name)), None
         if entry.folder and self._has(f"{entry.folder}/{name}"):
             return MediaRef(self.join(f"{entry.folder}/{name}")), None
+        if entry.folder and (own := self._split_root(entry.folder)) and not self._has(name):
+            inside = replace(entry, source=name.removeprefix(f"{entry.folder}/"), folder="")
+            return own.locate(inside, layout, holds)
         extension = suffix(name)
         if extension not in MEDIA_SUFFIXES:
             extension = ""
@@ -104,6 +110,16 @@ class MediaRoot:
         if extension:
             candidates, holds = [one._replace(name=one.name + extension) for one in candidates], ""
         return self._packed(candidates, holds, url, f"no {kind} called {stem!r}")
+
+    def _split_root(self, folder: str) -> "MediaRoot | None":
+        """A split's folder that holds media beside its table. Another split may use the same names."""
+        if folder not in self._splits:
+            path, root = self.join(folder), None
+            if SPLIT_WORD.search(folder) and self.folder == self.location and is_folder(path):
+                own = files_near(path, lambda name: is_archive(name) or suffix(name) in MEDIA_SUFFIXES)
+                root = MediaRoot(path) if next(own, None) else None
+            self._splits[folder] = root
+        return self._splits[folder]
 
     def _packed(
         self, candidates: list[Candidate], holds: str, url: str | None, lacking: str

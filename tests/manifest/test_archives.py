@@ -237,3 +237,11 @@ def test_a_cell_without_bytes_names_a_file_or_a_member(tmp_path):
     )
     put(tmp_path, {"data/train.parquet": parquet(rows), "a.jpg": "a", "images.zip": zipped({"b.jpg": "b"})})
     assert contents(tmp_path) == [b"a", b"b"]
+
+
+@pytest.mark.parametrize(("extension", "is_zipped"), [("", False), ("", True), (".mp4", True)])
+def test_a_split_does_not_take_the_media_of_another(extension, is_zipped, tmp_path):
+    for split, files in {"test": {"0.mp4": "a", "1.mp4": "b"}, "train": {"0.mp4": "c"}}.items():
+        media = {"v.zip": zipped(files)} if is_zipped else files
+        put(tmp_path / split, table(f"0{extension}", f"1{extension}") | media)
+    assert contents(tmp_path) == [b"a", b"b", b"c", "missing"]
