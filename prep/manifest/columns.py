@@ -70,7 +70,7 @@ def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[st
     name = forced or table.layout or match_layout(columns, options, table.rows) or "table"
     layout = _with_flags(LAYOUTS[name], options)
     roles = find_roles(layout, columns)
-    shown = listed(column for column in columns if column != CAPTIONS)
+    shown = listed(column for column in [*columns, *table.binary] if column != CAPTIONS)
     for role, column in options.columns.items():
         if column and role not in roles:
             raise UsageError(f"{file} has no column {column!r} (--{role}-column); its columns are {shown}")

@@ -245,3 +245,10 @@ def test_a_split_does_not_take_the_media_of_another(extension, is_zipped, tmp_pa
         media = {"v.zip": zipped(files)} if is_zipped else files
         put(tmp_path / split, table(f"0{extension}", f"1{extension}") | media)
     assert contents(tmp_path) == [b"a", b"b", b"c", "missing"]
+
+
+def test_an_error_about_the_media_column_lists_those_that_hold_bytes(tmp_path):
+    source = put(tmp_path, {"a.parquet": parquet([{"before": b"1", "after": {"bytes": b"2"}, "text": "x"}])})
+    for column in (None, "aftr"):
+        with pytest.raises(UsageError, match="its columns are 'text', 'before', 'after'"):
+            manifest(source, media_column=column)

@@ -48,9 +48,10 @@ class _Remote(AbstractFileSystem):
 def open_parquet(location: str, name: str) -> Table:
     with _relation(location) as table:
         # Embedded bytes have no place among a sample's JSON columns, and can be most of the file.
-        kinds = zip(table.columns, table.types, strict=True)
-        columns = [column for column, kind in kinds if "BLOB" not in str(kind)]
-    return Table(columns, partial(_rows, location, name, columns))
+        kinds = dict(zip(table.columns, map(str, table.types), strict=True))
+    columns = [column for column, kind in kinds.items() if "BLOB" not in kind]
+    binary = [column for column, kind in kinds.items() if "BLOB" in kind and "[]" not in kind]
+    return Table(columns, partial(_rows, location, name, columns), binary=binary)
 
 
 @contextmanager
