@@ -96,3 +96,23 @@ def test_in_a_tar_the_plain_name_wins_over_a_longer_one(tmp_path):
     members |= {"b.info.json": '{"caption": "a note"}', "b.json": '{"caption": "two"}', "b.png": ""}
     found = [row[:2] for row in read(put_tar(tmp_path / "0.tar", members))]
     assert found == [("0.tar/a.png", "one"), ("0.tar/b.png", "two")]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"train/a.mp4": "", "test/b.mp4": ""}, "not named after classes"),
+        ({"cat/videos/a.mp4": "", "dog/videos/b.mp4": ""}, "not named after classes"),
+        ({"labels.csv": "fname,label\na.png,cat\n", "images/a.png": ""}, "no media column"),
+    ],
+)
+def test_folders_of_splits_or_of_media_are_not_classes(files, message, tmp_path):
+    put(tmp_path, files)
+    with pytest.raises(UsageError, match=message):
+        read(tmp_path, caption_template="a {label}")
+    assert read(tmp_path, caption_template="a {label}", layout="classes")
+
+
+def test_a_train_is_a_class_among_others(tmp_path):
+    put(tmp_path, {"bus/a.png": "", "train/b.png": ""})
+    assert [row[1] for row in read(tmp_path, caption_template="a {label}")] == ["a bus", "a train"]

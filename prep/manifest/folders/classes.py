@@ -1,6 +1,7 @@
 """A folder for each class, loose or in archives, as UCF101 and Kinetics have."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ from prep.manifest.spool import Extent, Spool
 from prep.media.ref import MediaRef
 from prep.values import VIDEO_SUFFIXES
 
+_NO_CLASS = re.compile(rf"{SPLIT_WORD.pattern}\W?\d*|(video|image|img|clip)s?|data|media", re.IGNORECASE)
+
 
 def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
     captions = Captions([], options.templates or ["{label}"])
@@ -26,6 +29,13 @@ def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
     if not any(entry.caption for entry in entries()):
         causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
         raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
+    folders = (entry.extra["folder"] for entry in entries() if entry.extra)
+    if options.layout != "classes" and all(map(_NO_CLASS.fullmatch, folders)):
+        example = next(entry.source for entry in entries() if entry.extra)
+        raise UsageError(
+            f"the folders in {root.location} are not named after classes, as {example} shows: give the table "
+            "that has the labels, or pass --layout classes to take those names all the same"
+        )
     columns = {"split": "the folder's name"} if any(entry.split for entry in entries()) else {}
     return Reader("classes", entries, lambda: (ascii(entry.source).encode() for entry in entries()), columns)
 
