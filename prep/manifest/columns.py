@@ -94,7 +94,8 @@ def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[st
                 "or pass --start-column '' --end-column '' to take whole files"
             )
     # A JSON row that lacks these two must be rejected, not read from whichever other column it has.
-    return name, replace(layout, media=(roles["media"],), caption=(roles["caption"],))
+    media = layout.media if name == "llava" else (roles["media"],)  # its files mix videos and stills
+    return name, replace(layout, media=media, caption=(roles["caption"],))
 
 
 def _with_flags(layout: Layout, options: ManifestOptions) -> Layout:

@@ -116,3 +116,9 @@ def test_folders_of_splits_or_of_media_are_not_classes(files, message, tmp_path)
 def test_a_train_is_a_class_among_others(tmp_path):
     put(tmp_path, {"bus/a.png": "", "train/b.png": ""})
     assert [row[1] for row in read(tmp_path, caption_template="a {label}")] == ["a bus", "a train"]
+
+
+def test_conversations_about_videos_and_stills_in_one_file(tmp_path):
+    turns = '"conversations": [{"from": "gpt", "value": "text"}]'
+    source = put(tmp_path, {"m.json": f'[{{"video": "a.mp4", {turns}}}, {{"image": "b.png", {turns}}}]'})
+    assert read(source, locate=False) == [("a.mp4", "text", None, None), ("b.png", "text", None, None)]
