@@ -30,6 +30,8 @@ def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str
         yield "Columns", ", ".join(f"{role}: {column}" for role, column in manifest.columns.items())
     yield "Media root", manifest.media_root
     yield "Rows", f"{seen.rows:,}" + (f", {seen.unselected:,} not selected" if seen.unselected else "")
+    if manifest.warning:
+        yield "Warning", manifest.warning
     for record in seen.records:
         end = "end" if record.end is None else f"{record.end:g} s"
         span = "" if record.start is None and record.end is None else f" [{record.start or 0:g} s to {end}]"

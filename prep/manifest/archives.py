@@ -52,10 +52,10 @@ class Archives:
         self.problems: dict[str, MediaError] = {}  # by archive
 
     def __bool__(self) -> bool:
-        return bool(self._all)
+        return bool(self.locations)
 
     @cached_property
-    def _all(self) -> list[str]:
+    def locations(self) -> list[str]:
         try:
             return find_archives(self._root)
         except UsageError:
@@ -66,7 +66,7 @@ class Archives:
     @cached_property
     def streams(self) -> KeysView[str]:
         """Those without a directory. The headers of a remote tar would cost a request each."""
-        tars = (archive for archive in self._all if not _is_zip(archive))
+        tars = (archive for archive in self.locations if not _is_zip(archive))
         return dict.fromkeys(tar for tar in tars if is_url(tar) or suffix(tar) != ".tar").keys()
 
     @cached_property
@@ -75,7 +75,7 @@ class Archives:
         database = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, database.close)
         database.execute("CREATE TABLE members (stem BLOB, path BLOB, fields TEXT)")
-        self._index(database, [archive for archive in self._all if archive not in self.streams])
+        self._index(database, [archive for archive in self.locations if archive not in self.streams])
         database.execute("CREATE INDEX by_stem ON members (stem)")
         return database
 

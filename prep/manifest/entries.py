@@ -79,6 +79,7 @@ class Reader:
     holds: Literal["videos", "stills", "either"] = "either"  # what the file says that its media are
     decimal_comma: bool = False
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
+    unread: Sequence[str] = ()  # archives and folders that may hold rows too, and are passed over
 
 
 MAX_CAPTION_BYTES = 2**16

@@ -55,6 +55,13 @@ class Manifest:
             digest.update(block)
         return digest.hexdigest()
 
+    @property
+    def warning(self) -> str | None:
+        if not (unread := self._reader.unread):
+            return None
+        more = f" and {len(unread) - 1:,} more" * (len(unread) > 1)
+        return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
+
     def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
         """Every row, numbered from 0. Its number does not depend on the split or the limit.
 

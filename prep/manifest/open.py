@@ -124,7 +124,8 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
     plain, gzipped = ([tar for tar in tars if (suffix(tar) == ".tar") == kind] for kind in (True, False))
     may_be_samples = is_own_root and not layout
     if layout == "tars" or (may_be_samples and plain and has_captions(f"{location}/{plain[0]}")):
-        return read_tars(location, plain or gzipped, options)
+        unread = [f"{location}/{tar}" for tar in sorted(set(below) - set(plain or gzipped))]
+        return replace(read_tars(location, plain or gzipped, options), unread=unread)
     table = find_table(location, options)
     if isinstance(table, Reader):
         return table

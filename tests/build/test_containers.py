@@ -336,3 +336,26 @@ def test_rows_inside_archives_are_not_appended_again_after_a_move(name, pattern,
     assert build("other", "1.mp4") == [0, 1]
     (tmp_path / "first").rename(tmp_path / "moved")
     assert build("moved") == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("read", "unread"),
+    [
+        (["0.tar"], "1.tar.gz"),
+        (["0.tar"], "train/1.tar"),
+        (["a/0.mp4", "b/0.mp4"], "c.zip"),
+        (["c.zip"], "a/0.mp4"),
+    ],
+)
+def test_what_a_folder_has_beside_its_rows_is_named(read, unread, clips, tmp_path):
+    members = {"c/0.mp4": clips["0.mp4"], "c/0.json": '{"label": "c"}'}
+    kinds = {
+        "tar": tarred(members, "w"),
+        "gz": tarred(members),
+        "zip": zipped(members),
+        "mp4": clips["0.mp4"],
+    }
+    put(tmp_path / "in", {name: kinds[name.rpartition(".")[2]] for name in [*read, unread]})
+    result = build_dataset(tmp_path / "in", tmp_path / "out", caption_template="{label}", **FLAGS)
+    assert result.built == len(read)
+    assert f"in/{unread.removesuffix('/0.mp4')} may hold rows" in result.notes[0]

@@ -57,6 +57,8 @@ class Planner:
     def add_rows(self) -> None:
         rows = NewRows(self.plan, self.manifest)
         self._add_planning(rows, rows)
+        if warning := self.manifest.warning:
+            self.progress.tell(warning)
         if rows.known:
             self.progress.tell(f"{rows.known:,} rows of {self.source.name} are in the dataset already.")
 

@@ -24,7 +24,8 @@ _NO_CLASS = re.compile(rf"{SPLIT_WORD.pattern}\W?\d*|(video|image|img|clip)s?|da
 def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
     captions = Captions([], options.templates or ["{label}"])
     captions.require_in([{"label": "", "folder": ""}], "a folder of classes")
-    files = Spool().add(json.dumps([path, *media.stored()]).encode() + b"\n" for path, media in _files(root))
+    found, unread = _files(root)
+    files = Spool().add(json.dumps([path, *media.stored()]).encode() + b"\n" for path, media in found)
     entries = partial(_entries, files, root, captions)
     if not any(entry.caption for entry in entries()):
         causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
@@ -37,15 +38,25 @@ def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
             "that has the labels, or pass --layout classes to take those names all the same"
         )
     columns = {"split": "the folder's name"} if any(entry.split for entry in entries()) else {}
-    return Reader("classes", entries, lambda: (ascii(entry.source).encode() for entry in entries()), columns)
+    return Reader(
+        "classes",
+        entries,
+        lambda: (ascii(entry.source).encode() for entry in entries()),
+        columns,
+        unread=unread,
+    )
 
 
-def _files(root: MediaRoot) -> Iterator[tuple[str, MediaRef]]:
-    """Loose files, or else the archives' members. A single folder beside archives is not a class."""
+def _files(root: MediaRoot) -> tuple[Iterator[tuple[str, MediaRef]], list[str]]:
+    """Loose files, or else the archives' members, and what is passed over.
+
+    A single folder beside archives is not a class.
+    """
     folders = (folder for path in _loose(root) if (folder := path.rpartition("/")[0]))
-    if root.archives and len(list(islice(groupby(folders), 2))) < 2:
-        return root.archives.sorted_members()
-    return ((path, MediaRef(root.join(path))) for path in _loose(root))
+    first = [root.join(folder) for folder, _ in islice(groupby(folders), 2)]
+    if root.archives and len(first) < 2:
+        return root.archives.sorted_members(), first
+    return ((path, MediaRef(root.join(path))) for path in _loose(root)), root.archives.locations
 
 
 def _loose(root: MediaRoot) -> Iterator[str]:
