@@ -65,3 +65,20 @@ def test_a_generator_resumes_only_with_the_same_rows(tmp_path):
 def test_what_is_no_source(source, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         build_dataset(source, tmp_path)
+
+
+@pytest.mark.parametrize("is_opened", [False, True])
+def test_a_generator_may_reuse_or_close_what_it_gave(is_opened, tmp_path):
+    def rows():
+        row, picture = {}, Image.new("L", (64, 64))
+        for grey in (50, 200):
+            picture.paste(grey, (0, 0, 64, 64))
+            picture.save(tmp_path / "a.png")
+            with Image.open(tmp_path / "a.png") as opened:
+                row.update(image=opened if is_opened else picture, caption=str(grey))
+                yield row
+        yield {"image": opened, "caption": "closed"}
+
+    build_dataset(rows(), tmp_path / "out", size=64)
+    found = [(one["captions"], frames(one).mean()) for one in samples(tmp_path / "out")]
+    assert found == [(["50"], 50), (["200"], 200)]

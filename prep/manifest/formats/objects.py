@@ -10,6 +10,7 @@ import os
 import sqlite3
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -18,7 +19,7 @@ from PIL import Image
 
 from prep.errors import UsageError
 from prep.manifest.columns import find_roles
-from prep.manifest.entries import Embedded, Table, malformed
+from prep.manifest.entries import MAX_NESTING, Embedded, Table, malformed
 from prep.manifest.formats.embedded import (
     SpooledRow,
     class_names,
@@ -34,6 +35,7 @@ from prep.media.ref import GivenBytes, MediaRef
 
 NAME = "the source"
 _BYTES = bytes | bytearray | memoryview
+_UNREADABLE = (OSError, ValueError, AssertionError)  # Pillow asserts that a picture's file is still open
 
 
 class GivenRows:
@@ -46,7 +48,7 @@ class GivenRows:
         self._arrow: Any = None
         self._classes: dict[str, list[str]] = {}
         rows = self._rows_of(source)
-        first = list(islice(rows, 100))
+        first = list(map(_as_it_is_now, islice(rows, 100)))
         columns = list({str(key): None for row in first if isinstance(row, Mapping) for key in row})
         if not columns:
             raise UsageError(f"{NAME} has no rows that are dicts" if first else f"{NAME} has no rows")
@@ -120,8 +122,8 @@ class GivenRows:
             row.pop(self._media, None)
             try:
                 data, name = _content(cell)
-            except (OSError, ValueError) as error:
-                yield place, malformed(f"its picture cannot be read: {error}"), None
+            except _UNREADABLE as error:
+                yield place, malformed(f"its picture cannot be read: {str(error) or 'it is closed'}"), None
             else:
                 yield place, row, name if data is None else self._keep(data, name, number)
 
@@ -132,6 +134,18 @@ class GivenRows:
             self._places.execute("INSERT INTO places VALUES (?, ?, ?)", [location, *place])
         member = GivenBytes(len(data), with_extension(name or "bytes", guess_extension(data)))
         return Embedded(name or location, MediaRef(location, member))
+
+
+def _as_it_is_now(value: Any, depth: int = 0) -> Any:
+    """A copy of a row, because a generator may reuse or close what it gave before it gives the next."""
+    if isinstance(value, Mapping) and depth < MAX_NESTING:
+        return {key: _as_it_is_now(cell, depth + 1) for key, cell in value.items()}
+    if isinstance(value, list) and 0 < depth < MAX_NESTING:
+        return [_as_it_is_now(item, depth + 1) for item in value]
+    if isinstance(value, Image.Image) and depth == 1:
+        with suppress(*_UNREADABLE):  # its row is rejected when it is read again
+            return _content(value)[0]
+    return bytes(value) if isinstance(value, _BYTES) else value
 
 
 def _holds_media(cell: Any) -> bool:
