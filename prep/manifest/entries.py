@@ -61,9 +61,7 @@ class Table:
     decimal_comma: bool = False
     keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
     embedded: str | None = None  # the column whose cells may be `Embedded`
-    binary: Sequence[
-        str
-    ] = ()  # columns of bytes that are left unread, though one could be named as the media
+    binary: Sequence[str] = ()  # unread columns of bytes, one of which could be named as the media
     classes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names for a column's class numbers
     content: Callable[[], Iterator[bytes]] | None = None  # for the fingerprint, if not the file's own bytes
 

@@ -27,7 +27,7 @@ def is_archive(location: str) -> bool:
         return False
     if piece := split_piece(location):
         return piece[1].isdigit() or piece[1].startswith("a")  # and not `set.zip.sh`
-    return _without_query(location).lower().endswith(_ARCHIVE_ENDINGS)
+    return without_query(location).lower().endswith(_ARCHIVE_ENDINGS)
 
 
 def is_glob(location: str) -> bool:
@@ -44,7 +44,7 @@ def folder_of(root: str) -> str:
         root = root[: _wildcard(root)]
     elif not is_archive(root) or os.path.isdir(root):
         return root
-    return _without_query(root).rpartition("/")[0] or "/"
+    return without_query(root).rpartition("/")[0] or "/"
 
 
 def expand(pattern: str) -> list[str]:
@@ -123,11 +123,11 @@ def _first_pieces(files: Iterable[str]) -> list[str]:
     return list(first.values())
 
 
-def _without_query(location: str) -> str:
+def without_query(location: str) -> str:
     return location.partition("?")[0] if is_http(location) else location
 
 
 def _wildcard(location: str) -> int | None:
     """Where its first wildcard is."""
-    match = re.search(r"[*{]" if is_http(location) else r"[*?\[{]", _without_query(location))
+    match = re.search(r"[*{]" if is_http(location) else r"[*?\[{]", without_query(location))
     return match.start() if match else None

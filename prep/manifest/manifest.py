@@ -19,6 +19,7 @@ from prep.manifest.entries import (
     malformed,
     nested_too_deeply,
 )
+from prep.manifest.finding import without_query
 from prep.manifest.layouts import LAYOUTS
 from prep.manifest.locating import MediaRoot, is_video_name
 from prep.manifest.options import ManifestOptions
@@ -83,7 +84,8 @@ class Manifest:
                 continue
             tar = entry.path if entry.member else None
             if isinstance(entry.member, ParquetCell):
-                yield row, _identity(row, entry, posixpath.basename(tar or "")), []  # its folder may move
+                file = posixpath.basename(without_query(tar or ""))  # its folder and its signature may change
+                yield row, _identity(row, entry, file), []
             else:
                 before = (self.as_under(root, tar) for root in earlier_roots) if tar else ()
                 yield row, _identity(row, entry, tar), [_identity(row, entry, old) for old in before if old]

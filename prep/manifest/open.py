@@ -7,7 +7,7 @@ from typing import Any
 from prep.errors import UsageError
 from prep.manifest.entries import Reader
 from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
-from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob
+from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob, without_query
 from prep.manifest.folders.classes import read_classes
 from prep.manifest.folders.metadata import read_metadata
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
@@ -33,7 +33,7 @@ def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
         name, reader = NAME, replace(read_rows(rows.table, NAME, options), given=rows.read)
     else:
         location = absolute(source)
-        parent, _, name = location.rpartition("/")
+        parent, _, name = without_query(location).rpartition("/")
         if is_glob(location):
             root = _media_root(options, location if is_archive(location) else folder_of(location))
             reader = _read_glob(location, root, options)
@@ -70,7 +70,7 @@ def _read_file(location: str, root: MediaRoot, options: ManifestOptions) -> Read
         return read_subtitle_file(location, name, root, options)
     if layout in FOLDER_LAYOUTS:
         raise UsageError(f"--layout {layout} needs a folder, and {location} is not one")
-    return read_table(location, name, options)
+    return read_table(location, without_query(location).rpartition("/")[2], options)
 
 
 def _read_glob(pattern: str, root: MediaRoot, options: ManifestOptions) -> Reader:

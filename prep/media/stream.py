@@ -33,11 +33,11 @@ class SoughtMember(NamedTuple):
         return 0
 
 
-def stream_members(location: str) -> Iterator[tuple[TarMember, Callable[[], bytes]]]:
+def stream_members(location: str, *, links: bool = False) -> Iterator[tuple[TarMember, Callable[[], bytes]]]:
     """Each regular file, with a function that reads it until the next one is asked for.
 
     Raises `MediaError` where the tar breaks off. A gzip's only checksum is at its end, so after `DAMAGED`
-    none of the members that came before can be trusted.
+    none of the members that came before can be trusted. With `links`, those come too, with the offset 0.
     """
     with _as_media_error(), closing(_Forward(location)) as file:
         with tarfile.TarFile(fileobj=file, errors="replace") as archive:  # type: ignore[arg-type]
@@ -45,7 +45,9 @@ def stream_members(location: str) -> Iterator[tuple[TarMember, Callable[[], byte
                 archive.members.clear()  # type: ignore[attr-defined]  # or it holds every header to the end
                 if member.size < 0:
                     raise tarfile.ReadError("a member's size is negative")
-                if member.isreg() and not member.issparse():
+                if links and (member.islnk() or member.issym()):
+                    yield TarMember(0, 0, member.name), bytes
+                elif member.isreg() and not member.issparse():
                     yield (
                         TarMember(member.offset_data, member.size, member.name),
                         partial(_read, file, member.size),

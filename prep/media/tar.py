@@ -33,8 +33,8 @@ class TarMember(NamedTuple):
         return found.size == self.size and (found.name == self.name or not fits)
 
 
-def tar_members(file: IO[bytes], problems: list[str]) -> Iterator[tarfile.TarInfo]:
-    """The regular files. Where the archive breaks off, that is noted in `problems`."""
+def tar_members(file: IO[bytes], problems: list[str], *, links: bool = False) -> Iterator[tarfile.TarInfo]:
+    """The regular files, and the `links`. Where the archive breaks off, that is noted in `problems`."""
     size = file.seek(0, 2)
     file.seek(0)
     end = 0
@@ -45,7 +45,8 @@ def tar_members(file: IO[bytes], problems: list[str]) -> Iterator[tarfile.TarInf
                 if not member.offset_data <= member.offset_data + member.size <= size:
                     raise tarfile.ReadError(f"{member.name} is cut short")
                 end = archive.offset
-                if member.isreg() and not member.name.rpartition("/")[2].startswith("."):
+                is_wanted = member.isreg() or (links and (member.islnk() or member.issym()))
+                if is_wanted and not member.name.rpartition("/")[2].startswith("."):
                     yield member
     except (tarfile.TarError, ValueError, OverflowError, MemoryError) as error:
         problems.append(f"not a plain tar from byte {end:,} on: {error}")

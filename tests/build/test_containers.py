@@ -18,7 +18,7 @@ from tests.commands import prep_here
 from tests.hub import running_hub
 from tests.manifest.reading import put
 from tests.packing import SHAPES, packed, parquet, tarred, zipped
-from tests.servers import file_server, wait_for
+from tests.servers import file_server, http_server, wait_for
 
 FLAGS = {"shard_size": 2, **SMALL}
 WAYS = {"plain": FLAGS, "mixed": {"shuffle": 1, "cut": "window", "window": 1, **FLAGS}}
@@ -359,3 +359,11 @@ def test_what_a_folder_has_beside_its_rows_is_named(read, unread, clips, tmp_pat
     result = build_dataset(tmp_path / "in", tmp_path / "out", caption_template="{label}", **FLAGS)
     assert result.built == len(read)
     assert f"in/{unread.removesuffix('/0.mp4')} may hold rows" in result.notes[0]
+
+
+def test_the_signature_of_a_parquet_url_names_no_sample(clips, tmp_path):
+    data = parquet([{"video": clips["0.mp4"], "caption": "a"}])
+    with http_server(lambda handler: handler.answer_range(data), ("GET", "HEAD")) as url:
+        build_dataset(f"{url}/m.parquet?signature=a/b", tmp_path, **FLAGS)
+        assert build_dataset(f"{url}/m.parquet?signature=c", tmp_path, append=True, **FLAGS).built == 0
+    assert [sample["source"] for sample in samples(tmp_path)] == ["m.parquet#1"]

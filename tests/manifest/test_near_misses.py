@@ -1,6 +1,8 @@
 """Files that resemble a layout and are not it, and media that resemble a row's and are not."""
 
+import io
 import json
+import tarfile
 
 import pytest
 
@@ -122,3 +124,20 @@ def test_conversations_about_videos_and_stills_in_one_file(tmp_path):
     turns = '"conversations": [{"from": "gpt", "value": "text"}]'
     source = put(tmp_path, {"m.json": f'[{{"video": "a.mp4", {turns}}}, {{"image": "b.png", {turns}}}]'})
     assert read(source, locate=False) == [("a.mp4", "text", None, None), ("b.png", "text", None, None)]
+
+
+@pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
+@pytest.mark.parametrize("name", ["0.tar", "0.tar.gz"])
+def test_a_sample_of_links_in_a_tar_is_rejected_and_not_lost(tmp_path, name, kind):
+    with tarfile.open(tmp_path / name, f"w:{name[6:]}") as tar:
+        for member in map(tarfile.TarInfo, ["a.mp4", "a.txt", "b.mp4", "b.txt", "c.jpg", "c.mp4", "c.txt"]):
+            if member.name in ("b.mp4", "b.txt", "c.mp4"):
+                member.type, member.linkname = kind, f"a{member.name[1:]}"
+            member.size = 3 * member.isreg()
+            tar.addfile(member, io.BytesIO(b"one"))
+    first, *others = manifest(tmp_path / name).rows()
+    assert first.caption == "one"
+    assert [(row.source, "is a link" in row.message) for row in others] == [
+        (f"{name}/b.mp4", True),
+        (f"{name}/c.mp4", True),
+    ]

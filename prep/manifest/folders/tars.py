@@ -33,6 +33,7 @@ class _File(NamedTuple):
     size: int
     member: Member
     read: Callable[[], bytes]
+    is_link: bool
 
 
 def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader:
@@ -55,8 +56,13 @@ def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
         if location.lower().endswith(GZIPPED):
             yield _streamed_files(location, problems)
         else:
-            members = (TarMember(one.offset_data, one.size, one.name) for one in tar_members(file, problems))
-            yield (_File(one.name, one.size, one, partial(_read_at, file, one)) for one in members)
+            yield _plain_files(file, problems)
+
+
+def _plain_files(file: IO[bytes], problems: list[str]) -> Iterator[_File]:
+    for info in tar_members(file, problems, links=True):
+        member = TarMember(info.offset_data, info.size, info.name)
+        yield _File(info.name, info.size, member, partial(_read_at, file, member), not info.isreg())
 
 
 def _read_at(file: IO[bytes], member: TarMember) -> bytes:
@@ -66,10 +72,11 @@ def _read_at(file: IO[bytes], member: TarMember) -> bytes:
 
 def _streamed_files(location: str, problems: list[str]) -> Iterator[_File]:
     try:
-        for (_, size, name), read in stream_members(location):
+        for (offset, size, name), read in stream_members(location, links=True):
             if not name.rpartition("/")[2].startswith("."):
                 text = read() if suffix(name) in _TEXTS and size <= MAX_ROW_CHARACTERS else b""
-                yield _File(name, size, SoughtMember(member_path(name) or name, ""), partial(bytes, text))
+                member = SoughtMember(member_path(name) or name, "")
+                yield _File(name, size, member, partial(bytes, text), is_link=not offset)
     except MediaError as error:
         if error.reason is Reason.UNREADABLE:  # its rows would be lost for a cause that can pass
             raise UsageError(f"{location}: {error}") from None
@@ -196,6 +203,8 @@ def _entry(location: str, prefix: str, key: str, members: list[_File], options: 
         if media is None:
             cause = meta.get("error_message") or meta.get("status") or "no cause is recorded"
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
+        if media.is_link:
+            raise RowError(Reason.UNSUPPORTED, "it is a link: make the tar with -h --hard-dereference")
         if not options.caption_column and not options.caption_template:
             entry.caption = meta.pop("caption", None)
             entry.caption = _read(members, ".txt", options.encoding or "utf-8") or entry.caption
