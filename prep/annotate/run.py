@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
+import duckdb
 import pyarrow as pa
 
 from prep.annotate.annotator import Annotator, RunOptions
@@ -48,6 +49,8 @@ def annotate_dataset(
         # Where old values cannot be told from new ones, they must go, or a stopped run would leave a mix.
         outdated = [s for s in own if s.name in stored and options.replace and not annotator.repeatable]
         shards = [shard for shard in own if outdated or stored.get(shard.name) != origin]
+        done = (shard for shard in reader.shards if stored.get(shard.name) == origin and not options.replace)
+        schema = next((found[1].schema for found in map(annotation.read, done) if found), None)
         count, total = (sum(shard.samples for shard in some) for some in (shards, own))
         with (
             progress.stage(annotator.activity, "samples", total, total - count) as stage,
@@ -55,6 +58,7 @@ def annotate_dataset(
         ):
             for shard, table in results:
                 _require_free(table.column_names[1:], taken, origin)
+                schema = _joined_schema(schema, shard, table.schema)
                 lock.check()
                 while outdated:
                     reader.store.remove(annotation.file(outdated.pop()))
@@ -76,6 +80,28 @@ def _results(
     else:
         work = annotator.load(reader, options)
         yield from ((shard, shard_columns(reader, shard, work, advance)) for shard in shards)
+
+
+def _joined_schema(earlier: pa.Schema | None, shard: ShardInfo, new: pa.Schema) -> pa.Schema:
+    """The shards' columns are read as one table, so a shard that would not fit in it must not be written."""
+    if earlier is None:
+        with closing(duckdb.connect()) as database:
+            for field in new:
+                try:
+                    database.from_arrow(pa.Table.from_batches([], pa.schema([field])))
+                except duckdb.Error:
+                    raise UsageError(
+                        f"the column {field.name!r} holds {field.type}, which prep cannot store"
+                    ) from None
+        return new
+    with suppress(pa.ArrowException):
+        if set(earlier.names) == set(new.names):
+            return pa.unify_schemas([earlier, new], promote_options="permissive")
+    now, before = (", ".join(f"{one.name} ({one.type})" for one in list(each)[1:]) for each in (new, earlier))
+    raise UsageError(
+        f"{shard.name} has the columns {now}, and other shards have {before}:"
+        " give every column for every batch, in one type, with None where a sample has no value"
+    )
 
 
 def _origin_to_write(

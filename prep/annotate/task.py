@@ -28,7 +28,22 @@ def shard_columns(
         table = pa.concat_tables(batches, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"the batches of {shard.name} gave values of different types: {error}") from None
+    table = table.cast(pa.schema(map(_widened, table.schema)))
     return table.add_column(0, "key", shard_keys(reader, shard))
+
+
+def _widened(field: pa.Field) -> pa.Field:
+    """DuckDB, which evaluates expressions, has no half floats."""
+    kind = field.type
+    if pa.types.is_float16(kind):
+        kind = pa.float32()
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(_widened, kind))
+    elif pa.types.is_large_list(kind):
+        kind = pa.large_list(_widened(kind.value_field))
+    elif pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
+        kind = pa.list_(_widened(kind.value_field), getattr(kind, "list_size", -1))
+    return field.with_type(kind)
 
 
 def shard_keys(reader: DatasetReader, shard: ShardInfo) -> pa.Array:

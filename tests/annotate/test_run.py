@@ -61,6 +61,21 @@ def test_a_result_that_is_no_column_is_refused(result, message, out):
         library.open(out).annotate(lambda batch: result, name="odd")
 
 
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [({"a": 1}, {"a": 1, "b": 2}), ({"a": 1, "b": 2}, {"a": 1}), ({"a": 1}, {"a": "x"})],
+)
+def test_a_shard_whose_columns_do_not_fit_the_others_is_refused(first, later, out):
+    def varying(batch):
+        row = first if batch["keys"][0] < "000000006" else later
+        return {name: [value] * len(batch["keys"]) for name, value in row.items()}
+
+    for _ in ("in one run", "in the one that resumes it"):
+        with pytest.raises(UsageError, match=r"000001\.tar has the columns a \("):
+            library.open(out).annotate(varying)
+    library.open(out).report()
+
+
 def test_a_stopped_run_resumes_and_replace_leaves_no_mix(out):
     data, seen, state = library.open(out), [], {"value": 1, "stop": 2}
 

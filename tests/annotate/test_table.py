@@ -102,3 +102,15 @@ def test_a_table_that_is_unclear_is_refused_with_the_cause(name, text, message, 
     (tmp_path / name).write_bytes(text.encode("latin-1"))
     assert message in prep("annotate", out, tmp_path / name, status=2)
     assert not list(out.glob("annotations/*/*"))
+
+
+def test_half_floats_can_be_used_and_a_type_that_cannot_is_refused(out, tmp_path):
+    halves = pa.array([0.5, 1.5]).cast(pa.float16())
+    table = {"key": [A, B], "half": halves, "vector": pa.FixedSizeListArray.from_arrays(halves, 1)}
+    table["inner"] = pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 1, 2], halves)], ["x"])
+    table["huge"] = pa.array([1, 2]).cast(pa.decimal256(60))
+    pq.write_table(pa.table(table), file := tmp_path / "t.parquet")
+    assert "'huge' holds decimal256" in prep("annotate", out, file, status=2)
+    prep("annotate", out, file, "--column", "half", "--column", "vector", "--column", "inner")
+    condition = f"half + vector[1] + \"inner\".x[1] = 4.5 AND key = '{B}'"
+    assert "keep 1 of 7" in prep("select", out, "--dry-run", "--where", condition)
