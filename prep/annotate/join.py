@@ -49,6 +49,7 @@ def table_annotator(
     for block in read_blocks(location):
         digest.update(block)
     origin = {"kind": "table", "table": location, "content": digest.hexdigest()[:16]}
+    origin |= {"encoding": encoding} if encoding else {}
     return Annotator(
         name or default_name("table", os.path.basename(location).partition(".")[0]),
         origin | {"columns": joined.column_names},

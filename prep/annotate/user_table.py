@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.errors import UsageError
-from prep.manifest.entries import RowError
-from prep.manifest.files import open_stored, read_lines, reading
+from prep.manifest.entries import RowError, Table
+from prep.manifest.files import open_stored, open_text, read_lines, reading
+from prep.manifest.formats.jsonlines import open_json_lines, parse_object
 from prep.manifest.formats.open import open_table
 from prep.manifest.options import ManifestOptions
 from prep.progress import Progress
@@ -39,12 +40,18 @@ def read_user_table(location: str, encoding: str | None, progress: Progress) -> 
             f" its columns are {', '.join(repr(name[:40]) for name in names[:30])}"
         )
     # pandas saves its row numbers too, without a name in CSV, where that column is then called 1.
-    numbers = {"1"} if names[0] == "1" and not is_parquet else {"__index_level_0__"}
+    unnamed = names[0] == "1" and not is_parquet and not re.match(r'"?1\b', _start(location, encoding))
+    numbers = {"1"} if unnamed else {"__index_level_0__"}
     return table.rename_columns(names).select([at for at, name in enumerate(names) if name not in numbers])
 
 
 def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Table:
-    source = open_table(location, location, _finding_the_header(location, ManifestOptions(encoding=encoding)))
+    options = ManifestOptions(encoding=encoding)
+    start = _start(location, encoding)
+    if start.startswith("{"):
+        source = _open_lines(location, encoding)
+    else:
+        source = open_table(location, location, _finding_the_header(location, options))
     if twice := [name for name in source.columns if source.columns.count(name) > 1]:
         raise UsageError(f"{location} has two columns called {twice[0]!r}: rename one")
     rows, parts = source.rows(), [pa.table({name: pa.nulls(0) for name in source.columns})]
@@ -54,7 +61,8 @@ def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Ta
         table = pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"{location} has values of different types in one column: {error}") from None
-    return table if _is_json(location, encoding) else _with_types(table, source.decimal_comma, progress)
+    is_json = re.match(r"\{|\[\s*(\{|$)", start)
+    return table if is_json else _with_types(table, source.decimal_comma, progress)
 
 
 def _finding_the_header(location: str, options: ManifestOptions) -> ManifestOptions:
@@ -68,9 +76,20 @@ def _finding_the_header(location: str, options: ManifestOptions) -> ManifestOpti
     return options
 
 
-def _is_json(location: str, encoding: str | None) -> bool:
-    lines = (str(line).strip() for _, line in read_lines(location, encoding))
-    return bool(re.match(r"\{|\[\s*(\{|$)", next(filter(None, lines), "")))
+def _start(location: str, encoding: str | None) -> str:
+    with reading(location), open_text(location, encoding) as text:
+        return text.read(4096).lstrip("\ufeff \t\r\n")
+
+
+def _open_lines(location: str, encoding: str | None) -> Table:
+    """JSON that starts with an object is JSON Lines, whatever the file is called."""
+    first = next(line for _, line in read_lines(location, encoding) if str(line).strip())
+    row = first if isinstance(first, RowError) else parse_object(first)
+    if isinstance(row, RowError) or all(isinstance(cell, dict | list) for cell in row.values()):
+        raise UsageError(
+            f"{location} must be a list of objects, or have an object on each line, with a key in each"
+        )
+    return open_json_lines(location, location, encoding)
 
 
 def _as_table(batch: list[tuple[str, Any]]) -> pa.Table:

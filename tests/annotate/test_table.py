@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from prep.manifest.entries import MAX_ROW_CHARACTERS
 from tests.annotate.tiny import stored
 from tests.commands import prep_here as prep
 
@@ -95,6 +96,8 @@ def test_a_taken_name_can_be_left_out_or_given_a_prefix(out, tmp_path):
             "line 2: column 'a' cannot hold 'b'",
         ),
         ("t.jsonl", f'{{"key": "{A}", "a": {{}}}}\n', "cannot be stored"),
+        ("t.json", json.dumps({A: {"a": 1}}), "a list of objects"),
+        ("t.json", json.dumps({"key": {"0": A}, "a": {"0": 1}}, indent=1), "a list of objects"),
         ("t.parquet", "PAR1 and no more", "cannot read"),
     ],
 )
@@ -114,3 +117,26 @@ def test_half_floats_can_be_used_and_a_type_that_cannot_is_refused(out, tmp_path
     prep("annotate", out, file, "--column", "half", "--column", "vector", "--column", "inner")
     condition = f"half + vector[1] + \"inner\".x[1] = 4.5 AND key = '{B}'"
     assert "keep 1 of 7" in prep("select", out, "--dry-run", "--where", condition)
+
+
+@pytest.mark.parametrize("form", ["lines", "one long line"])
+def test_json_is_known_by_its_content_and_keeps_its_types(form, out, tmp_path):
+    rows = [{"key": B, "tags": ["a"], "code": "12"}]
+    padding = " " * MAX_ROW_CHARACTERS
+    text = json.dumps(rows[0]) if form == "lines" else f"{json.dumps(rows)[:-1]}{padding}]"
+    (tmp_path / "t.json").write_text(text)
+    prep("annotate", out, tmp_path / "t.json")
+    assert {name: cells[0] for name, cells in stored(out, "table_t").items()} == rows[0]
+
+
+def test_a_first_column_called_1_is_not_taken_for_row_numbers(out, tmp_path):
+    (tmp_path / "t.csv").write_text(f"1,2,key\n0.25,0.75,{B}\n")
+    prep("annotate", out, tmp_path / "t.csv")
+    assert [cells[0] for cells in stored(out, "table_t").values()] == [B, 0.25, 0.75]
+
+
+def test_a_table_that_was_read_in_the_wrong_encoding_can_be_replaced(out, tmp_path):
+    (table := tmp_path / "t.csv").write_bytes(f"key,word\n{B},кот\n".encode("cp1251"))
+    prep("annotate", out, table, "--encoding", "cp1252")
+    prep("annotate", out, table, "--encoding", "cp1251", "--replace")
+    assert stored(out, "table_t")["word"][0] == "кот"
