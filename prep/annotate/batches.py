@@ -49,7 +49,9 @@ def frames_of(reader: DatasetReader, sample: Sample, most: int | None = None) ->
     """Evenly spaced uint8 frames: by default as many as the recipe names, which a stored clip exceeds."""
     usual = reader.recipe.frames or 8
     stored = len(sample.description()["timestamps"]) if reader.recipe.stores_clips else usual
-    return reader.payload.pictures(sample, evenly_spaced(stored, most or usual))
+    frames = reader.payload.pictures(sample, evenly_spaced(stored, most or usual))
+    # They may be a read-only view of the shard, which torch warns of and a user's function cannot change.
+    return np.require(frames, requirements="W")
 
 
 def captions_of(samples: list[Sample]) -> list[list[str]]:

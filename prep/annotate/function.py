@@ -2,8 +2,8 @@
 
 import hashlib
 import inspect
+import marshal
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -26,9 +26,13 @@ def function_annotator(function: BatchFunction, name: str | None = None) -> Anno
         raise UsageError("the function has no name for its column: give one, as in name='aesthetic'")
     written = function if inspect.isroutine(function) else type(function)
     origin = {"kind": "function", "function": written.__qualname__}
-    # An edited function must not carry on from the old one's values. Some prompts keep no source.
-    with suppress(OSError, TypeError):
-        origin["code"] = hashlib.sha256(inspect.getsource(written).encode()).hexdigest()[:16]
+    # An edited function must not carry on from the old one's values.
+    try:
+        code = inspect.getsource(written).encode()
+    except (OSError, TypeError):
+        # Some prompts keep no source. Later versions of marshal do not always give the same bytes.
+        code = marshal.dumps(getattr(written, "__code__", None), 2)
+    origin["code"] = hashlib.sha256(code).hexdigest()[:16]
     return Annotator(name, origin, (), partial(_load, function, name), repeatable=False)
 
 

@@ -153,6 +153,10 @@ def _require_free(columns: Iterable[str], taken: dict[str, str], origin: Origin)
     own: dict[str, str] = {}
     for column in columns:
         if owner := taken.get(column.lower()) or own.get(column.lower()):
-            remedy = "pass --prefix or --column" if origin["kind"] == "table" else "choose another --name"
+            remedies = {
+                "table": "pass --prefix or --column",
+                "function": "rename it in the function's dict, or with name=",
+            }
+            remedy = remedies.get(origin["kind"], "choose another --name")
             raise UsageError(f"the name {column!r} is taken by a column of {owner}: {remedy}")
         own[column.lower()] = "the same annotation"

@@ -100,6 +100,21 @@ def test_a_stopped_run_resumes_and_replace_leaves_no_mix(out):
         data.annotate(value)
 
 
+def test_a_function_that_was_typed_anew_at_a_prompt_does_not_resume(out):
+    data, text = library.open(out), "lambda batch: [{} for _ in batch['keys']]"
+    assert [data.annotate(eval(text.format(1)), name="typed").annotated for _ in range(2)] == [7, 0]
+    with pytest.raises(UsageError, match="with other code"):
+        data.annotate(eval(text.format(2)), name="typed")
+
+
+def test_a_function_may_change_its_frames(out):
+    def blackened(batch):
+        return [np.multiply(clip, 0, out=clip).max() for clip in batch["frames"]]
+
+    library.open(out).annotate(blackened)
+    assert stored(out, "blackened")["blackened"] == [0] * 7
+
+
 def test_parts_run_together_and_keep_other_writers_out(out, tiny):
     command = "embed", out, "--model", tiny("clip")
     with locked(Store(out), "embed", Progress(False), Part(0, 2)):
@@ -126,7 +141,7 @@ def test_a_name_that_is_taken_is_refused(out, tiny):
         ("label", "the manifest"),
         ("REDNESS", "annotations/redness"),
     ]:
-        with pytest.raises(UsageError, match=f"taken by a column of {owner}"):
+        with pytest.raises(UsageError, match=f"taken by a column of {owner}: rename it in the function"):
             data.annotate(lambda batch, name=name: {name: redness(batch)}, name="other")
         assert owner in prep("score", out, "--model", "none", "--name", name, status=2)
     assert "--replace" not in prep(
