@@ -45,10 +45,11 @@ class Chooser:
         frames: int | None,
         fps: float | None,
         scale: tuple[float, float] | None,
+        mixed: bool,
     ) -> None:
         self._recipes, self._evaluate, self._flip = recipes, evaluate, flip and not evaluate
         usual, side = max(recipe.frames or 8 for recipe in recipes), min(recipe.size for recipe in recipes)
-        repeats = len(recipes) > 1 or recipes[0].stores_clips or fps is not None
+        repeats = mixed or recipes[0].stores_clips or fps is not None
         most = _MOST_FRAMES if repeats else usual
         self.frames = usual if frames is None else require_integer("frames", frames, 1, most)
         self.size = side if crop is None else require_integer("crop", crop, 1, side)

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from prep.columns.manifest import ManifestColumns
@@ -71,14 +72,20 @@ def _values(reader: DatasetReader, column: Column) -> pa.ChunkedArray:
     if (converted := column.source.converted(column.field, "cell")) == "cell":
         return cells["cell"]
     with closing(duckdb.connect(config={"threads": 1})) as database:
-        return database.from_arrow(cells).select(converted).to_arrow_table().column(0)
+        values = database.from_arrow(cells).select(converted).to_arrow_table().column(0)
+    # A column with no value has no type to disagree with that of another dataset.
+    return pa.chunked_array([pa.nulls(len(values))]) if values.null_count == len(values) else values
 
 
 def _as_tensor(column: pa.ChunkedArray) -> torch.Tensor | pa.ChunkedArray:
     """Numbers and vectors become a tensor. Only floats can say in one that a value is missing."""
     values, shape = column, [len(column)]
-    if pa.types.is_fixed_size_list(column.type) and not column.null_count:
-        values, shape = column.combine_chunks().flatten(), [len(column), column.type.list_size]
+    if isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        lengths = pc.list_value_length(column).unique().to_pylist()
+        if len(lengths) == 1 and lengths[0]:
+            values, shape = pc.list_flatten(column), [len(column), *lengths]
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.float64())
     whole = pa.types.is_integer(values.type) or pa.types.is_boolean(values.type)
     if pa.types.is_floating(values.type) or (whole and not values.null_count):
         return torch.from_numpy(values.to_numpy(zero_copy_only=False).copy()).view(shape)

@@ -42,7 +42,7 @@ class Items:
     ) -> None:
         self.sources, self.evaluate = Sources(datasets, cache, cache_gb), bool(evaluate)
         recipes = self.sources.recipes
-        self.chooser = Chooser(recipes, evaluate, crop, flip, frames, fps, scale)
+        self.chooser = Chooser(recipes, evaluate, crop, flip, frames, fps, scale, self.sources.mixed)
         self.decoder = SampleDecoder(recipes, self.chooser, dtype, transform)
         self._all_captions, self._listener, self._columns = all_captions, None, None
         if audio is not None or audio_seconds is not None:

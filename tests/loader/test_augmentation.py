@@ -27,7 +27,7 @@ NOISY = v2.Compose(
     ("height", "width", "scale"), [(256, 256, (0.08, 1)), (256, 454, (0.5, 1)), (400, 256, (0.7, 0.9))]
 )
 def test_crops_are_distributed_as_torchvisions(height, width, scale):
-    count, chooser = 1500, Chooser([prep.Recipe(size=256)], False, 224, False, None, None, scale)
+    count, chooser = 1500, Chooser([prep.Recipe(size=256)], False, 224, False, None, None, scale, False)
     choices = chooser.choose(Draws(np.zeros(count, int), np.arange(count), np.zeros(count, int)), 0)
     boxes = [chooser.box(choice, height, width) for choice in choices]
     ours = [(rows.start, cols.start, rows.stop - rows.start, cols.stop - cols.start) for rows, cols in boxes]

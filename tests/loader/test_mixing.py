@@ -3,12 +3,14 @@
 import json
 import shutil
 from collections import Counter
+from decimal import Decimal
 from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
+from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
@@ -126,8 +128,12 @@ def test_columns_keep_their_types(clips, tmp_path):
             np.eye(4, dtype=np.float32)[first : first + 2],
         )
         table = pa.table({"key": keys, "vector": vector_column(vectors), "sharp": [True, False]})
+        table = table.append_column("listed", pa.array(vectors.tolist()))
+        table = table.append_column("ragged", pa.array([[1], [2, 3]]))
+        table = table.append_column("price", pa.array([Decimal("1.5"), None]))
         Annotation(reader.store, "mine").write(shard, {"kind": "table"}, table)
     columns = ["label", "code", "aesthetic score", "width", "source", "sharp", "vector"]
+    columns += ["listed", "ragged", "price"]
     (batch,) = prep.Loader(tmp_path / "copy", 4, evaluate=True, columns=columns)
     wanted = {
         "label": torch.tensor([0, 1, 2, 3]),
@@ -137,8 +143,26 @@ def test_columns_keep_their_types(clips, tmp_path):
         "source": ["sound.mkv", "upright.mp4", "short.mp4", "0.png"],
         "sharp": torch.tensor([True, False, True, False]),
         "vector": torch.eye(4),
+        "listed": torch.eye(4, dtype=torch.float64),
+        "ragged": [[1], [2, 3]] * 2,
+        "price": torch.tensor([1.5, torch.nan] * 2, dtype=torch.float64),
     }
     assert_same({name: batch[name] for name in columns}, wanted)
+
+
+def test_a_column_that_is_empty_in_one_dataset_takes_the_other_s_type(images, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.png")
+    (tmp_path / "m.csv").write_text("image,caption,label\na.png,black,\n")
+    prep.build_dataset(tmp_path / "m.csv", tmp_path / "out", frames=1, context_length=12)
+    (batch,) = prep.Loader({images: 1, tmp_path / "out": 1}, 4, evaluate=True, columns=["label"])
+    assert batch["label"] == [10, 11, 12, None]
+
+
+def test_a_mixture_of_one_repeats_frames_as_any_other(images):
+    (batch,) = prep.Loader({images: 1}, 3, frames=4)
+    assert torch.equal(
+        batch["pixel_values"], next(iter(prep.Loader(images, 3)))["pixel_values"].repeat(1, 4, 1, 1, 1)
+    )
 
 
 def test_a_mixtures_columns_join_where_their_types_can(clips, images):
