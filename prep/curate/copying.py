@@ -86,6 +86,12 @@ def write_copy(table: SampleTable, new: Store, copy: Copy) -> DatasetInfo:
                 Annotation(new, MANIFEST).write(shards[-1], ORIGIN, table.manifest.table(keys, extras, types))
             for one in carried:
                 one.write(new, shards[-1], copy.numbers[first : first + size])
+        for source, one in zip(copy.annotations, carried, strict=True):
+            if one.left_without:
+                progress.tell(
+                    f"{source.annotation.name} is unfinished in {reader.store.root}, so {one.left_without:,}"
+                    " samples were copied without it: finish it in the copy, or finish it and copy again."
+                )
         if copy.pairs is not None:
             with new.create(PAIRS_FILE) as file:
                 pq.write_table(copy.pairs, file, compression="zstd")
@@ -135,12 +141,14 @@ class _Carried:
 
     def __init__(self, reader: DatasetReader, annotation: Annotation) -> None:
         self._reader, self._annotation, self._starts = reader, annotation, np.array(reader.starts)
+        self.left_without = 0  # samples
 
     def write(self, new: Store, shard: ShardInfo, numbers: np.ndarray) -> None:
         origin: Origin | None = None
         parts = []
         for old, places in _by_shard(self._reader, numbers, self._starts):
             if not (found := self._annotation.read(old)) or found[0] != (origin := origin or found[0]):
+                self.left_without += len(numbers)
                 return
             parts.append(found[1].take(arrow_numbers(places)))
         columns = pa.concat_tables(parts, promote_options="permissive").combine_chunks()

@@ -100,8 +100,9 @@ def test_not_in_matches_by_source_hash_and_the_same_model_s_embeddings(data, pic
 def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(data, tmp_path):
     embed(data, APART)
     score(data, [n / 8 for n in range(8)], shards=slice(2))
-    select_dataset(data, tmp_path / "all", where="row % 3 <> 0")
-    select_dataset(data, tmp_path / "scored", where="row IN (1, 2, 4, 5)")
+    (note,) = select_dataset(data, tmp_path / "all", where="row % 3 <> 0").notes
+    assert "score is unfinished" in note and "2 samples" in note
+    assert not select_dataset(data, tmp_path / "scored", where="row IN (1, 2, 4, 5)").notes
     assert columns(tmp_path / "scored", "score") == {"score": [1 / 8, 2 / 8, 4 / 8, 5 / 8]}
     assert list(snapshot(tmp_path / "all/scores")) == ["000000.parquet"]
     ours, theirs = (
