@@ -31,12 +31,12 @@ MAX_COLUMNS = 1000
 _PREFIX = "manifest_"  # in the stored files, where a column of the manifest's must not be taken for `key`
 _TYPED_FORMAT = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
-_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|-?inf")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?)?")
+_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|-?inf(inity)?")
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(?P<zone>Z|[-+]\d\d(:?\d\d)?)?)?")
 _NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none")
 _WIDER = {"BIGINT": "DOUBLE", "BIGINT[]": "DOUBLE[]", "DATE": "TIMESTAMP"}
 _LISTS: dict[str, set[type]] = {"": set(), "BIGINT[]": {int}, "DOUBLE[]": {int, float}, "VARCHAR[]": {str}}
-_TYPES = ("", "VARCHAR", "VARCHAR[]", "BOOLEAN", "JSON", *_WIDER, *_WIDER.values())
+_TYPES = ("", "VARCHAR", "VARCHAR[]", "BOOLEAN", "JSON", "TIMESTAMPTZ", *_WIDER, *_WIDER.values())
 
 Types = dict[str, str]  # DuckDB's type for each column, or "" for one that has had no value
 
@@ -143,10 +143,14 @@ class ManifestColumns:
             yield from stage.counting(ahead(reader, derive, shards))
 
 
+def is_number(cell: str) -> str:
+    """The SQL condition for text that is written as a number."""
+    return f"regexp_full_match(lower(trim({cell})), '{_NUMBER.pattern}')"
+
+
 def is_no_number(cell: str) -> str:
     """The SQL condition for a cell that has made its column text."""
-    word = f"lower(trim({cell}))"
-    return f"NOT regexp_full_match({word}, '{_NUMBER.pattern}') AND {word} NOT IN {_NO_VALUE}"
+    return f"NOT {is_number(cell)} AND lower(trim({cell})) NOT IN {_NO_VALUE}"
 
 
 def _noted(table: pa.Table) -> tuple[tuple[str, str], ...]:
@@ -177,10 +181,12 @@ def _type_of(cell: Any, typed: bool) -> str:
 
 def _type_of_text(cell: str, typed: bool) -> str:
     """Only what is written as numbers are is a number, so that 007 and +4471 stay as they are."""
-    if _MOMENT.fullmatch(cell):
+    if moment := _MOMENT.fullmatch(cell):
         with suppress(ValueError):
             datetime.fromisoformat(cell)
-            return "DATE" if len(cell) == 10 else "TIMESTAMP"
+            return "DATE" if len(cell) == 10 else "TIMESTAMPTZ" if moment["zone"] else "TIMESTAMP"
+    if cell in ("Infinity", "-Infinity"):  # JSON has no such number, so the shards hold it as text.
+        return "DOUBLE"
     if typed or len(word := cell.strip().lower()) > 40:
         return "VARCHAR"
     if _INTEGER.fullmatch(word):

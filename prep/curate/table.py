@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from prep.columns.manifest import ManifestColumns, is_no_number
+from prep.columns.manifest import ManifestColumns, is_no_number, is_number
 from prep.columns.sources import (
     NUMBER,
     AnnotatedColumns,
@@ -56,6 +56,7 @@ class SampleTable:
             config={"temp_directory": f"{self._folder.name}/spill", "memory_limit": f"{limit}B"}
         )
         self._run("SET enable_progress_bar = false")
+        self._run("SET GLOBAL TimeZone = 'UTC'")  # An expression keeps the same samples on every machine.
         self._run(f"CREATE VIEW samples AS SELECT range AS {NUMBER} FROM range({len(reader)})")
         # An expression is about this table, and has no business with files or extensions.
         self._run("SET enable_external_access = false; SET lock_configuration = true")
@@ -137,6 +138,7 @@ class SampleTable:
             if kind.startswith(("DATE", "TIME", "INTERVAL")):
                 return self._fetch(values, "coalesce(epoch(value), 'nan')", np.float64)
             if kind == "VARCHAR":
+                _require_words(flag, expression, values)
                 return self._fetch(
                     values,
                     "if(value IS NULL, 'nan'::DOUBLE, dense_rank() OVER (ORDER BY value))",
@@ -292,6 +294,18 @@ class SampleTable:
 
     def _run(self, sql: str, *parameters: object) -> list[Any]:
         return self._database.execute(sql, parameters).fetchall()
+
+
+def _require_words(flag: str, expression: str, values: Any) -> None:
+    """One odd cell makes a column of numbers text, which would rank 9 above 10."""
+    [(share, odd)] = values.aggregate(
+        f"avg({is_number('value')}::INT), arg_max(value, ({is_no_number('value')})::INT)"
+    ).fetchall()
+    if share and share >= 0.5:
+        raise UsageError(
+            f"{flag} {expression!r} would rank numbers by their spelling. It is text, as it holds"
+            f" {odd!r:.60}; TRY_CAST({expression} AS DOUBLE) reads its numbers"
+        )
 
 
 def quoted(name: str) -> str:

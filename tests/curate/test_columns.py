@@ -43,6 +43,15 @@ def test_a_csv_s_cells_get_the_type_that_fits_the_whole_column(data):
     assert where(data, "id = '007' OR views > (SELECT avg(s.views) FROM samples s)") == [3, 4]
 
 
+def test_numbers_that_one_cell_made_text_are_not_ranked_as_words(data):
+    annotate(data, "stars", {"kind": "table"}, ["9", "10", "#DIV/0!", "100", "2", None, "3", "4"])
+    with pytest.raises(UsageError, match="is text, as it holds '#DIV/0!'") as error:
+        kept(data, top=0.25, by="stars")
+    assert kept(data, top=0.25, by=str(error.value).rpartition("; ")[2].partition(" reads")[0]) == [1, 3]
+    assert kept(data, top=0.25, by="key") == [6, 7]
+    assert kept(data, top=0.25, by="caption") == [0, 2]
+
+
 def test_a_name_that_prep_has_stays_prep_s_and_the_user_is_told(data):
     assert where(data, "manifest_width < 3") == [0, 1]
     printed = prep("select", data, "--dry-run", "--where", "width < 100")
@@ -56,6 +65,8 @@ def test_a_typed_manifest_keeps_its_types(pictures, tmp_path):
         "tags": [["a,b", "c"], []],
         "boxes": [[1, 2], [0.5]],
         "at": [datetime.datetime(2020, 1, 2, 3, 4, 5), None],
+        "zoned": [datetime.datetime(2020, 1, 2, 3, tzinfo=datetime.UTC), None],
+        "psnr": [31.5, float("inf")],
         'a "key"; --': ["x", "y"],
     }
     table = {"image": ["0.png", "1.png"], "caption": ["a", "b"], "meta": [{"size": 3}, {"size": 4}]}
