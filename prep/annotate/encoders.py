@@ -22,6 +22,7 @@ from prep.pixels.normalize import Normalize
 from prep.processor.batches import Decoded
 from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.processor import Processor
+from prep.processor.view import View
 
 _TEXTS_AT_ONCE = 128
 
@@ -83,8 +84,11 @@ class FrameEncoder:
         return self._resize(frames_of(reader, sample))
 
     def _resize(self, pictures: np.ndarray) -> np.ndarray:
-        recipe = self._processor.recipe
-        return pictures if pictures.shape[1:3] == (recipe.size,) * 2 else fit_images(list(pictures), recipe)
+        # A processor that a loader saved may crop less than it resizes to, and its view says so.
+        recipe, view = self._processor.recipe, self._processor._view
+        view = view if len(pictures) == 1 else View(stored=view.stored)  # Frames are fitted as videos were.
+        fitted = pictures.shape[1:3] == (recipe.size,) * 2 and view.recipes(recipe)[1].size == recipe.size
+        return pictures if fitted else fit_images(list(pictures), recipe, view)
 
     def _see(self, pixels: torch.Tensor, counts: list[int]) -> torch.Tensor:
         frames = normalize(self._frame_features(pixels).float(), dim=-1)
@@ -111,7 +115,8 @@ class VideoEncoder(FrameEncoder):
 
     def _fit(self, reader: DatasetReader, sample: Sample) -> np.ndarray:
         clip = Decoded(list(reader.payload.pictures(sample)))
-        return fit_videos([clip], None, self._processor.recipe, None)[0]
+        recipe = self._processor.recipe.replace(frames=self._model.config.vision_config.num_frames)
+        return fit_videos([clip], None, recipe, None, self._processor._view)[0]
 
     def _see(self, pixels: torch.Tensor, counts: list[int]) -> torch.Tensor:
         model, clips = self._model, (len(counts), -1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 
+from prep import Loader, build_dataset
 from prep.dataset.annotations import embeddings
 from prep.dataset.reader import DatasetReader
 from tests.annotate.tiny import save_model, stored, their_results
@@ -80,3 +81,16 @@ def test_half_precision_gives_nearly_the_same_unit_vectors(out, tiny):
     found, (expected, _) = vectors(out), their_results(tiny("xclip"), map(frames, samples(out)))
     assert 1e-4 < np.abs(found - expected).max() < 0.1
     np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["clip", "xclip"])
+def test_a_trained_model_gets_the_crop_of_the_processor_saved_with_it(kind, seven_clips, tiny, tmp_path):
+    folder, out = shutil.copytree(tiny(kind), tmp_path / "trained"), tmp_path / "out"
+    build_dataset(
+        seven_clips.parent / "m.csv", out, frames=4, size=48, storage="uint8", tokenizer=str(folder)
+    )
+    # X-CLIP takes two frames, whatever the processor says.
+    Loader(out, 1, crop=32).processor.save_pretrained(folder)
+    prep("embed", out, "--model", folder)
+    centres = [frames(sample)[:, 8:40, 8:40] for sample in samples(out)]
+    np.testing.assert_allclose(vectors(out), their_results(tiny(kind), centres)[0], atol=1e-5)
