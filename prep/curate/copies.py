@@ -24,6 +24,7 @@ _PAIRS = pa.schema(
     + [("distance", pa.int16()), ("cosine", pa.float32())]
 )
 _SHAPING = {"frames", "sampling", "fps", "resize"}  # the keys of a recipe that a hash depends on
+_PIXELS = _SHAPING | {"size", "crop", "interpolation", "tonemap"}
 
 
 class Similarity(NamedTuple):
@@ -105,13 +106,17 @@ def copies_in(
     theirs, firsts = np.unique(video_ids(other), return_index=True)
     ours = video_ids(table)[numbers]
     places = theirs.searchsorted(ours).clip(max=len(theirs) - 1)
-    found.append(
-        Matches("source", numbers, firsts[places], np.zeros(len(numbers))).only(theirs[places] == ours)
-    )
-    numbers = numbers[theirs[places] != ours]
+    same = theirs[places] == ours
+    looks = Looks(*map(np.concatenate, zip(_looks(other), _looks(table), strict=True)))
+    if other.reader.recipe.model_dump(include=_PIXELS) == table.reader.recipe.model_dump(include=_PIXELS):
+        # Tables that hold their pictures may each have a 0.png. One picture would have one hash here.
+        at = np.flatnonzero(same & (looks.duration[count + numbers] == 0))
+        same[at] = looks.match(count + numbers[at], firsts[places[at]])
+    found.append(Matches("source", numbers, firsts[places], np.zeros(len(numbers))).only(same))
+    numbers = numbers[~same]
 
     with table.progress.stage("Comparing hashes", "samples", len(numbers)):
-        looks = Looks(*map(np.concatenate, zip(_looks(other), _looks(table).take(numbers), strict=True)))
+        looks = looks.take(np.concatenate([np.arange(count), count + numbers]))
         matches = find_among(looks, count)
     distances = looks.distance(count + np.arange(len(numbers)), matches)
     found.append(Matches("hash", numbers, matches, distances).only(matches >= 0))

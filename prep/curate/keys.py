@@ -54,7 +54,7 @@ def _read(name: str) -> Iterator[tuple[int, object]]:
         text.seek(0)
         delimiter = next((mark for mark in "\t,;" if mark in first), " ")
         header = [cell.strip().lower() for cell in next(csv.reader([first], delimiter=delimiter), [])]
-        if "key" not in header:
+        if "key" not in header or _KEY.match(header[0]):
             words = (re.split(r"[\s,;]", line.strip(), maxsplit=1)[0].strip('"') for line in text)
             yield from ((place, word) for place, word in enumerate(words, 1) if word)
             return

@@ -130,3 +130,18 @@ def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(dat
 def test_wrong_options_are_explained_and_write_nothing(data, tmp_path, flags, named):
     assert named in prep("select", data, tmp_path / "new", *flags, status=2)
     assert not (tmp_path / "new").exists()
+
+
+def test_pictures_that_only_share_a_name_inside_their_tables_are_not_copies(pictures, tmp_path):
+    for name, files in (("train", (0, 1, 2)), ("test", (3, 1, 0))):
+        cells = [
+            {"bytes": (pictures / f"{n}.png").read_bytes(), "path": f"{at}.png"} for at, n in enumerate(files)
+        ]
+        pq.write_table(pa.table({"image": cells, "caption": ["a"] * 3}), tmp_path / f"{name}.parquet")
+        build_dataset(tmp_path / f"{name}.parquet", tmp_path / name, **TINY)
+    assert kept(tmp_path / "train", not_in=tmp_path / "test") == [2]
+
+
+def test_a_first_line_that_starts_with_a_key_is_no_header(data, tmp_path):
+    (file := tmp_path / "keys.txt").write_text("000000001_0000,key\n000000003_0000,lock\n")
+    assert kept(data, keys=file) == [1, 3]
