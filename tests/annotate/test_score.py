@@ -129,9 +129,12 @@ def test_scores_with_the_first_releases_record_resume_and_later_ones_know_the_we
 
 def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, monkeypatch):
     out = shutil.copytree(one_clip / "1", tmp_path / "out")
-    saved_by_transformers(SIGLIP)  # This brings the model into the cache.
+    save_model("clip", (cached := tmp_path / "cache/models--some--clip") / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text("a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
     with http_server(lambda handler: handler.answer(503)) as url:
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
-        assert "Scored 1 sample" in prep("score", out, "--model", SIGLIP)
+        assert "Scored 1 sample" in prep("score", out, "--model", "some/clip")
