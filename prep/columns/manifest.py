@@ -115,7 +115,7 @@ class ManifestColumns:
     def _formats(self) -> tuple[list[int], list[bool]]:
         """Each manifest's first row, and whether its format tells numbers from text."""
         _, plannings = lineage(self._reader)
-        typed = [bool(_TYPED_FORMAT.search(one.source.name)) for one in plannings]
+        typed = [one.source.typed or bool(_TYPED_FORMAT.search(one.source.name)) for one in plannings]
         return [0, *(one.first_row for one in plannings)], [False, *typed]
 
     def _derive(self, shards: list[ShardInfo]) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:

@@ -59,6 +59,7 @@ class Table:
     rows: Callable[[], Iterator[tuple[str, dict[str, Any] | RowError]]]
     layout: str | None = None  # set when the file's structure, not its column names, shows the layout
     decimal_comma: bool = False
+    typed: bool = True  # the format tells numbers from text
     keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
     embedded: str | None = None  # the column whose cells may be `Embedded`
     binary: Sequence[str] = ()  # unread columns of bytes, one of which could be named as the media
@@ -76,6 +77,7 @@ class Reader:
     columns: dict[str, str] = field(default_factory=dict)
     holds: Literal["videos", "stills", "either"] = "either"  # what the file says that its media are
     decimal_comma: bool = False
+    typed: bool = False
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     unread: Sequence[str] = ()  # archives and folders that may hold rows too, and are passed over
 

@@ -43,7 +43,7 @@ class Manifest:
         # video takes this back, which makes it final only once the rows have been read.
         self.stills = reader.holds == "stills"
         self.name, self.options = name, options
-        self.given = reader.given
+        self.given, self.typed = reader.given, reader.typed
         self._reader, self._root = reader, root
         self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
         self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode

@@ -35,9 +35,8 @@ def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
     if captions:
         roles["caption"] = str(captions)
     assert table.content
-    return Reader(
-        layout_name, partial(_entries, table, layout), table.content, roles, holds, table.decimal_comma
-    )
+    entries = partial(_entries, table, layout)
+    return Reader(layout_name, entries, table.content, roles, holds, table.decimal_comma, table.typed)
 
 
 def _entries(table: Table, layout: Layout) -> Iterator[Entry]:

@@ -133,8 +133,10 @@ def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, monkeypat
     (cached / "refs").mkdir()
     (cached / "refs/main").write_text("a" * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent))
-    with http_server(lambda handler: handler.answer(503)) as url:
+    asked = []
+    with http_server(lambda handler: asked.append(handler.answer(503)), ("GET", "HEAD")) as url:
         template = url + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", url)
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         assert "Scored 1 sample" in prep("score", out, "--model", "some/clip")
+    assert 0 < len(asked) < 6  # transformers would ask for each file before it turned to the cache

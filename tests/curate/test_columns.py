@@ -19,6 +19,7 @@ from prep.progress import Progress
 from tests.built import snapshot
 from tests.commands import prep_here as prep
 from tests.curate.planted import TINY, annotate, kept, score
+from tests.packing import parquet, tarred
 
 
 def columns(out, *names):
@@ -74,6 +75,21 @@ def test_a_typed_manifest_keeps_its_types(pictures, tmp_path):
     build_dataset(tmp_path / "m.parquet", tmp_path / "out", media_root=pictures, **TINY | {"shard_size": 1})
     assert columns(tmp_path / "out", *cells) == cells
     assert where(tmp_path / "out", "meta.size::INT = 3 AND 'c' IN tags") == [0]
+
+
+@pytest.mark.parametrize("form", ["folder", "tar", "rows"])
+def test_text_stays_text_from_any_source_that_has_types(pictures, tmp_path, form):
+    cells = {"country": ["NA", "NA"], "code": ["1", "2"]}
+    data, files = (pictures / "0.png").read_bytes(), {}
+    rows = [{"caption": "a", "country": "NA", "code": code} for code in cells["code"]]
+    for number, row in enumerate(rows):
+        files |= {f"{number}.png": data, f"{number}.json": json.dumps(row)}
+    rows = [row | {"image": data + row["code"].encode()} for row in rows]
+    (folder := tmp_path / "in").mkdir()
+    name, content = ("0.tar", tarred(files, "w")) if form == "tar" else ("0.parquet", parquet(rows))
+    (folder / name).write_bytes(content)
+    build_dataset(rows if form == "rows" else folder, tmp_path / "out", **TINY)
+    assert columns(tmp_path / "out", *cells) == cells
 
 
 def test_the_columns_are_read_once_and_no_other_file_changes(data):

@@ -40,13 +40,20 @@ class RowOrigin(BaseModel, frozen=True, defer_build=True):
     fingerprint: str
     media_root: str
     options: dict[str, Any]
+    typed: bool = False  # its format tells numbers from text; plans of version 1 do not say
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
         options = {key: value for key, value in asdict(manifest.options).items() if value is not None}
         options.pop("media_root", None)
         name, root = (text.encode(errors="replace").decode() for text in (manifest.name, manifest.media_root))
-        return cls(name=name, fingerprint=manifest.fingerprint, media_root=root, options=options)
+        return cls(
+            name=name,
+            fingerprint=manifest.fingerprint,
+            media_root=root,
+            options=options,
+            typed=manifest.typed,
+        )
 
     def changes(self, now: Self, *, any_root: bool = False) -> list[str]:
         changes = []

@@ -44,9 +44,8 @@ def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader
     locations = [f"{folder}/{name}" for name in names]
     refuse_own_shards(locations[0])
     entries = partial(_checked_entries, folder, names, options)
-    return Reader(
-        "tars", entries, partial(_content, locations), {"split": "the folder's name"} if splits else {}
-    )
+    columns = {"split": "the folder's name"} if splits else {}
+    return Reader("tars", entries, partial(_content, locations), columns, typed=True)
 
 
 @contextmanager

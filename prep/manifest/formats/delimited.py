@@ -41,7 +41,7 @@ def open_delimited(location: str, name: str, options: ManifestOptions) -> Table:
     cells = (cell for _, row in _split_rows(iter(head), header) if isinstance(row, list) for cell in row)
     decimal_comma = header.separator == ";" or any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
     rows = partial(_rows, location, name, header, options.encoding)
-    return Table(header.columns, rows, header.layout, decimal_comma)
+    return Table(header.columns, rows, header.layout, decimal_comma, typed=False)
 
 
 def _head(location: str, encoding: str | None) -> Iterator[tuple[int, str]]:
