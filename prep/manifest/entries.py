@@ -80,6 +80,7 @@ class Reader:
     typed: bool = False
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     unread: Sequence[str] = ()  # archives and folders that may hold rows too, and are passed over
+    shortfall: str | None = None  # says that the names of its files promise more files
 
 
 MAX_CAPTION_BYTES = 2**16

@@ -59,7 +59,7 @@ class Manifest:
     @property
     def warning(self) -> str | None:
         if not (unread := self._reader.unread):
-            return None
+            return self._reader.shortfall
         more = f" and {len(unread) - 1:,} more" * (len(unread) > 1)
         return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
 

@@ -1,6 +1,7 @@
 """The annotation tables in a folder or a glob: one table, or the shards and splits of one."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -18,7 +19,7 @@ from prep.manifest.tabular import read_table
 from prep.media.locations import is_url
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
-_HUB_SHARD = re.compile(r"([^/]+?)-\d{5,}-of-\d{5,}[^/]*$")
+_HUB_SHARD = re.compile(r"([^/]+?)-\d{5,}-of-(\d{5,})[^/]*$")
 _SHARD_NUMBER = re.compile(r"(?:(?<![a-z0-9])\d+|(?<=part)\d+|part-\d{5}-[^/]*?)(?=(\.[a-z]+)+$)")
 _MOST_TRIED = 24
 
@@ -48,7 +49,16 @@ def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | N
         raise _several(folder, [names for names, _ in usable], options)
     if not usable:
         return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
-    return _joined(folder, *usable[0], options, spool)
+    return replace(_joined(folder, *usable[0], options, spool), shortfall=_shortfall(folder, usable[0][0]))
+
+
+def _shortfall(folder: str, names: list[str]) -> str | None:
+    """A download that stopped leaves fewer files than their names count."""
+    shards = filter(None, map(_HUB_SHARD.search, names))
+    for (split, total), count in Counter((one.string[: one.end(1)], int(one[2])) for one in shards).items():
+        if count < total:
+            return f"{folder} has only {count:,} of the {total:,} files of {split}; --append adds later ones."
+    return None
 
 
 def read_tables(folder: str, names: list[str], options: ManifestOptions) -> Reader:
