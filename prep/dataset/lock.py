@@ -28,6 +28,7 @@ from prep.values import Part
 
 FOLDER = "plan/claims"
 _NOT_CONTENT = (".DS_Store", "lost+found", "plan", FOLDER)
+_OF_A_REPOSITORY = (".gitattributes", "README.md")  # the hub starts a new one with these
 _MARK_TEXT = b"The files here let `prep build` resume, append and repair.\n"
 _CLAIM = re.compile(r"(alone|\d+-of-[\w-]+)\.([0-9a-f]{16})")
 _BEAT = 5.0
@@ -80,9 +81,8 @@ def require_own_folder(store: Store, job: str) -> bool:
         raise UsageError(f"{error.filename} is in the way of the output folder: it is not a folder") from None
     if MARKS[job] in found and (job == "build" or INFO_FILE not in found):
         return True
-    if others := sorted(
-        name for name in found if (draft_of(name) or name) not in (MARKS[job], *_NOT_CONTENT)
-    ):
+    harmless = (MARKS[job], *_NOT_CONTENT, *_OF_A_REPOSITORY * is_hub(store.root))
+    if others := sorted(name for name in found if (draft_of(name) or name) not in harmless):
         name = INFO_FILE if INFO_FILE in others else others[0]
         raise UsageError(f"{store.root} is not empty, it holds {name!r}: choose a new folder")
     return False

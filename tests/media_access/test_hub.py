@@ -156,3 +156,19 @@ def test_the_lock_of_a_repository_beats_without_commits(hub, clips, monkeypatch)
     assert [list(files) for files in hub.repos["one/out"].history] == [["plan/made-by-prep"]]
     with pytest.raises(PrepError, match="--part cannot write"):
         build_dataset(clips / "clips.csv", store.root, part="0/2")
+
+
+def test_equal_files_in_one_commit_all_arrive_whole(hub):
+    store, files = Store(hub.add("one/out")), {f"{number}.bin": b"the same" for number in range(20)}
+    sent, answer = [], hub.answer_at_cdn
+    hub.answer_at_cdn = lambda handler: (sent.append(handler.headers["Content-Length"]), answer(handler))
+    with store.batched():
+        for name, data in files.items():
+            store.write(name, data)
+    assert (set(sent), hub.repos["one/out"].files) == ({"8"}, files)
+
+
+def test_a_new_repository_is_empty_enough(hub, local):
+    own = {".gitattributes": b"*.tar filter=lfs", "README.md": b"my card"}
+    prep_here("select", local, url := hub.add("one/new", own))
+    assert (len(DatasetReader(url)), own.items() <= hub.repos["one/new"].files.items()) == (8, True)

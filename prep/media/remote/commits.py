@@ -16,6 +16,7 @@ from prep.media.remote.transfer import Answer, PassingError, retrying
 _EVERY = 60.0
 _MOST_FILES = 100  # the hub advises no more for one commit
 _MOST_BYTES = 5 << 30
+_SMALL = 1 << 20
 
 
 class Commits:
@@ -122,9 +123,13 @@ class Commits:
 
         operations: list[Any] = []
         for path, file in self._waiting.items():
-            if file:
-                file.seek(0)
-            operations.append(CommitOperationAdd(path, file) if file else CommitOperationDelete(path, False))
+            if not file:
+                operations.append(CommitOperationDelete(path, False))
+                continue
+            file.seek(0)
+            # Equal files, which are small ones, are all sent from one of them by several threads at once.
+            is_small = os.fstat(file.fileno()).st_size <= _SMALL
+            operations.append(CommitOperationAdd(path, file.read() if is_small else file))
         try:
             message = f"Update {len(operations)} file{'s' * (len(operations) > 1)} with prep"
             HfApi(self._endpoint).create_commit(operations=operations, commit_message=message, **self._target)
