@@ -102,8 +102,10 @@ class Annotation:
             return {}
 
     def _footer(self, sizes: dict[str, int], shard: ShardInfo) -> Origin:
-        name, size = self.file(shard), sizes.get(f"{shard.stem}.parquet", 0)
-        if size < 8:
+        name, size = self.file(shard), sizes.get(f"{shard.stem}.parquet")
+        if size == 0:  # A web server's listing gives no sizes.
+            return found[0] if (found := self._parse(self.store.read(name))) else {}
+        if size is None or size < 8:
             return {}
         # A Parquet file ends with its footer, the footer's length and four letters.
         length = min(size, 12 + int.from_bytes(self.store.read_range(name, size - 8, 4), "little"))

@@ -76,8 +76,8 @@ def published_info(store: Store) -> DatasetInfo | None:
 
 def journal(store: Store) -> dict[str, list[str]]:
     """For each file, the checksums that unfinished commits may have given it."""
-    with suppress(FileNotFoundError, ValueError):
-        return json.loads(store.read(_JOURNAL))
+    with suppress(FileNotFoundError, ValueError, TypeError, AttributeError), store.if_shown():
+        return {name: list(sums) for name, sums in json.loads(store.read(_JOURNAL)).items()}
     return {}
 
 

@@ -15,6 +15,7 @@ from prep.dataset.reader import MISMATCH, DatasetReader, read_checked
 from prep.dataset.sample import split_shard
 from prep.dataset.table import decode_table
 from prep.errors import DatasetError
+from prep.media.locations import is_http
 from prep.media.store import Store
 
 DAMAGE_FOLDER = "plan/damaged"  # a file for each shard that the next build should check and make again
@@ -27,8 +28,8 @@ def verify_dataset(
 ) -> Iterator[str]:
     """A message for each problem. `counting` sees the shards go by, for a progress bar."""
     store, info = reader.store, reader.info
-    yield from _check_lists(reader)
-    repairable = store.exists(MARKS["build"])
+    repairable = not is_http(store.root) and store.exists(MARKS["build"])
+    yield from _check_lists(reader, ". Remove it to have it written again" * repairable)
     members = {*reader.payload.suffixes, "tokens.npy", "txt", "json"}
     with ThreadPoolExecutor(_THREADS) as threads:
         results = threads.map(lambda shard: check_shard(store, shard, members), info.shards)
@@ -73,7 +74,7 @@ def _passing_through(see: Callable[[bytes], None], chunks: Iterator[bytes]) -> I
         yield chunk
 
 
-def _check_lists(reader: DatasetReader) -> Iterator[str]:
+def _check_lists(reader: DatasetReader, remedy: str) -> Iterator[str]:
     store, info, noted = reader.store, reader.info, journal(reader.store)
     counted = {"samples": len(reader)}
     for name, sha256 in info.files.items():
@@ -81,7 +82,7 @@ def _check_lists(reader: DatasetReader) -> Iterator[str]:
         if found is None:
             yield f"{store.url(name)} is missing"
         elif found not in (sha256, *noted.get(name, ())):
-            yield f"{store.url(name)} is damaged or edited: {MISMATCH}. Remove it to have it written again"
+            yield f"{store.url(name)} is damaged or edited: {MISMATCH}{remedy}"
         elif name == REJECTED_FILE and found == sha256:
             counted["rejected"] = sum(1 for _ in store.lines(name))
     for what, count in counted.items():

@@ -129,7 +129,7 @@ class Downloader:
 
     async def _attempt(self, url: URL, in_memory: int) -> str | bytes:
         # Redirects are followed here, so that each host's limit holds for requests sent on to it.
-        for _ in range(http.REDIRECTS):
+        for _ in range(http.REDIRECTS + 1):
             host = self._hosts.setdefault(url.host, _Host(asyncio.Semaphore(self._connections)))
             async with host.connections:
                 while (pause := host.quiet_until - time.monotonic()) > 0:

@@ -1,15 +1,16 @@
 """A folder of files, on a local disk or behind an fsspec URL."""
 
+import errno
 import os
 import re
 import shutil
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, cast
 
 from prep.media.disk import naming, new_file, temporary_file
-from prep.media.locations import absolute, as_os_error, filesystem, is_hub, is_url
+from prep.media.locations import absolute, as_os_error, filesystem, is_http, is_hub, is_url
 from prep.media.remote.file import RemoteFile, requester
 from prep.media.remote.transfer import END, Transfer
 
@@ -111,9 +112,9 @@ class Store:
             return fs.exists(self.url(name))
 
     def sizes(self, folder: str = "") -> dict[str, int]:
-        """The size of everything directly inside a folder, by name. A missing folder is empty."""
+        """The size of everything directly inside a folder, by name. A missing or hidden one is empty."""
         found = {}
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self.if_shown():
             if self.remote:
                 with self._fs(folder) as fs:
                     own = fs._strip_protocol(self.url(folder))
@@ -125,6 +126,10 @@ class Store:
                     with suppress(FileNotFoundError):  # another process renamed it meanwhile
                         found[entry.name] = entry.stat(follow_symlinks=False).st_size
         return found
+
+    def if_shown(self) -> AbstractContextManager[None]:
+        """For a look at what may be absent. Many web servers forbid listings, and names that they lack."""
+        return suppress(*[PermissionError] * is_http(self.root))
 
     def write(self, name: str, data: bytes) -> None:
         with self.create(name) as file:
@@ -177,6 +182,8 @@ class Draft:
         self._url = store.url(name)
         self._temporary = f"{self._url}.{os.urandom(4).hex()}.partial"
         self.file: IO[bytes]
+        if is_http(store.root):
+            raise OSError(errno.EROFS, "a web server can only be read", store.root)
         if store.remote:
             self.file = temporary_file()
         else:

@@ -1,10 +1,12 @@
 import gzip
 import io
 import random
+import shutil
 import tarfile
 import threading
 import time
 import zipfile
+from contextlib import closing
 from email.utils import formatdate
 from ipaddress import ip_network
 from types import SimpleNamespace
@@ -16,10 +18,13 @@ import pytest
 from prep.build.plan.tasks import PlannedSample
 from prep.build.runner import TaskSettings
 from prep.build.task import run_task
+from prep.dataset.annotations import Annotation
+from prep.dataset.reader import DatasetReader
 from prep.engines.engine import Task
 from prep.errors import MediaError, UsageError
 from prep.manifest.files import read_blocks
 from prep.media import store
+from prep.media.download import Downloader
 from prep.media.ref import MediaRef
 from prep.media.remote import file as remote_file
 from prep.media.remote import http
@@ -27,6 +32,7 @@ from prep.media.store import Store
 from prep.media.tar import TarMember
 from prep.recipe import Recipe
 from prep.text.pretrained import load_pretrained
+from tests.commands import prep_here
 from tests.servers import file_server, http_server
 
 MEMBER = tarfile.TarInfo("a.mp4")
@@ -100,7 +106,8 @@ def test_every_way_of_reading_gives_the_bytes(kind):
 def test_a_refusal_is_not_a_missing_file(status, attempts):
     asked = []
     with http_server(lambda handler: (asked.append(1), handler.answer(status))) as url:
-        for read in [*READS.values(), lambda url: Store(url).exists(""), lambda url: Store(url).sizes()]:
+        listing = [lambda url: Store(url).sizes()] * (status > 403)  # many servers forbid every listing
+        for read in [*READS.values(), lambda url: Store(url).exists(""), *listing]:
             asked.clear()
             with pytest.raises((OSError, UsageError), match=f"the server answered {status}"):
                 read(f"{url}/a")
@@ -257,3 +264,71 @@ def test_a_tokenizer_is_read_from_a_busy_server(local):
     with http_server(get) as url:
         there, here = (load_pretrained(Recipe(tokenizer=str(one)))[1] for one in (url, local))
     assert there.fingerprint == here.fingerprint
+
+
+@pytest.mark.parametrize("status", [202, 204, 302])
+def test_a_page_that_stands_in_for_a_file_is_not_its_content(status):
+    with http_server(lambda handler: handler.answer(status, b"wait" * (status != 204))) as url:
+        for read in READS.values():
+            with pytest.raises((OSError, UsageError), match=f"the server answered {status}"):
+                read(f"{url}/a")
+
+
+def test_ten_redirects_are_followed(tmp_path):
+    def get(handler):
+        left = int(handler.path[1:])
+        handler.answer(302, Location=f"/{left - 1}") if left else handler.answer(200, b"media")
+
+    with (
+        http_server(get) as url,
+        closing(Downloader(tmp_path, connections=1, timeout=9, max_gb=1)) as downloader,
+    ):
+        assert Store(f"{url}/10").read("") == downloader.start(f"{url}/10").result() == b"media"
+        assert "more than 10" in downloader.start(f"{url}/11").result().message
+
+
+def test_a_web_server_is_never_written_to(clips, local, tmp_path):
+    written = []
+
+    def serve(handler):
+        file = local / handler.path[1:]
+        if handler.command == "PUT":
+            written.append(handler.path)
+            handler.answer(200)
+        else:
+            handler.answer_range(file.read_bytes()) if file.is_file() else handler.answer(404)
+
+    with http_server(serve, ("GET", "PUT")) as url:
+        assert "can only be read" in prep_here("report", url, status=1)
+        assert "can only be read" in prep_here("build", clips / "clips.csv", f"{url}/new", status=1)
+    assert written == []
+
+
+def test_a_dataset_is_read_where_absent_names_are_forbidden(local, tmp_path):
+    """A public bucket that may not be listed answers so."""
+
+    def get(handler):
+        file = local / handler.path[1:]
+        handler.answer_range(file.read_bytes()) if file.is_file() else handler.answer(403)
+
+    with http_server(get) as url:
+        assert "intact: 8 samples" in prep_here("verify", url)
+        printed = prep_here("select", url, tmp_path / "new", "--where", '"row" < 3')
+    assert "Kept 3 of 8" in printed
+
+
+def test_annotations_are_found_where_a_listing_has_no_sizes(local, tmp_path):
+    shutil.copytree(local, tmp_path / "out")
+    shards, origin = DatasetReader(local).shards, {"kind": "embedding", "model": "m"}
+    for shard in shards:
+        Annotation(Store(tmp_path / "out"), "e").write(shard, origin, pa.table({"key": ["a", "b"]}))
+
+    def get(handler):
+        if (file := tmp_path / handler.path[1:]).is_dir():
+            links = "".join(f'<a href="{one.name}">a file</a>' for one in file.iterdir())
+            handler.answer(200, links.encode())
+        else:
+            handler.answer_range(file.read_bytes())
+
+    with http_server(get) as url:
+        assert Annotation(Store(f"{url}/out"), "e").origin(shards) == origin

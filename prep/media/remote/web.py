@@ -85,6 +85,9 @@ class WebFileSystem(RangedReads, HTTPFileSystem):
         if packed and response.status != 200:  # a range of compressed bytes cannot be inflated
             self.release(response)
             response = self.send("GET", url, headers, check)
+        if response.status not in (200, 203, 206, 416):  # such as the page that a firewall sends with 202
+            self.release(response)
+            raise OSError(errno.EIO, http.status_line(response))
         read = partial(sync, self.loop, gather_body, response.content.read)
         close, version = partial(self.release, response), response.headers.get("ETag")
         sent = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
@@ -101,7 +104,7 @@ class WebFileSystem(RangedReads, HTTPFileSystem):
         """One attempt. The caller releases the response."""
         with _connecting():
             target, headers = http.exact_url(url), {**self.kwargs.get("headers", {}), **headers}
-            for _ in range(http.REDIRECTS):
+            for _ in range(http.REDIRECTS + 1):
                 response = self._send_once(method, target, headers, check)
                 if not (follow and (onward := http.redirect(target, response))):
                     return response
