@@ -78,7 +78,6 @@ class Pipeline:
                 )
                 if self._has_new_rows(plan, source):
                     planner.add_rows()
-                    _require_whole(plan)
             last = plan.plannings[-1]
             resumed_retry = last.retry and not set(last.shards) <= set(receipts.numbers_with_receipts(plan))
             self._build(plan)
@@ -295,11 +294,10 @@ class Pipeline:
 
 
 def _require_whole(plan: Plan) -> None:
-    """A plan without its last planning looks sound, and would publish less than there is."""
+    """A plan without its last planning looks sound. It would publish less, or give old shards new rows."""
     info = published_info(plan.store) if plan.plannings else None
-    if info and (
-        info.counts.rows > plan.rows or any(int(one.stem) >= plan.shard_count for one in info.shards)
-    ):
+    numbers = receipts.written_numbers(plan.store) | {int(one.stem) for one in (info.shards if info else ())}
+    if (info and info.counts.rows > plan.rows) or max(numbers, default=-1) >= plan.shard_count:
         lost = plan.store.url(planning_file(len(plan.plannings), "json"))
         raise DatasetError(f"{lost} is missing: restore it, or build into a new folder")
 

@@ -62,6 +62,16 @@ def numbers_with_receipts(plan: Plan) -> list[int]:
     return [number for number in range(plan.shard_count) if receipt_file(number) in names]
 
 
+def written_numbers(store: Store) -> set[int]:
+    """Of all shards that have a receipt, or a tar with its index, whatever the plan says."""
+
+    def numbers(folder: str, form: str) -> set[int]:
+        return {int(name.partition(".")[0]) for name in store.sizes(folder) if re.fullmatch(form, name)}
+
+    tars, indexes = (numbers(folder, SHARD_FOLDERS[folder]) for folder in ("shards", "indexes"))
+    return numbers(FOLDER, FILES) | (tars & indexes)
+
+
 def all_receipts(plan: Plan) -> Iterator[Receipt]:
     numbers = numbers_with_receipts(plan)
     for number, receipt in zip(numbers, _read(plan.store, numbers), strict=True):

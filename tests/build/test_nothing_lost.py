@@ -214,14 +214,14 @@ def test_an_append_that_is_killed_at_any_write_verifies_and_carries_on(source, o
         assert snapshot(killed) == snapshot(out)
 
 
-@pytest.mark.parametrize("lost", ["001.json", "*"])
-def test_a_plan_that_lost_an_append_does_not_publish_less(source, out, lost):
+@pytest.mark.parametrize(("lost", "named"), [("001.json", "001.json"), ("*", "000.json")])
+def test_a_plan_that_lost_an_append_does_not_publish_less(source, out, lost, named):
     more = write_manifest(source.with_name("more.csv"), [("media/0.mp4", "more")])
     build_dataset(more, out, append=True, **SETTINGS)
     for file in (out / "plan").glob(lost):
         if file.suffix:
             file.unlink()
-    with pytest.raises(PrepError, match=r"001\.json is missing"):
+    with pytest.raises(PrepError, match=f"{named} is missing"):
         build_dataset(source, out, **SETTINGS)
     assert len(samples(out)) == 7
 
@@ -275,3 +275,28 @@ def test_a_retry_that_also_mends_a_shard_still_retries(source, tmp_path):
             (out / "shards/000001.tar").unlink()
         build_dataset(source, out, retry_rejected=True, **SETTINGS)
     assert reasons(out) == {6: "not_media"}
+
+
+@pytest.mark.parametrize("removed", [["plan/000.json"], ["plan/000.json", "dataset.json", "receipts/*"]])
+def test_shards_that_lost_their_plan_are_not_taken_for_those_of_another(source, out, removed):
+    for file in [file for pattern in removed for file in out.glob(pattern)]:
+        file.unlink()
+    before = snapshot(out)
+    with pytest.raises(PrepError, match=r"000\.json is missing"):
+        build_dataset(source, out, **SETTINGS | {"size": 32})
+    assert snapshot(out) == before
+
+
+@pytest.mark.parametrize("text", ["[1]", '{"config.json": 1}'])
+def test_a_damaged_journal_vouches_for_nothing(out, text):
+    (out / "unfinished-commit.json").write_text(text)
+    (out / "config.json").write_text("{}")
+    [problem] = problems(out)
+    assert "config.json is damaged" in problem
+
+
+def test_verify_does_not_advise_removing_what_nothing_writes_again(out, tmp_path):
+    prep_here("select", out, new := tmp_path / "new")
+    for folder in (out, new):
+        (folder / "config.json").write_text("{}")
+    assert ["Remove it" in problems(folder)[0] for folder in (out, new)] == [True, False]
