@@ -371,7 +371,7 @@ def test_the_signature_of_a_parquet_url_names_no_sample(clips, tmp_path):
 
 def test_a_folder_that_lacks_one_of_a_split_s_files_says_so(clips, tmp_path):
     files = packed("parquet", clips)
-    source = put(tmp_path / "in", files)
+    put(source := tmp_path / "in", files)
     assert "Warning" not in prep_here("build", source, tmp_path / "out", "--dry-run")
-    (tmp_path / "in" / min(files)).unlink()
+    (source / min(files)).unlink()
     assert "1 of the 2 files" in prep_here("build", source, tmp_path / "out", "--dry-run")
