@@ -241,10 +241,11 @@ def test_a_mended_shard_has_the_samples_that_it_had(source, tmp_path):
     assert (reasons(out), accounted_rows(out)) == ({6: "not_media"}, list(range(7)))
 
 
-def test_a_users_tar_where_a_shard_belongs_stays(source, out):
-    (mine := out / "shards/000004.tar").write_text("mine")
+@pytest.mark.parametrize("name", ["shards/000004.tar", "tables/000004.parquet", "indexes/000004.npy"])
+def test_a_users_file_where_a_shard_belongs_stays(source, out, name):
+    (mine := out / name).write_text("mine")
     more = write_manifest(source.with_name("more.csv"), [("media/0.mp4", "more")])
-    with pytest.raises(PrepError, match=r"000004\.tar .*move it away"):
+    with pytest.raises(PrepError, match=f"{name} .*move it away"):
         build_dataset(more, out, append=True, **SETTINGS)
     assert mine.read_text() == "mine"
     mine.unlink()

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -17,7 +18,8 @@ from prep.build.plan.survey import Survey
 from prep.build.plan.tasks import MediaTask, stored_task
 from prep.build.receipts import standing_rejections
 from prep.build.sweep import Sweep, is_swept
-from prep.errors import PrepError, Reason
+from prep.dataset.info import SHARD_FOLDERS
+from prep.errors import DatasetError, PrepError, Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
 from prep.progress import Progress
@@ -69,6 +71,7 @@ class Planner:
 
     def _add_planning(self, rows: Iterable[Record | Rejection], new: NewRows | None) -> None:
         plan, number = self.plan, len(self.plan.plannings)
+        _require_free_names(plan)
         settings = plan.settings if plan.plannings else self.settings
         recipe, survey = settings.recipe, Survey(self.manifest, self.execution.download)
         with self._rejecting(number) as reject, ExitStack() as stack:
@@ -138,6 +141,17 @@ class Planner:
 
             yield reject
             file.write(deflater.flush())
+
+
+def _require_free_names(plan: Plan) -> None:
+    """A shard is planned before it is written, so a file under a later shard's name is somebody else's."""
+    for folder, form in SHARD_FOLDERS.items():
+        for name in plan.store.sizes(folder):
+            if re.fullmatch(form, name) and int(name.partition(".")[0]) >= plan.shard_count:
+                url = plan.store.url(f"{folder}/{name}")
+                raise DatasetError(
+                    f"{url} is not in the plan, and a new shard may need its name: move it away"
+                )
 
 
 def _filter_caption(record: Record, recipe: Recipe) -> Rejection | None:
