@@ -30,6 +30,10 @@ def to_8_bits(image: Image.Image) -> Image.Image:
     """Scale deep or signed grey samples, which Pillow's `convert` would clip."""
     tags = getattr(image, "tag_v2", {})
     signed = tags.get(Tag.SampleFormat) == (_SIGNED,)
+    clear = image.info.get("transparency")
+    if isinstance(clear, tuple) and max(clear) > 255:  # Pillow has narrowed the samples, but not this colour
+        image = image.copy()
+        image.info["transparency"] = tuple(value >> 8 for value in clear)
     if not (image.mode.startswith(("I", "F")) or signed):
         return image
     values, bits = np.asarray(image), tags.get(Tag.BitsPerSample, (16,))[0]
@@ -44,6 +48,8 @@ def to_8_bits(image: Image.Image) -> Image.Image:
     if tags.get(Tag.PhotometricInterpretation) == _WHITE_IS_ZERO:
         levels = 255 - levels
     grey = Image.fromarray(levels.astype(np.uint8))
+    if isinstance(clear, int):
+        grey.putalpha(Image.fromarray(values != clear))
     grey.info = {key: value for key, value in image.info.items() if key != "transparency"}
     return grey
 

@@ -246,3 +246,19 @@ def test_a_mutated_image_gives_a_picture_or_a_named_rejection(kind):
     rng, data = random.Random(kind), file.getvalue()
     results = [stored(BytesIO(mutated(data, rng, end=min(len(data), 900)))) for _ in range(60)]
     assert {type(result) for result in results} == {MediaError, np.ndarray}
+
+
+@pytest.mark.parametrize(("channels", "colour_type"), [(1, 0), (3, 2)])
+def test_the_transparent_colour_of_a_16_bit_png_is_white(channels, colour_type):
+    values = np.full((32, 32, channels), 0xE8E8, ">u2")
+    values[16:] = 0x03E8
+    chunks = {
+        b"IHDR": struct.pack(">2I5B", 32, 32, 16, colour_type, 0, 0, 0),
+        b"tRNS": values[-1, 0].tobytes(),
+        b"IDAT": zlib.compress(b"".join(b"\0" + row.tobytes() for row in values)),
+        b"IEND": b"",
+    }
+    file = b"\x89PNG\r\n\x1a\n"
+    for kind, data in chunks.items():
+        file += len(data).to_bytes(4) + kind + data + zlib.crc32(kind + data).to_bytes(4)
+    assert shown(BytesIO(file))[[0, -1], 0].tolist() == [[0xE8] * 3, [255] * 3]
