@@ -187,3 +187,10 @@ def test_an_orientation_reaches_a_span_late_in_a_stream_of_open_gops(tmp_path, s
     path = oriented(tmp_path, "libx264", {0: message("libx264", 1)}, 200, suffix, open_gop=1, fps=5)
     [(_, clip)] = extract_clips(path, [Span(38, 39)], Recipe(size=64, frames=1))
     assert read_number(np.rot90(clip.pixels[0], -1)) == 192
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.mov"])
+def test_a_palette_that_comes_with_an_earlier_packet_is_kept(tmp_path, name):
+    ffmpeg("-i", write_video(tmp_path / "b.mp4", 12), "-pix_fmt", "pal8", "-c:v", "rawvideo", tmp_path / name)
+    [(_, clip)] = extract_clips(tmp_path / name, [Span()], Recipe(resize="keep", size=96, frames=2))
+    assert np.array_equal(clip.pixels, ffmpeg_frames(tmp_path / name, [3, 9]))

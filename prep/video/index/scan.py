@@ -75,6 +75,8 @@ def scan_packets(
                 break
             if pts is None or not role.understood or (role.entry and packet.has_sidedata("new_extradata")):
                 raise UntrustedIndex
+            if packet.has_sidedata("palette"):  # the pictures after it need it too
+                raise UntrustedIndex
             flags = role.entry + _BIDIRECTIONAL * role.bidirectional + _DAMAGED * packet.is_corrupt
             started = started or role.entry
             if packet.is_discard:
