@@ -14,6 +14,7 @@ from prep.video.media_file import MediaFile, pick_stream
 _WARM_UP = 0.25  # seconds; a packet's sound depends on the few before it
 _SEEK_BEFORE = 1.0  # a muxer may store sound this long before the pictures that it goes with
 _GAP = 0.05
+_RESTART = 0.5  # seconds; a clock that goes back by more has begun again
 
 
 def read_audio(path: str, start: float, end: float) -> tuple[np.ndarray, int | None]:
@@ -25,12 +26,15 @@ def read_audio(path: str, start: float, end: float) -> tuple[np.ndarray, int | N
     return np.concatenate([np.empty((channels, 0), np.float32), *(part for _, part in parts)], axis=1), rate
 
 
-def read_sound(source: MediaFile, start: float, end: float, origin: float | None) -> Sound | None:
+def read_sound(
+    source: MediaFile, start: float, end: float, origin: float | None, restarts: bool
+) -> Sound | None:
     """The whole span in at most two channels, silent where the track has nothing. None without a track.
 
-    `origin` is the time of frame 0 on the container's clock, where that is known.
+    `origin` is the time of frame 0 on the container's clock, where that is known. If that clock `restarts`,
+    no seek can find the span, so the packets are read from the first.
     """
-    parts, channels, rate = _read(source, start, end, origin, mix=True)
+    parts, channels, rate = _read(source, start, end, origin, mix=True, restarts=restarts)
     if not rate:
         return None
     samples = np.zeros((channels, max(round((end - start) * rate), 1)), np.float32)
@@ -41,7 +45,7 @@ def read_sound(source: MediaFile, start: float, end: float, origin: float | None
 
 
 def _read(
-    source: MediaFile, start: float, end: float, origin: float | None, *, mix: bool
+    source: MediaFile, start: float, end: float, origin: float | None, *, mix: bool, restarts: bool = False
 ) -> tuple[list[tuple[int, np.ndarray]], int, int | None]:
     """Pieces of sound with their offsets from `start`, the number of channels, and the rate."""
     if source.is_animation:
@@ -56,10 +60,11 @@ def _read(
         origin = float((video.start_time or 0) * (video.time_base or 0)) if origin is None else origin
         stream.discard = Discard.default
         try:
-            if start > _SEEK_BEFORE:
+            if start > _SEEK_BEFORE and not restarts:
                 container.seek(int((origin + start - _SEEK_BEFORE) / (video.time_base or 1)), stream=video)
             video.discard = Discard.all
-            parts = list(_between(container.demux(stream), origin + start, origin + end, mix))
+            packets = _on_one_clock(container.demux(stream)) if restarts else container.demux(stream)
+            parts = list(_between(packets, origin + start, origin + end, mix))
             if len({len(part) for _, part in parts}) > 1:
                 raise ValueError
         except (av.FFmpegError, ValueError) as error:  # the second is a change of format in mid-stream
@@ -68,6 +73,18 @@ def _read(
             raise MediaError(Reason.DAMAGED, message) from None
         channels = len(parts[0][1]) if parts else stream.channels or 1
         return parts, min(channels, 2) if mix else channels, stream.rate
+
+
+def _on_one_clock(packets: Iterator[Any]) -> Iterator[Any]:
+    """The packets, with times that go on wherever the container's begin again."""
+    shift, due = 0, None
+    for packet in packets:
+        if packet.pts is not None:
+            if due is not None and (due - packet.pts - shift) * packet.time_base > _RESTART:
+                shift = due - packet.pts
+            packet.pts += shift
+            due = packet.pts + (packet.duration or 0)
+        yield packet
 
 
 def _between(packets: Iterator[Any], start: float, end: float, mix: bool) -> Iterator[tuple[int, np.ndarray]]:
@@ -89,6 +106,8 @@ def _between(packets: Iterator[Any], start: float, end: float, mix: bool) -> Ite
                 # Frames are placed by counting samples, since their own times are rounded, but for a gap.
                 stated = round((frame.time or 0) * frame.rate)
                 at = stated if at is None or stated - at > _GAP * frame.rate else at
+                if mix and frame.pts is not None and _GAP < (at - stated) / frame.rate < _RESTART:
+                    at = stated  # the sound was recorded on a faster clock than the pictures
                 first, stop = round(start * frame.rate) - at, round(end * frame.rate) - at
                 if first < frame.samples:
                     yield max(-first, 0), frame.to_ndarray()[:, max(first, 0) : max(stop, 0)]

@@ -252,3 +252,60 @@ def test_colours_survive_with_and_without_the_way_through_rgb(tmp_path, matrix, 
         clip.pixels[::4],
     ):
         assert np.abs(np.array(pixels).mean(axis=(1, 2)) - colours).max() <= 4
+
+
+def encoded(file, span, **settings):
+    recipe = Recipe(storage="mp4", size=64, **settings)
+    [(_, clip)] = extract_clips(file, [span], recipe)
+    return payload_for(recipe).encode(clip)["mp4"]
+
+
+def test_torchcodec_finds_a_stored_frame_by_its_time(source):
+    from torchcodec.decoders import VideoDecoder
+
+    decoder = VideoDecoder(encoded(source.with_name("a.mp4"), Span(0, 1)), dimension_order="NHWC")
+    assert (decoder.metadata.end_stream_seconds, decoder.metadata.average_fps) == (1, 8)
+    assert [decoder.get_frame_played_at(time).pts_seconds for time in (0, 0.3, 0.95)] == [0, 0.25, 0.875]
+
+
+@pytest.mark.parametrize(("span", "seconds"), [(Span(), 3.1), (Span(0.05, 1), 0.95)])
+def test_the_last_frame_of_a_slow_source_stays_until_the_span_ends(tmp_path, span, seconds):
+    first, second = (Image.fromarray(paint(number)) for number in range(2))
+    first.save(tmp_path / "a.webp", save_all=True, append_images=[second], duration=[100, 3000])
+    (tmp_path / "b.mp4").write_bytes(encoded(tmp_path / "a.webp", span))
+    assert float(probe(tmp_path / "b.mp4")["streams"][0]["duration"]) == pytest.approx(seconds, abs=0.002)
+
+
+def beep_starts(clip, folder):
+    (folder / "clip.mp4").write_bytes(clip)
+    sound = np.frombuffer(ffmpeg("-i", folder / "clip.mp4", "-ar", 8000, "-f", "f32le", "-"), np.float32)
+    loud = np.flatnonzero(np.abs(sound) > 0.1) / 8000
+    return loud[np.diff(loud, prepend=-1) > 0.3].tolist()
+
+
+def test_sound_that_was_recorded_on_a_faster_clock_does_not_drift(source, tmp_path):
+    beep = "aevalsrc='sin(2000*t)*gte(t,4)/2':d=5,asetpts=PTS*0.95"
+    inputs = "-i", source.with_name("a.mp4"), "-f", "lavfi", "-i", beep
+    ffmpeg(*inputs, "-c:v", "copy", "-c:a", "pcm_s16le", tmp_path / "a.mkv")
+    clip = encoded(tmp_path / "a.mkv", Span(), audio=True)
+    assert beep_starts(clip, tmp_path) == pytest.approx([3.8], abs=0.05)
+
+
+@pytest.mark.parametrize(("span", "beeps"), [(Span(), [2, 7]), (Span(4, 8), [3]), (Span(6.5, 9), [0.5])])
+def test_sound_goes_on_where_the_clock_of_joined_recordings_restarts(source, tmp_path, span, beeps):
+    beep = "aevalsrc='sin(2000*t)*between(t,2,2.2)/2':d=5"
+    inputs = "-i", source.with_name("a.mp4"), "-f", "lavfi", "-i", beep
+    part = ffmpeg(*inputs, "-f", "mpegts", "-mpegts_flags", "initial_discontinuity", "-")
+    (tmp_path / "a.ts").write_bytes(2 * part)
+    clip = encoded(tmp_path / "a.ts", span, audio=True)
+    assert beep_starts(clip, tmp_path) == pytest.approx(beeps, abs=0.03)
+
+
+def test_torchcodec_finds_the_frames_of_an_uneven_slow_source_by_their_time(tmp_path):
+    from torchcodec.decoders import VideoDecoder
+
+    first, *rest = (Image.fromarray(paint(number)) for number in range(5))
+    first.save(tmp_path / "a.webp", save_all=True, append_images=rest, duration=[100, 2000, 100, 100, 700])
+    decoder = VideoDecoder(encoded(tmp_path / "a.webp", Span()), dimension_order="NHWC")
+    found = [decoder.get_frame_played_at(time).pts_seconds for time in (0.05, 2, 2.15, 2.25, 2.95)]
+    assert found == pytest.approx([0, 0.1, 2.1, 2.2, 2.3])

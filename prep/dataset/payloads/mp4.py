@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fractions import Fraction
 from io import BytesIO
+from itertools import pairwise
 from typing import Any
 
 import av
@@ -17,11 +18,12 @@ from prep.values import Clip, Sound, Yuv
 # The shape of a group of pictures is chosen for random access: a keyframe, then four times three B-frames
 # that nothing refers to and a P-frame. Any frame then takes at most six to decode, and 2.5 on average when
 # eight are drawn. `fastdecode` costs a few percent in size, and saves a fifth of the decoding.
+# `force-cfr` writes the rate into the stream. Without it, FFmpeg 5 takes each frame to last no time.
 X264 = {
     "preset": "superfast",
     "tune": "fastdecode",
     "x264-params": "keyint=17:scenecut=0:bframes=3:b-adapt=0:b-pyramid=none:mbtree=1:rc-lookahead=10"
-    ":cpu-independent=1",
+    ":cpu-independent=1:force-cfr=1",
 }
 _CLOCK = Fraction(1, 120_000)  # whole ticks for the usual frame rates and their NTSC neighbours
 _BT709 = 1
@@ -38,9 +40,12 @@ class Mp4Payload:
     def encode(self, clip: Clip) -> dict[str, bytes]:
         footage, file = clip.footage or clip.pixels, BytesIO()
         matrix = footage[0].matrix if isinstance(footage[0], Yuv) else _BT709
-        rate, starts = self._timing(clip)
+        rate, ticks = self._timing(clip)
         with av.open(file, "w", format="mp4", container_options={"fflags": "+bitexact"}) as container:
             options = X264 | {"crf": str(self._recipe.mp4_crf)}
+            if any(abs(step * _CLOCK * rate - 1) > 0.5 for step in np.diff(ticks[1:-1]).tolist()):
+                # Among B-frames, readers take every frame of an uneven clip to last the average time.
+                options["x264-params"] += ":bframes=0"
             video: Any = container.add_stream("libx264", rate=rate, options=options)
             codec = video.codec_context
             codec.height, codec.width = clip.pixels.shape[1:3]
@@ -49,13 +54,14 @@ class Mp4Payload:
             codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
             sound = _encode_sound(container, clip.sound) if clip.sound else []
             converter, packets = VideoReformatter(), []
-            for picture, start in zip(footage, starts, strict=True):
+            for picture, start in zip(footage, ticks[:-1], strict=True):
                 frame = _in_yuv(picture, matrix, converter)
                 frame.pts, frame.time_base = start, _CLOCK
                 packets += video.encode(frame)
             packets += video.encode()
+            ends = dict(pairwise(ticks))
             for packet in packets:
-                packet.duration = round(1 / rate / _CLOCK)
+                packet.duration = ends[packet.pts] - packet.pts
             container.mux(packets + sound)
         return {"mp4": file.getvalue()}
 
@@ -92,15 +98,15 @@ class Mp4Payload:
             return np.concatenate(parts, axis=1).mean(axis=0)
 
     def _timing(self, clip: Clip) -> tuple[Fraction, list[int]]:
-        """The clip's rate, and the tick at which each frame appears."""
+        """The clip's rate, and the ticks at which each frame appears and the last one leaves."""
         rate = Fraction(min(self._recipe.store_fps, clip.fps) or 1).limit_denominator(1001)
-        if clip.fps > self._recipe.store_fps:
-            return rate, [round(number / rate / _CLOCK) for number in range(len(clip.timestamps))]
+        if clip.fps > self._recipe.store_fps or not clip.fps:
+            return rate, [round(number / rate / _CLOCK) for number in range(len(clip.timestamps) + 1)]
         # A slower source keeps all its frames, each at its own time. The first may appear before the span.
-        starts = [0]
-        for time in clip.timestamps[1:]:
-            starts.append(max(round((time - clip.start) / _CLOCK), starts[-1] + 1))
-        return rate, starts
+        ticks = [0]
+        for time in (*clip.timestamps[1:], clip.end):
+            ticks.append(max(round((time - clip.start) / _CLOCK), ticks[-1] + 1))
+        return rate, ticks
 
 
 def _in_yuv(picture: Yuv | np.ndarray, matrix: int, converter: VideoReformatter) -> av.VideoFrame:

@@ -95,7 +95,7 @@ class InOrder:
     def _index(self, stream: VideoStream, made_by: np.ndarray) -> FrameIndex:
         """An index in which each frame is its own packet, and damage is already followed through."""
         times, durations, keys = zip(*self._packets, strict=True)
-        ticks = _ticks(stream, [times[packet] for packet in made_by])
+        ticks, restarts = _ticks(stream, [times[packet] for packet in made_by])
         # Damage lasts until a keyframe has been decoded and shown. Frames before the first one count too.
         frames = np.arange(len(made_by))
         is_key = np.array(keys)[made_by]
@@ -115,14 +115,18 @@ class InOrder:
             entry_of=np.maximum(entry_of, 0),
             damaged=damaged,
             truncated=self._cut_short,
+            clock_restarts=restarts,
         )
 
 
-def _ticks(stream: VideoStream, times: list[int | None]) -> np.ndarray:
-    """Rising times from 0 for pictures in showing order, keeping all that the container got right."""
+def _ticks(stream: VideoStream, times: list[int | None]) -> tuple[np.ndarray, bool]:
+    """Rising times from 0 for pictures in showing order, and whether the container's clock restarts.
+
+    The times keep all that the container got right.
+    """
     known = np.array([time for time in times if time is not None and abs(time) < 2**61], np.int64)
     if len(known) < len(times):
-        return np.arange(len(times)) * usual_step(stream, known[:0])
+        return np.arange(len(times)) * usual_step(stream, known[:0]), False
     step = usual_step(stream, np.sort(known))
     slack = 0 if stream.codec_context.codec.canonical_name in NEVER_REORDERED else 2 * MAX_REORDER * step
     # A time far outside those of its two neighbours is damaged, and is put between them.
@@ -142,4 +146,4 @@ def _ticks(stream: VideoStream, times: list[int | None]) -> np.ndarray:
         else:
             repaid = min(owed, steps[at] - step)
             owed, steps[at] = owed - repaid, steps[at] - repaid
-    return np.concatenate(([0], np.cumsum(steps)))
+    return np.concatenate(([0], np.cumsum(steps))), len(restarts) > 0
