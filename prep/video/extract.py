@@ -185,8 +185,7 @@ def as_rgb(picture: Yuv | np.ndarray) -> np.ndarray:
 
 
 def _with_sound(clip: Any, source: MediaFile, index: FrameIndex) -> Clip | MediaError:
-    # An index that was made by decoding has no packet sizes, and none of the container's own timestamps.
-    origin = index.to_seconds(index.pts[index.packet_of[0]] - index.ticks[0]) if index.size.any() else None
+    origin = None if index.origin is None else index.to_seconds(index.origin)
     try:
         return replace(clip, sound=read_sound(source, clip.start, clip.end, origin, index.clock_restarts))
     except MediaError as error:

@@ -309,3 +309,13 @@ def test_torchcodec_finds_the_frames_of_an_uneven_slow_source_by_their_time(tmp_
     decoder = VideoDecoder(encoded(tmp_path / "a.webp", Span()), dimension_order="NHWC")
     found = [decoder.get_frame_played_at(time).pts_seconds for time in (0.05, 2, 2.15, 2.25, 2.95)]
     assert found == pytest.approx([0, 0.1, 2.1, 2.2, 2.3])
+
+
+def test_sound_starts_with_the_first_frame_that_decodes(source, tmp_path):
+    inputs = "-i", source.with_name("a.mp4"), "-f", "lavfi", "-i", "aevalsrc='sin(2000*t)*gte(t,2)/2':d=5"
+    ffmpeg(*inputs, "-c:v", "libx264", "-g", 24, "-sc_threshold", 0, "-c:a", "pcm_s16le", tmp_path / "a.avi")
+    # The copy begins half a second before its first keyframe, which is at second 1.
+    ffmpeg("-i", tmp_path / "a.avi", "-ss", 0.5, "-c", "copy", "-copyinkf", tmp_path / "cut.avi")
+    clip = encoded(tmp_path / "cut.avi", Span(), audio=True)
+    assert beep_starts(clip, tmp_path) == pytest.approx([1], abs=0.05)
+    assert read_number(ffmpeg_frames(tmp_path / "clip.mp4", [0])[0]) == 24

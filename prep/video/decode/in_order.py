@@ -103,6 +103,10 @@ class InOrder:
         refused = np.cumsum(np.isin(np.arange(-1, len(keys)), list(self._refused - {-1})))
         since = made_by[np.maximum(entry_of, 0)]
         damaged = (refused[made_by + 1] > refused[since]) | ((entry_of < 0) & any(keys))
+        origin = times[made_by[0]]
+        if stream.container.format.name == "avi" and origin is not None:
+            # AVI only counts its frames, and FFmpeg guesses their times too late when there are B-frames.
+            origin += (stream.start_time or 0) - (times[0] or 0)
         last = durations[made_by[-1]]
         return FrameIndex(
             time_base=Fraction(stream.time_base or 1),
@@ -115,6 +119,7 @@ class InOrder:
             entry_of=np.maximum(entry_of, 0),
             damaged=damaged,
             truncated=self._cut_short,
+            origin=origin,
             clock_restarts=restarts,
         )
 

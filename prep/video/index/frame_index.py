@@ -41,6 +41,7 @@ class FrameIndex:
 
     first_frame: int = 0
     truncated: bool = False  # the file ends before the video does
+    origin: int | None = None  # frame 0 on the container's clock, where that is known
     clock_restarts: bool = False  # the container's times begin again, as in recordings that were joined
     turns: dict[int, Matrix | None] = field(default_factory=dict)  # by packet, if the stream orients itself
     # `cheapest` counts every AV1 packet as needed: a version 1 dataset must be repaired with the same frames.

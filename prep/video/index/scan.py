@@ -122,7 +122,8 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
     order = np.argsort(pts[shown], kind="stable")
     _check_timestamps(stream, pts, flags, order)
     packet_of = shown[order]
-    ticks = pts[packet_of] - (pts[packet_of[0]] if origin is None else origin)
+    zero = int(pts[packet_of[0]]) if origin is None else origin
+    ticks = pts[packet_of] - zero
     if scan.complete:
         end = int(ticks[-1]) + (scan.last_duration if scan.last_duration > 0 else usual_step(stream, ticks))
     else:  # frames may be missing between the last ones seen
@@ -140,6 +141,7 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
         damaged=flags & _DAMAGED > 0,
         first_frame=0 if origin is None else skipped + orphans(scan),
         truncated=scan.cut_short,
+        origin=zero,
         turns=_turns(stream, scan),
         all_backbone=stream.codec_context.codec.canonical_name == "av1",
     )
