@@ -47,8 +47,7 @@ def read_user_table(location: str, encoding: str | None, progress: Progress) -> 
 
 def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Table:
     options = ManifestOptions(encoding=encoding)
-    start = _start(location, encoding)
-    if start.startswith("{"):
+    if _start(location, encoding).startswith("{"):
         source = _open_lines(location, encoding)
     else:
         source = open_table(location, location, _finding_the_header(location, options))
@@ -61,8 +60,7 @@ def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Ta
         table = pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"{location} has values of different types in one column: {error}") from None
-    is_json = re.match(r"\{|\[\s*(\{|$)", start)
-    return table if is_json else _with_types(table, source.decimal_comma, progress)
+    return table if source.typed else _with_types(table, source.decimal_comma, progress)
 
 
 def _finding_the_header(location: str, options: ManifestOptions) -> ManifestOptions:

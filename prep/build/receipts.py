@@ -62,14 +62,15 @@ def numbers_with_receipts(plan: Plan) -> list[int]:
     return [number for number in range(plan.shard_count) if receipt_file(number) in names]
 
 
+def numbered_files(store: Store, folder: str, form: str) -> dict[str, int]:
+    """The shard number of each file in the folder whose name has this form."""
+    return {name: int(name.partition(".")[0]) for name in store.sizes(folder) if re.fullmatch(form, name)}
+
+
 def written_numbers(store: Store) -> set[int]:
     """Of all shards that have a receipt, or a tar with its index, whatever the plan says."""
-
-    def numbers(folder: str, form: str) -> set[int]:
-        return {int(name.partition(".")[0]) for name in store.sizes(folder) if re.fullmatch(form, name)}
-
-    tars, indexes = (numbers(folder, SHARD_FOLDERS[folder]) for folder in ("shards", "indexes"))
-    return numbers(FOLDER, FILES) | (tars & indexes)
+    tars, indexes = (numbered_files(store, folder, SHARD_FOLDERS[folder]) for folder in ("shards", "indexes"))
+    return {*numbered_files(store, FOLDER, FILES).values()} | ({*tars.values()} & {*indexes.values()})
 
 
 def all_receipts(plan: Plan) -> Iterator[Receipt]:

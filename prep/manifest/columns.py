@@ -94,7 +94,7 @@ def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[st
                 "or pass --start-column '' --end-column '' to take whole files"
             )
     # A JSON row that lacks these two must be rejected, not read from whichever other column it has.
-    media = layout.media if name == "llava" else (roles["media"],)  # its files mix videos and stills
+    media = layout.media if layout.mixes_media else (roles["media"],)
     return name, replace(layout, media=media, caption=(roles["caption"],))
 
 

@@ -79,8 +79,15 @@ class Reader:
     decimal_comma: bool = False
     typed: bool = False
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
-    unread: Sequence[str] = ()  # archives and folders that may hold rows too, and are passed over
-    shortfall: str | None = None  # says that the names of its files promise more files
+    warning: str | None = None  # why the source may have more rows than these
+
+
+def passed_over(unread: Sequence[str]) -> str | None:
+    """The warning for archives and folders that may hold rows too."""
+    if not unread:
+        return None
+    more = f" and {len(unread) - 1:,} more" * (len(unread) > 1)
+    return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
 
 
 MAX_CAPTION_BYTES = 2**16

@@ -56,6 +56,7 @@ class Layout:
     unless: tuple[str, ...] = ()  # a file with one of these columns only resembles it
     fits: Callable[[Cells], bool] | None = None  # so does a file where this is true of none of the first rows
     holds: Literal["videos", "stills", "either"] = "videos"
+    mixes_media: bool = False  # the rows of one file may each use another of the `media` columns
     reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
     pairs: Callable[[Cells, Any], list[tuple[Any, str]]] | None = None  # for rows with several media
     candidates: Callable[[str, Entry], Iterator[Candidate]] = _same_name
@@ -274,6 +275,7 @@ LAYOUTS = {
         marks=("conversations",),
         unless=_CAPTIONS,
         holds="either",
+        mixes_media=True,
         reshape=_first_answer,
     ),
     "kinetics": Layout(

@@ -43,7 +43,7 @@ class Manifest:
         # video takes this back, which makes it final only once the rows have been read.
         self.stills = reader.holds == "stills"
         self.name, self.options = name, options
-        self.given, self.typed = reader.given, reader.typed
+        self.given, self.typed, self.warning = reader.given, reader.typed, reader.warning
         self._reader, self._root = reader, root
         self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
         self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
@@ -55,13 +55,6 @@ class Manifest:
         for block in self._reader.content():
             digest.update(block)
         return digest.hexdigest()
-
-    @property
-    def warning(self) -> str | None:
-        if not (unread := self._reader.unread):
-            return self._reader.shortfall
-        more = f" and {len(unread) - 1:,} more" * (len(unread) > 1)
-        return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
 
     def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
         """Every row, numbered from 0. Its number does not depend on the split or the limit.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from prep.errors import UsageError
-from prep.manifest.entries import Reader
+from prep.manifest.entries import Reader, passed_over
 from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
 from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob, without_query
 from prep.manifest.folders.classes import read_classes
@@ -125,7 +125,7 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
     may_be_samples = is_own_root and not layout
     if layout == "tars" or (may_be_samples and plain and has_captions(f"{location}/{plain[0]}")):
         unread = [f"{location}/{tar}" for tar in sorted(set(below) - set(plain or gzipped))]
-        return replace(read_tars(location, plain or gzipped, options), unread=unread)
+        return replace(read_tars(location, plain or gzipped, options), warning=passed_over(unread))
     table = find_table(location, options)
     if isinstance(table, Reader):
         return table

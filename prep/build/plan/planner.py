@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -16,7 +15,7 @@ from prep.build.plan.rows import NewRows, retried_rows
 from prep.build.plan.stored import VERSION, Block, Plan, Planning, pack, planning_file
 from prep.build.plan.survey import Survey
 from prep.build.plan.tasks import MediaTask, stored_task
-from prep.build.receipts import standing_rejections
+from prep.build.receipts import numbered_files, standing_rejections
 from prep.build.sweep import Sweep, is_swept
 from prep.dataset.info import SHARD_FOLDERS
 from prep.errors import DatasetError, PrepError, Reason
@@ -146,8 +145,8 @@ class Planner:
 def _require_free_names(plan: Plan) -> None:
     """A shard is planned before it is written, so a file under a later shard's name is somebody else's."""
     for folder, form in SHARD_FOLDERS.items():
-        for name in plan.store.sizes(folder):
-            if re.fullmatch(form, name) and int(name.partition(".")[0]) >= plan.shard_count:
+        for name, number in numbered_files(plan.store, folder, form).items():
+            if number >= plan.shard_count:
                 url = plan.store.url(f"{folder}/{name}")
                 raise DatasetError(
                     f"{url} is not in the plan, and a new shard may need its name: move it away"

@@ -9,7 +9,7 @@ from itertools import groupby, islice
 
 from prep.errors import Reason, UsageError
 from prep.manifest.captions import Captions, class_words
-from prep.manifest.entries import Entry, Reader, RowError
+from prep.manifest.entries import Entry, Reader, RowError, passed_over
 from prep.manifest.files import MEDIA_SUFFIXES, suffix
 from prep.manifest.locating import MediaRoot
 from prep.manifest.options import ManifestOptions
@@ -43,7 +43,7 @@ def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
         entries,
         lambda: (ascii(entry.source).encode() for entry in entries()),
         columns,
-        unread=unread,
+        warning=passed_over(unread),
     )
 
 

@@ -49,7 +49,7 @@ def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | N
         raise _several(folder, [names for names, _ in usable], options)
     if not usable:
         return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
-    return replace(_joined(folder, *usable[0], options, spool), shortfall=_shortfall(folder, usable[0][0]))
+    return replace(_joined(folder, *usable[0], options, spool), warning=_shortfall(folder, usable[0][0]))
 
 
 def _shortfall(folder: str, names: list[str]) -> str | None:

@@ -5,7 +5,6 @@ dies in a forked worker, and its other built-in layer aborts when two threads en
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache, partial
 from math import gcd
 from typing import Any
@@ -14,6 +13,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from prep.pixels import compiled
 
 _LINE = 64  # bytes in a cache line
 _ELEMENTS_PER_THREAD = 2**20  # below this, starting a thread costs more than it saves
@@ -62,18 +63,13 @@ def lookup(
 @cache
 def _kernel(bits: np.dtype) -> Any:
     """`_lookup_rows` compiled once for all strides; numba alone would compile for each kind of array."""
-    # It allocates nothing. Counting references to each row's views would cost more than a cropped row does.
-    kernel = numba.njit(_lookup_rows, nogil=True, _nrt=False)
     entry, count = numba.from_dtype(bits), numba.int64
-    # With a read-only install and no home folder there is nowhere to cache, and each process compiles.
-    with suppress(RuntimeError):
-        kernel.enable_caching()
     table = numba.types.Array(entry, 2, "C", readonly=True)
     source = numba.types.Array(numba.uint8, 5, "A", readonly=True)
     formula = numba.types.Array(numba.float32, 2, "C", readonly=True)
-    kernel.compile((table, formula, count, source, numba.types.Array(entry, 5, "A"), count, count))
-    kernel.disable_compile()
-    return kernel
+    out = numba.types.Array(entry, 5, "A")
+    # It allocates nothing. Counting references to each row's views would cost more than a cropped row does.
+    return compiled.kernel(table, formula, count, source, out, count, count, _nrt=False)(_lookup_rows)
 
 
 def _lookup_rows(
