@@ -15,11 +15,9 @@ from tests.references import ffmpeg
 def out(tmp_path_factory):
     """Two spans of each of ten moving videos, then a still grey one."""
     folder = tmp_path_factory.mktemp("curate")
-    rows = [
-        (write_video(folder / f"{n}.mp4", first=100 * n), f"video {n}", at, at + 1)
-        for n in range(10)
-        for at in (0, 1)
-    ]
+    # A video's name draws its side of a split, so no name holds the folder, which differs from run to run.
+    names = [write_video(folder / f"{n}.mp4", first=100 * n).name for n in range(10)]
+    rows = [(name, f"video {n}", at, at + 1) for n, name in enumerate(names) for at in (0, 1)]
     ffmpeg("-f", "lavfi", "-i", "color=0x404040:s=64x64:d=3", "-pix_fmt", "yuv420p", folder / "grey.mp4")
     build_dataset(
         write_manifest(folder / "m.csv", [*rows, ("grey.mp4", "grey")]),
