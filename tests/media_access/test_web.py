@@ -102,7 +102,7 @@ def test_every_way_of_reading_gives_the_bytes(kind):
             assert read(f"{url}/a") == DATA, name
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(401, 1), (403, 1), (429, 6), (503, 6)])
+@pytest.mark.parametrize(("status", "attempts"), [(401, 1), (403, 1), (429, 6), (503, 6), (522, 6)])
 def test_a_refusal_is_not_a_missing_file(status, attempts):
     asked = []
     with http_server(lambda handler: (asked.append(1), handler.answer(status))) as url:

@@ -15,7 +15,8 @@ from prep import __version__
 
 AGENT = "clip-prep"
 REDIRECTS = 10
-TRY_AGAIN = frozenset({408, 425, 429, 500, 502, 503, 504})
+# Cloudflare answers 520 to 524 while the server behind it is down or slow.
+TRY_AGAIN = frozenset({408, 425, 429, 500, 502, 503, 504, *range(520, 525)})
 _STALL = 30.0
 _LONGEST_HEADER = 256 << 10
 _PARTS = re.compile(r"(https?://[^/?#]+)([^#]*)(?:#.*)?", re.IGNORECASE | re.DOTALL)
