@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from prep.errors import UsageError
 from prep.manifest.files import is_folder, reading
@@ -11,8 +12,10 @@ from prep.manifest.listing import children
 from prep.media.locations import filesystem, is_http, is_url
 from prep.media.pieces import split_piece
 from prep.media.store import Store
+from prep.media.stream import COMPRESSED_ENDINGS
 
-_ARCHIVE_ENDINGS = (".zip", ".tar", ".tar.gz", ".tgz")
+_ARCHIVE_ENDINGS = (".zip", ".tar", *COMPRESSED_ENDINGS)
+_UNREAD_ENDINGS = (".rar", ".7z", ".tar.zst", ".tar.lz4")
 _HINT = re.compile(r"part|\.(?:zip|tar|tgz)", re.IGNORECASE)
 _DEPTH = 2
 _MOST_FOLDERS = 64  # a level with more holds classes or pages of media
@@ -114,6 +117,19 @@ def find_archives(root: str) -> list[str]:
             root = root.rpartition("/")[0]
             found = list(files_near(root, is_archive, depth=0))
     return _first_pieces(found)
+
+
+def unread_archive(location: str) -> str | None:
+    """What to say when this is an archive that cannot be read, or a folder with one."""
+
+    def is_unread(name: str) -> bool:
+        return without_query(name).lower().endswith(_UNREAD_ENDINGS)
+
+    with suppress(UsageError):
+        near = files_near(location, is_unread) if is_folder(location) else filter(is_unread, [location])
+        if found := next(near, None):
+            return f"{without_query(found)} is an archive of a kind that prep does not read: unpack it"
+    return None
 
 
 def _first_pieces(files: Iterable[str]) -> list[str]:

@@ -19,6 +19,7 @@ class ParquetCell(NamedTuple):
     name: str  # with an extension that says whether it is a still
     path: str | None = None  # the `path` beside its bytes, which names a file when they are null
     checksum: int | None = None  # of the row's other cells, which shows a file that was written anew
+    file_size: int = 0  # the bytes in its file's row groups, which tell two files of one name apart
 
     @property
     def size(self) -> int:

@@ -1,11 +1,14 @@
 """Media inside a tar that can only be read from front to back, as a `tar.gz` is."""
 
+import bz2
 import io
+import lzma
+import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from isal import igzip, isal_zlib
 
@@ -14,8 +17,15 @@ from prep.media.pieces import pieces
 from prep.media.store import Store
 from prep.media.tar import TarMember
 
+COMPRESSED_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _CHUNK = 1 << 20
-_DAMAGE: Any = (igzip.BadGzipFile, isal_zlib.IsalError, tarfile.TarError, ValueError, OverflowError)
+_DAMAGE: Any = (isal_zlib.IsalError, lzma.LZMAError, tarfile.TarError, ValueError, OverflowError)
+_INFLATERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": igzip.open,
+    rb"BZh\d1AY&SY": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+}
+_LONGEST_MARK = 10
 
 
 class SoughtMember(NamedTuple):
@@ -31,6 +41,15 @@ class SoughtMember(NamedTuple):
     @property
     def size(self) -> int:
         return 0
+
+
+def is_compressed(file: IO[bytes]) -> bool:
+    """Tars are also published compressed under a name that ends in `.tar`."""
+    return _inflater(file.read(_LONGEST_MARK)) is not None
+
+
+def _inflater(start: bytes) -> Callable[[IO[bytes]], Any] | None:
+    return next((opener for mark, opener in _INFLATERS.items() if re.match(mark, start)), None)
 
 
 def stream_members(location: str, *, links: bool = False) -> Iterator[tuple[TarMember, Callable[[], bytes]]]:
@@ -71,6 +90,8 @@ def _as_media_error() -> Iterator[None]:
     except _DAMAGE as error:
         raise MediaError(Reason.DAMAGED, f"it is damaged: {error}") from None
     except OSError as error:
+        if error.strerror is None:  # gzip and bz2 report damage so, and no disk or store does
+            raise MediaError(Reason.DAMAGED, f"it is damaged: {error}") from None
         raise MediaError(Reason.UNREADABLE, f"it cannot be read: {error.strerror}") from None
 
 
@@ -99,7 +120,8 @@ class _Forward:
 
     def __init__(self, location: str) -> None:
         self._stored = stored = io.BufferedReader(_Pieces(location))
-        self._file: Any = igzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
+        opener = _inflater(stored.peek(_LONGEST_MARK))
+        self._file: Any = opener(stored) if opener else stored
         self._position, self._header = 0, b""
 
     def tell(self) -> int:

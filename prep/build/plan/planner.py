@@ -114,6 +114,7 @@ class Planner:
                 blocks=blocks,
                 rows_sha256=hashlib.sha256(identities).hexdigest(),
                 swept=swept,
+                parquet_sizes=frozenset(survey.parquet_sizes),
             )
         )
 

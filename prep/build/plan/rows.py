@@ -12,6 +12,7 @@ from prep.build.plan.stored import Plan, Planning
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.media.locations import is_url
+from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
 
 
@@ -29,7 +30,7 @@ class NewRows:
         elsewhere = _Matcher(plan, [one for one in plan.plannings if one.source.media_root != root])
         first = plan.rows
         for row, identity, earlier in self._manifest.identified_rows(elsewhere.roots):
-            twins = map(elsewhere.take, (identity, *earlier))
+            twins = elsewhere.take_each(identity, *earlier)
             if (
                 first
                 and identity
@@ -44,13 +45,17 @@ class NewRows:
             else:
                 yield row if row.row == number else row._replace(row=number)
 
-    def _has_moved(self, row: Record | Rejection | Unselected, twin: int | None) -> bool:
+    def _has_moved(self, row: Record | Rejection | Unselected, twin: int) -> bool:
         """A row that was built from another media root is the same one, unless the two files differ."""
-        if twin is None or not isinstance(row, Record):
-            return twin is not None
+        if not isinstance(row, Record):
+            return True
         plannings = self._plan.plannings
-        before = plannings[bisect_right(plannings, twin, key=lambda one: one.first_row) - 1].source.media_root
-        old = self._manifest.as_under(before, row.media.location)
+        before = plannings[bisect_right(plannings, twin, key=lambda one: one.first_row) - 1]
+        # The hub gives the files of all datasets the same names, and remote ones cannot be compared.
+        cell, sizes = row.media.member, before.parquet_sizes
+        if isinstance(cell, ParquetCell) and sizes and cell.file_size not in sizes:
+            return False
+        old = self._manifest.as_under(before.source.media_root, row.media.location)
         if not old or (
             row.media.location == self._manifest.media_root and self._manifest.layout != "classes"
         ):
@@ -106,10 +111,14 @@ class _Matcher:
         self._taken = np.zeros(len(order) + 1, np.uint32)
 
     def take(self, *identities: int) -> int | None:
+        return next(self.take_each(*identities), None)
+
+    def take_each(self, *identities: int) -> Iterator[int]:
+        """A row is taken only when the caller asks for it."""
         for identity in identities:
             first = int(self._identities.searchsorted(np.uint64(identity)))
             at = first + int(self._taken[first])
-            if at < len(self._identities) and int(self._identities[at]) == identity:
+            while at < len(self._identities) and int(self._identities[at]) == identity:
                 self._taken[first] += 1
-                return int(self._numbers[at])
-        return None
+                yield int(self._numbers[at])
+                at += 1

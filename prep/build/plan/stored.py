@@ -49,6 +49,7 @@ class Planning(BaseModel, frozen=True, defer_build=True):
     blocks: list[Block]
     rows_sha256: str
     swept: bool = False  # some of its media is read in the order of an archive, and not of the shards
+    parquet_sizes: frozenset[int] = frozenset()  # the `file_size` of each file whose cells it builds
 
     @property
     def shards(self) -> range:

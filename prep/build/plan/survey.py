@@ -2,17 +2,22 @@
 
 from prep.errors import Reason
 from prep.manifest.files import suffix
+from prep.manifest.finding import unread_archive
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
+from prep.media.parquet import ParquetCell
 from prep.values import STILL_SUFFIXES
 
 
 def advice(reason: Reason, media_root: str) -> str:
     """What to do when every row fails for this reason."""
-    return {
-        Reason.MISSING: f" Names are looked for under {media_root}; --media-root names another folder.",
-        Reason.NEEDS_DOWNLOAD: " Pass --download to fetch URLs, or --media-root if you have the files.",
-    }.get(reason, "")
+    if reason is Reason.NEEDS_DOWNLOAD:
+        return " Pass --download to fetch URLs, or --media-root if you have the files."
+    if reason is not Reason.MISSING:
+        return ""
+    if unread := unread_archive(media_root):
+        return f" {unread}."
+    return f" Names are looked for under {media_root}; --media-root names another folder."
 
 
 class Survey:
@@ -24,11 +29,14 @@ class Survey:
         self._next_request = 0.0
         self.rows = 0
         self.member_types: set[type] = set()
+        self.parquet_sizes: set[int] = set()
 
     def see(self, record: Record) -> None:
         self.rows += 1
         media = record.media
         self.member_types.add(type(media.member))
+        if isinstance(media.member, ParquetCell):
+            self.parquet_sizes.add(media.member.file_size)
         self._only_stills = self._only_stills and suffix(media.name) in STILL_SUFFIXES
         if self._found:
             return

@@ -152,8 +152,12 @@ def open_embedded(
     texts = [column for column in wanted if column in schema.names]
     rows = _parquet_rows(parquet, location, name, wanted, media, binary[media])
     table = spooled_table(rows, [media, *texts], media, spool)
-    facts = ascii([parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)])
+    facts = ascii(_group_sizes(parquet))
     return replace(table, classes=class_names(schema), content=partial(_content, table, location, facts))
+
+
+def _group_sizes(parquet: Any) -> list[int]:
+    return [parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)]
 
 
 def _content(table: Table, location: str, facts: str) -> Iterator[bytes]:
@@ -168,6 +172,7 @@ def _parquet_rows(
     parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str
 ) -> Iterator[SpooledRow]:
     extension, number = _extension(media), 0
+    size = sum(_group_sizes(parquet))
     for group in range(parquet.num_row_groups):
         for at, (row, is_null) in enumerate(_read_group(parquet, group, wanted, column)):
             place, number = f"{name}, row {number + 1}", number + 1
@@ -178,7 +183,7 @@ def _parquet_rows(
                 yield place, row, path
                 continue
             source = path or f"{name}#{number}"
-            cell = ParquetCell(column, group, at, source, path, checksum)
+            cell = ParquetCell(column, group, at, source, path, checksum, size)
             if suffix(source) not in MEDIA_SUFFIXES:
                 extension = extension or _peek(location, cell)
                 cell = cell._replace(name=source + extension)
