@@ -4,6 +4,7 @@ import json
 import posixpath
 import re
 import sqlite3
+import unicodedata
 import weakref
 from collections.abc import Iterable, Iterator, KeysView
 from functools import cached_property, lru_cache
@@ -16,7 +17,7 @@ from prep.manifest.finding import find_archives, folder_of
 from prep.media.locations import is_url
 from prep.media.pieces import split_piece
 from prep.media.ref import MediaRef
-from prep.media.stream import SoughtMember, stream_members
+from prep.media.stream import SoughtMember, is_compressed, stream_members
 from prep.media.tar import TarMember, tar_members
 from prep.media.zip import ZipMember, zip_members
 from prep.values import VIDEO_SUFFIXES
@@ -40,8 +41,17 @@ def member_path(name: str) -> str | None:
 
 
 def stem_of(name: str, has_extension: bool = True) -> bytes:
+    return _composed(_written_stem(name, has_extension)).encode(errors="surrogatepass")
+
+
+def _written_stem(name: str, has_extension: bool = True) -> str:
     name = name.rpartition("/")[2]
-    return (name.rpartition(".")[0] if has_extension else name).encode(errors="surrogatepass")
+    return name.rpartition(".")[0] if has_extension else name
+
+
+def _composed(name: str) -> str:
+    """An archive made on macOS has a letter and its accent as two characters, where a table has one."""
+    return unicodedata.normalize("NFC", name)
 
 
 class Archives:
@@ -67,7 +77,7 @@ class Archives:
     def streams(self) -> KeysView[str]:
         """Those without a directory. The headers of a remote tar would cost a request each."""
         tars = (archive for archive in self.locations if not _is_zip(archive))
-        return dict.fromkeys(tar for tar in tars if is_url(tar) or suffix(tar) != ".tar").keys()
+        return dict.fromkeys(tar for tar in tars if is_url(tar) or not _is_plain_tar(tar)).keys()
 
     @cached_property
     def _members(self) -> sqlite3.Connection:
@@ -98,12 +108,12 @@ class Archives:
         chosen = self.choose(sought, found)
         return chosen and chosen.media
 
-    def sorted_members(self) -> Iterator[tuple[str, MediaRef]]:
-        """All the media by path, for a source whose rows are the members. This lists a `tar.gz` too."""
+    def sorted_members(self) -> Iterator[tuple[str, str, MediaRef]]:
+        """Each medium's archive and path, for a source whose rows are the members. A `tar.gz` is read."""
         self._index(self._members, self.streams)
         for (fields,) in self._members.execute("SELECT fields FROM members ORDER BY path, rowid"):
-            _, path, *stored = json.loads(fields)
-            yield path, MediaRef.restore(*stored)
+            archive, path, *stored = json.loads(fields)
+            yield self.short_name(archive), path, MediaRef.restore(*stored)
 
     def choose(self, sought: SoughtMember, namesakes: Iterable[Namesake]) -> Namesake | None:
         """The member that would be taken if the archives were unpacked. Copies of one file count as one."""
@@ -118,23 +128,25 @@ class Archives:
         for other in others:
             same_folder = posixpath.dirname(other.path) == posixpath.dirname(first.path)
             if other.content != first.content and (other.path == first.path or not same_folder):
-                one, two = (f"{each.path} in {self._short(each.archive)}" for each in (first, other))
+                one, two = (f"{each.path} in {self.short_name(each.archive)}" for each in (first, other))
                 raise malformed(
                     f"{sought.name!r} can be {one} or {two}: give its folder in the row, "
                     "or a --media-root that holds only one"
                 )
         return first
 
-    def rank(self, sought: Any, archive: str, path: str) -> tuple[bool, bool] | None:
+    def rank(self, sought: Any, archive: str, path: str) -> tuple[bool, bool, bool] | None:
         """How well a member with the right stem fits, the lower the better. None when it does not."""
         extension = suffix(path)
         if extension not in (SUFFIXES_OF[sought.holds] if sought.holds else [suffix(sought.name)]):
             return None
-        wanted, inside = (f"/{name}".rpartition("/")[0] for name in (sought.name, path))
-        folders = [place + inside for place in _unpacked_into(self._short(archive))]
+        wanted, inside = (_composed(f"/{name}".rpartition("/")[0]) for name in (sought.name, path))
+        folders = [place + inside for place in _unpacked_into(_composed(self.short_name(archive)))]
         if not any(folder.endswith(wanted) for folder in folders):
             return None
-        return extension not in VIDEO_SUFFIXES, wanted not in folders  # a picture may be a video's thumbnail
+        may_be_thumbnail = extension not in VIDEO_SUFFIXES
+        is_spelled_otherwise = _written_stem(path) != _written_stem(sought.name, not sought.holds)
+        return may_be_thumbnail, wanted not in folders, is_spelled_otherwise
 
     def absent(self, lacking: str) -> MediaError:
         """Why a name was not found. A broken archive is the likely cause, if there is one."""
@@ -148,7 +160,7 @@ class Archives:
             error.reason, f"{lacking} was found, and it may be in {archive}: {error.message}{more}"
         )
 
-    def _short(self, archive: str) -> str:
+    def short_name(self, archive: str) -> str:
         return (
             archive[len(self._folder) + 1 :]
             if archive.startswith(f"{self._folder}/")
@@ -180,11 +192,25 @@ class Archives:
             yield from zip_members(archive)
 
 
+def without_ending(archive: str) -> str:
+    return _ENDING.sub("", archive)
+
+
 @lru_cache(1024)
 def _unpacked_into(archive: str) -> tuple[str, ...]:
     """People unpack an archive into the root, beside itself, or into a folder of its own name."""
     folder, _, name = f"/{archive}".rpartition("/")
-    return "", folder, f"{folder}/{_ENDING.sub('', name)}"
+    return "", folder, f"{folder}/{without_ending(name)}"
+
+
+def _is_plain_tar(archive: str) -> bool:
+    if suffix(archive) != ".tar":
+        return False
+    try:
+        with open_stored(archive) as file:
+            return not is_compressed(file)
+    except OSError:
+        return True  # listing its members reports the error
 
 
 def _is_zip(archive: str) -> bool:
@@ -193,7 +219,9 @@ def _is_zip(archive: str) -> bool:
         return name.rfind(".zip") > max(name.rfind(".tar"), name.rfind(".tgz"))
     try:  # a piece such as `Set_partaa` does not say what it is a piece of
         with open_stored(archive) as file:
-            start = file.read(262)
+            if is_compressed(file):
+                return False
+            file.seek(257)
+            return file.read(5) != b"ustar"
     except OSError:
         return True  # reading its directory reports the error
-    return not (start.startswith(b"\x1f\x8b") or start.endswith(b"ustar"))

@@ -7,19 +7,28 @@ from typing import Any
 from prep.errors import UsageError
 from prep.manifest.entries import Reader, passed_over
 from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
-from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob, without_query
+from prep.manifest.finding import (
+    expand,
+    files_near,
+    folder_of,
+    is_archive,
+    is_glob,
+    unread_archive,
+    without_query,
+)
 from prep.manifest.folders.classes import read_classes
 from prep.manifest.folders.metadata import read_metadata
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
 from prep.manifest.folders.tables import find_table, is_table, read_tables
-from prep.manifest.folders.tars import GZIPPED, has_captions, read_tars, refuse_own_shards
+from prep.manifest.folders.tars import has_captions, read_tars, refuse_own_shards
 from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
 from prep.manifest.options import FOLDER_LAYOUTS, ManifestOptions
 from prep.manifest.tabular import read_rows, read_table
 from prep.media.locations import absolute, is_url
+from prep.media.stream import COMPRESSED_ENDINGS
 
 _TEMPLATE = '--caption-template "a video of {label}"'
 
@@ -39,7 +48,14 @@ def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
             reader = _read_glob(location, root, options)
         elif is_folder(location):
             root = _media_root(options, location)
-            reader = _read_folder(location, root, options)
+            try:
+                reader = _read_folder(location, root, options)
+            except UsageError as error:
+                if unread := unread_archive(location):
+                    raise UsageError(f"{error}. {unread}") from None
+                raise
+        elif unread := unread_archive(location):
+            raise UsageError(unread)
         else:
             is_packed = is_archive(location) and suffix(location) != ".tar"
             root = _media_root(options, location if is_packed else parent or "/")
@@ -121,16 +137,16 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
     if layout == "tars" and not tars:
         raise UsageError(f"{location} holds no .tar files")
     # img2dataset leaves tables beside its tars, so those come first. Looking into a tar.gz is a second read.
-    plain, gzipped = ([tar for tar in tars if (suffix(tar) == ".tar") == kind] for kind in (True, False))
+    plain, packed = ([tar for tar in tars if (suffix(tar) == ".tar") == kind] for kind in (True, False))
     may_be_samples = is_own_root and not layout
     if layout == "tars" or (may_be_samples and plain and has_captions(f"{location}/{plain[0]}")):
-        unread = [f"{location}/{tar}" for tar in sorted(set(below) - set(plain or gzipped))]
-        return replace(read_tars(location, plain or gzipped, options), warning=passed_over(unread))
+        unread = [f"{location}/{tar}" for tar in sorted(set(below) - set(plain or packed))]
+        return replace(read_tars(location, plain or packed, options), warning=passed_over(unread))
     table = find_table(location, options)
     if isinstance(table, Reader):
         return table
-    if may_be_samples and gzipped and has_captions(f"{location}/{gzipped[0]}"):
-        return read_tars(location, gzipped, options)
+    if may_be_samples and packed and has_captions(f"{location}/{packed[0]}"):
+        return read_tars(location, packed, options)
     if layout or not is_own_root:
         raise table or UsageError(
             f"--layout {layout} needs an annotation file, and {location} is a folder without one"
@@ -155,7 +171,7 @@ def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Re
 
 
 def _is_tar(name: str) -> bool:
-    return name.lower().endswith((".tar", *GZIPPED))
+    return name.lower().endswith((".tar", *COMPRESSED_ENDINGS))
 
 
 def _tars_in(folder: str) -> list[str]:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any
 
-from prep.errors import Reason
-from prep.manifest.captions import captions_for
+from prep.errors import Reason, UsageError
+from prep.manifest.captions import ROWS_CHECKED, captions_for
 from prep.manifest.columns import CAPTIONS, choose_layout, find_roles
 from prep.manifest.entries import Embedded, Entry, Reader, RowError, Table, malformed
+from prep.manifest.files import suffix
 from prep.manifest.formats.open import open_table
-from prep.manifest.layouts import Cells, Layout, plain
-from prep.manifest.locating import without_caption_number
+from prep.manifest.layouts import LAYOUTS, Cells, Layout, plain
+from prep.manifest.locating import is_video_name, without_caption_number
 from prep.manifest.options import ManifestOptions
 from prep.manifest.spool import Spool
+from prep.values import STILL_SUFFIXES
 
 
 def read_table(location: str, name: str, options: ManifestOptions, spool: Spool | None = None) -> Reader:
@@ -21,6 +24,8 @@ def read_table(location: str, name: str, options: ManifestOptions, spool: Spool 
 
 
 def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
+    if table.embedded and not options.media_column:
+        _refuse_thumbnails(table, table.embedded, name)
     options = replace(options, media_column=table.embedded or options.media_column)
     if captions := captions_for(table, name, options):
         table = captions.added_to(table)
@@ -37,6 +42,19 @@ def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
     assert table.content
     entries = partial(_entries, table, layout)
     return Reader(layout_name, entries, table.content, roles, holds, table.decimal_comma, table.typed)
+
+
+def _refuse_thumbnails(table: Table, media: str, name: str) -> None:
+    """Pictures beside the names of videos may be their thumbnails, or frames that were taken to train on."""
+    named = find_roles(LAYOUTS["table"], [column for column in table.columns if column != media]).get("media")
+    for _, row in islice(table.rows(), ROWS_CHECKED if named else 0):
+        cell, other = (None, None) if isinstance(row, RowError) else (row.get(media), row.get(named or ""))
+        is_picture = isinstance(cell, Embedded) and suffix(cell.media.name) in STILL_SUFFIXES
+        if is_picture and isinstance(other, str) and is_video_name(other):
+            raise UsageError(
+                f"{name} has pictures in {media!r} and names of videos in {named!r}: "
+                "say which to take with --media-column"
+            )
 
 
 def _entries(table: Table, layout: Layout) -> Iterator[Entry]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from prep.media.store import Store
 
 _PIECE = re.compile(
-    r"(.*[\W_]part[._-]?)([a-z]{2})|(.*\.(?:zip|tar|tgz|gz)[._-](?:part[._-]?)?)(?![gx]z$)([a-z]{2}|\d{1,4})"
+    r"(.*[\W_]part[._-]?)([a-z]{2})"
+    r"|(.*\.(?:zip|tar|tgz|gz|bz2|xz)[._-](?:part[._-]?)?)(?![gx]z$)([a-z]{2}|\d{1,4})"
 )
 
 

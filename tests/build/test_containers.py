@@ -375,3 +375,56 @@ def test_a_folder_that_lacks_one_of_a_split_s_files_says_so(clips, tmp_path):
     assert "Warning" not in prep_here("build", source, tmp_path / "out", "--dry-run")
     (source / min(files)).unlink()
     assert "1 of the 2 files" in prep_here("build", source, tmp_path / "out", "--dry-run")
+
+
+def test_parquet_of_another_dataset_is_appended_though_its_names_and_captions_are_the_same(clips, tmp_path):
+    def files(*order):
+        rows = [{"video": clips[f"{n}.mp4"], "caption": "cat"} for n in order]
+        return {"data/train.parquet": parquet(rows)}
+
+    def append(source):
+        build_dataset(source, tmp_path, append=True, **FLAGS)
+        return [numbers(one)[0] // 100 for one in samples(tmp_path)]
+
+    with running_hub() as hub:
+        assert append(hub.add("someone/first", files(0, 1))) == [0, 1]
+        assert append(hub.add("someone/second", files(2, 3))) == [0, 1, 2, 3]
+        assert append(hub.add("someone/mirror", files(2, 3))) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("v.tar", "w:gz"), ("v.tar.bz2", "w:bz2"), ("v.tar.xz", "w:xz"), ("v.tgz", "w")]
+)
+@pytest.mark.parametrize("has_table", [True, False])
+def test_a_tar_is_read_whatever_compressed_it(name, mode, has_table, clips, tmp_path, streamed):
+    members = {"0.mp4": clips["0.mp4"], "0.txt": "zero", "1.mp4": clips["1.mp4"], "1.txt": "one"}
+    files = {"m.csv": "video,caption\n0.mp4,zero\n1.mp4,one\n"} if has_table else {}
+    put(tmp_path / "in", files | {name: tarred(members, mode)})
+    build_dataset(tmp_path / "in" / next(iter(files), ""), out := tmp_path / "out", **FLAGS)
+    assert [(one["captions"], numbers(one)[0] // 100) for one in samples(out)] == [
+        (["zero"], 0),
+        (["one"], 1),
+    ]
+    assert streamed == {name: 1}
+
+
+@pytest.mark.parametrize("name", ["v.zip", "v.tar.gz"])
+def test_accents_in_a_member_s_name_are_composed_or_not(name, clips, tmp_path):
+    members = {"e\u0301te\u0301/cafe\u0301.mp4": clips["0.mp4"], "\u00e5.mp4": clips["1.mp4"]}
+    members |= {"\u00f1.mp4": clips["2.mp4"], "n\u0303.mp4": clips["3.mp4"]}
+    table = "video,caption\n\u00e9t\u00e9/caf\u00e9.mp4,a\na\u030a.mp4,b\n\u00f1.mp4,c\nn\u0303.mp4,d\n"
+    put(tmp_path, {"m.csv": table, name: (zipped if "zip" in name else tarred)(members)})
+    build_dataset(tmp_path / "m.csv", out := tmp_path / "out", **FLAGS)
+    assert [numbers(one)[0] // 100 for one in samples(out)] == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("source", ["m.csv", "", "v.rar"])
+def test_an_archive_of_a_kind_that_is_not_read_is_named(source, tmp_path):
+    put(
+        tmp_path / "in",
+        {"v.rar": b"Rar!\x1a\7\0"} | ({source: "video,caption\na.mp4,a\n"} if "csv" in source else {}),
+    )
+    printed = prep_here(
+        "build", tmp_path / "in" / source, tmp_path / "out", status=1 if "csv" in source else 2
+    )
+    assert "v.rar is an archive of a kind that prep does not read: unpack it" in printed

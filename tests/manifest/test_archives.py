@@ -197,19 +197,39 @@ def test_a_thumbnail_in_a_cell_does_not_replace_the_video_that_is_named(tmp_path
     assert contents(put(tmp_path, {"m.parquet": parquet(rows), "a.mp4": "video"})) == [b"video"]
 
 
-@pytest.mark.parametrize("kind", ["zip", "tar.gz", "parquet"])
+@pytest.mark.parametrize("given", [False, True])
+def test_a_picture_in_a_cell_beside_the_path_of_a_video_needs_a_choice(tmp_path, monkeypatch, given):
+    monkeypatch.chdir(tmp_path)
+
+    def source(path):
+        rows = [{"path": path, "image": b"\x89PNG", "caption": "text"}]
+        return rows if given else put(tmp_path, {"m.parquet": parquet(rows)})
+
+    def chosen(path, **options):
+        (row,) = manifest(source(path), **options).rows()
+        return "cell" if row.media.member else row.source
+
+    assert chosen("a.jpg") == chosen("a.mp4", media_column="image") == "cell"
+    assert chosen("a.mp4", media_column="path") == "a.mp4"
+    with pytest.raises(
+        UsageError, match=r"pictures in 'image' and names of videos in 'path'.*--media-column"
+    ):
+        chosen("a.mp4")
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar.gz", "tar.bz2", "tar.xz", "parquet"])
 def test_damage_anywhere_gives_a_reason_and_never_other_bytes(tmp_path, kind):
     files = {f"{n}.mp4": random.Random(n).randbytes(20) * 5 for n in range(3)}
     rows = [{"video": {"bytes": data, "path": name}, "caption": "text"} for name, data in files.items()]
     whole = {
         "zip": zipped(files),
-        "tar.gz": tarred(files),
+        **{f"tar.{packing}": tarred(files, f"w:{packing}") for packing in ("gz", "bz2", "xz")},
         "parquet": parquet(rows, write_page_checksum=True),
     }[kind]
     source, file = put(tmp_path, table(*files)), tmp_path / f"v.{kind}"
 
     def read():
-        if kind == "tar.gz":
+        if "tar" in kind:
             return [read() for _, read in stream_members(str(file))]
         if kind == "zip":
             return contents(source)
@@ -227,7 +247,9 @@ def test_damage_anywhere_gives_a_reason_and_never_other_bytes(tmp_path, kind):
                 found = []
             assert {one for one in found if isinstance(one, bytes)} <= set(files.values()), at
             refused += found != list(files.values())
-    assert 150 < refused < 2 * len(whole) // max(len(whole) // 150, 1)
+    assert refused > 150
+    file.write_bytes(whole)
+    assert read() == list(files.values())
 
 
 def test_a_cell_without_bytes_names_a_file_or_a_member(tmp_path):

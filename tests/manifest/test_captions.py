@@ -4,6 +4,7 @@ import pytest
 
 from prep import UsageError
 from tests.manifest.reading import manifest, put, put_tar
+from tests.packing import tarred, zipped
 
 ROWS = [
     {"video": "a.mp4", "short": "one", "long": ["two", "three"], "label": "{label}", "meta": {"by": "x"}},
@@ -74,3 +75,19 @@ def test_class_folders_with_splits(tmp_path):
     ]
     with pytest.raises(UsageError, match="--caption-template"):
         manifest(tmp_path)
+
+
+def test_an_archive_s_name_gives_the_split_of_its_classes(tmp_path):
+    archives = {"train_1.zip": "cat/a.jpg", "val/0.zip": "dog/a.jpg", "train_test.zip": "test/owl/a.jpg"}
+    archives |= {"train_val.zip": "eel/a.jpg"}
+    put(tmp_path, {name: zipped({member: name}) for name, member in archives.items()})
+    for split, label in {"train": "cat", "validation": "dog", "test": "owl"}.items():
+        rows = manifest(tmp_path, split=split, caption_template="{label}").rows()
+        assert [row.caption for row in rows if hasattr(row, "caption")] == [label]
+
+
+def test_an_archive_is_a_class_only_when_that_is_asked_for(tmp_path):
+    put(tmp_path, {"FlyingKite.zip": zipped({"a.jpg": "1"}), "yo_yo.tar": tarred({"b.jpg": "2"}, "w")})
+    assert captions(tmp_path, layout="classes") == ["flying kite", "yo yo"]
+    with pytest.raises(UsageError, match="If each archive is a class, pass --layout classes"):
+        manifest(tmp_path, caption_template="{label}")

@@ -141,3 +141,10 @@ def test_a_sample_of_links_in_a_tar_is_rejected_and_not_lost(tmp_path, name, kin
         (f"{name}/b.mp4", True),
         (f"{name}/c.mp4", True),
     ]
+
+
+def test_a_tar_whose_samples_files_lie_apart_says_how_to_make_it(tmp_path):
+    source = put_tar(tmp_path / "0.tar", {"a.jpg": "1", "b.txt": "two", "a.txt": "one", "b.jpg": "2"})
+    rows = list(manifest(source).rows())
+    assert [row.reason for row in rows] == ["empty_caption", "missing", "missing", "empty_caption"]
+    assert all("tar --sort=name" in row.message for row in rows)

@@ -17,15 +17,15 @@ from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.options import ManifestOptions
 from prep.manifest.splits import split_name
 from prep.media.ref import Member
-from prep.media.stream import SoughtMember, stream_members
+from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, is_compressed, stream_members
 from prep.media.tar import TarMember, tar_members
 from prep.values import STILL_SUFFIXES
 
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 _CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?", re.IGNORECASE)
 
+_APART = "a sample's files must follow each other, as `tar --sort=name` puts them"
 _TEXTS = frozenset({".txt", ".json"})
-GZIPPED = (".tar.gz", ".tgz")
 
 
 class _File(NamedTuple):
@@ -52,7 +52,7 @@ def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader
 def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
     """A tar's visible files. Where it breaks off, that is noted in `problems`."""
     with reading(location), open_stored(location) as file:
-        if location.lower().endswith(GZIPPED):
+        if location.lower().endswith(COMPRESSED_ENDINGS) or is_compressed(file):
             yield _streamed_files(location, problems)
         else:
             yield _plain_files(file, problems)
@@ -200,11 +200,13 @@ def _entry(location: str, prefix: str, key: str, members: list[_File], options: 
         if isinstance(meta.get("url"), str) and meta["url"]:
             entry.source = meta["url"]
         if media is None:
-            cause = meta.get("error_message") or meta.get("status") or "no cause is recorded"
+            cause = meta.get("error_message") or meta.get("status") or _APART
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
         if media.is_link:
             raise RowError(Reason.UNSUPPORTED, "it is a link: make the tar with -h --hard-dereference")
         if not options.caption_column and not options.caption_template:
+            if len(members) == 1:
+                raise RowError(Reason.EMPTY_CAPTION, f"it has no .txt or .json ({_APART})")
             entry.caption = meta.pop("caption", None)
             entry.caption = _read(members, ".txt", options.encoding or "utf-8") or entry.caption
         entry.extra = meta
