@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -19,6 +19,7 @@ _Subject = TypeVar("_Subject")
 _Item = TypeVar("_Item")
 _BATCH_SECONDS = 0.1
 _LARGEST_BATCH = 64
+_WAKE_SECONDS = 0.2
 _WAITING_PER_WORKER = 3  # results or batches of them; a slow disk must hold the workers back
 
 
@@ -96,6 +97,17 @@ def open_ray(address: str | None, cores: int | None = None) -> "RayEngine":
     return RayEngine(address, cores or usable_cores())
 
 
+def next_arrival(arrivals: "queue.SimpleQueue[_Item]") -> _Item:
+    """Wait for an item, and stay open to Ctrl-C and SIGTERM meanwhile.
+
+    The system may give a signal to any thread, and often does when a stopped process continues. Python runs
+    the handler in the main thread alone, and only once that thread wakes.
+    """
+    while True:
+        with suppress(queue.Empty):
+            return arrivals.get(timeout=_WAKE_SECONDS)
+
+
 def run_tasks(
     workers: Sequence[Worker],
     tasks: Iterator[Task],
@@ -146,7 +158,7 @@ def run_tasks(
         for pair in zip(workers, rooms, strict=True):
             threading.Thread(target=attend, args=pair, daemon=True).start()
         for _ in workers:
-            while (arrival := arrived.get()) is not None:
+            while (arrival := next_arrival(arrived)) is not None:
                 if isinstance(arrival, Exception):
                     raise arrival
                 arrival[1].release()

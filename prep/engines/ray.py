@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from prep.engines.engine import Batch, Job, Task, Worker, open_local
+from prep.engines.engine import Batch, Job, Task, Worker, next_arrival, open_local
 from prep.engines.pool import LocalEngine, ProcessWorker
 from prep.errors import PrepError, UsageError
 
@@ -75,7 +75,7 @@ class RayEngine:
                     future.add_done_callback(ended.put)
                 if not running:
                     return
-                item, _ = running.pop(future := ended.get())
+                item, _ = running.pop(future := next_arrival(ended))
                 error = future.exception()
                 yield item, PrepError(f"Ray reports: {_cause(error)}") if error else future.result()
         finally:

@@ -1,6 +1,8 @@
 """An engine runs any module's tasks. This file is that module too."""
 
 import os
+import signal
+import threading
 import time
 from contextlib import closing
 
@@ -61,3 +63,19 @@ def test_a_hang_or_a_crash_in_a_batch_costs_only_its_own_task(local, monkeypatch
     faults = {3: "timeout", 9: "missing", 30: "crashed"}
     assert found == [(item, faults.get(item, 10 * item)) for item in range(3, 41)]
     assert (set(range(3, 41)) - set(batched), finished) == ({4, 9, 23}, tasks)
+
+
+def test_ctrl_c_that_reaches_another_thread_does_not_wait_for_a_result():
+    interrupted, answered = threading.Event(), threading.Event()
+
+    def stalled(task):
+        time.sleep(0.2)  # for the caller to fall asleep
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        interrupted.wait(20)
+        answered.set()
+        yield 0, None
+
+    with pytest.raises(KeyboardInterrupt):
+        list(run_tasks([stalled], iter([Task("a", [1])])))
+    assert not answered.is_set()
+    interrupted.set()
