@@ -10,7 +10,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
-    "build_dataset": "prep.build.api",
+    "build_dataset": "prep.builder.api",
     "open": "prep.opened",
     "Recipe": "prep.recipe",
     "Processor": "prep.processor.processor",

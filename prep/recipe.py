@@ -1,18 +1,13 @@
 """Everything that changes the bytes of a dataset, as one validated value."""
 
 import tomllib
-from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
-from difflib import get_close_matches
+from collections.abc import Callable, Set
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
-    ConfigDict,
     Field,
-    ValidationError,
     field_validator,
     model_serializer,
     model_validator,
@@ -20,10 +15,12 @@ from pydantic import (
 
 from prep.bundled import bundled
 from prep.errors import UsageError
+from prep.options import Flag, Options
 
 CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
 CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
 
+VIDEO_FRAMES = 8
 MIN_CUT_SECONDS = 0.001  # for window, stride and max_clip
 MAX_SAMPLE_PIXELS = 2**30  # of a sample's frames together
 _MP4_KEYS = ("store_fps", "mp4_crf", "audio")
@@ -33,71 +30,89 @@ _Count = Annotated[int, Field(gt=0)]
 _Seed = Annotated[int, Field(ge=0, lt=2**63)]
 
 
-class Recipe(BaseModel):
+class Recipe(Options):
     """How media and captions become samples. docs/recipes.md explains each key."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
     # Which frames. `frames=None` becomes 8, or 1 when the source holds only stills.
-    frames: Annotated[int, Field(gt=0, le=1000)] | None = None
-    sampling: Literal["uniform", "fps", "random", "cheapest", "keyframes"] = "uniform"
-    fps: _Positive | None = None
-    seed: _Seed = 0
-    short_clips: Literal["repeat", "interpolate"] = "repeat"
+    frames: Annotated[
+        Annotated[int, Field(gt=0, le=1000)] | None, Flag("Frames in a sample.", "N", "8; 1 for stills")
+    ] = None
+    sampling: Annotated[
+        Literal["uniform", "fps", "random", "cheapest", "keyframes"],
+        Flag("uniform, fps, random, cheapest or keyframes.", "MODE"),
+    ] = "uniform"
+    fps: Annotated[_Positive | None, Flag("The rate for --sampling fps.", "RATE")] = None
+    seed: Annotated[_Seed, Flag("The seed for --sampling random.", "N")] = 0
+    short_clips: Annotated[
+        Literal["repeat", "interpolate"], Flag("repeat or interpolate, for too few frames.", "HOW")
+    ] = "repeat"
 
     # How they look.
-    size: Annotated[int, Field(gt=0, le=4096)] = 224
-    resize: Literal["crop", "pad", "stretch", "keep"] = "crop"
+    size: Annotated[int, Field(gt=0, le=4096), Flag("A frame's side in pixels.", "N")] = 224
+    resize: Annotated[
+        Literal["crop", "pad", "stretch", "keep"], Flag("crop, pad, stretch, or keep the aspect.", "HOW")
+    ] = "crop"
     crop: Literal["torchvision", "transformers", "ruclip"] = "torchvision"
-    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    interpolation: Annotated[Literal["bicubic", "bilinear"], Flag("bicubic or bilinear.", "FILTER")] = (
+        "bicubic"
+    )
     tonemap: bool = True
     deinterlace: bool = True
-    decoding: Literal["exact", "fast"] = "exact"
+    decoding: Annotated[
+        Literal["exact", "fast"], Flag("exact, or fast with slightly other pixels.", "HOW")
+    ] = "exact"
     mean: tuple[float, float, float] = CLIP_MEAN
     std: tuple[_Positive, _Positive, _Positive] = CLIP_STD
 
     # Captions.
-    tokenizer: str = "english"
-    context_length: Annotated[int, Field(ge=3, le=65536)] = 77
+    tokenizer: Annotated[str, Flag("A tokenizer's folder or hub id.", "FOLDER|ID")] = "english"
+    context_length: Annotated[int, Field(ge=3, le=65536), Flag("Tokens in a caption, with padding.", "N")] = (
+        77
+    )
     text_style: Literal["native", "open_clip"] = "native"
 
     # Storage.
-    storage: Literal["jpeg", "uint8", "float16", "mp4"] = "jpeg"
-    jpeg_quality: Annotated[int, Field(ge=1, le=100)] = 90
+    storage: Annotated[
+        Literal["jpeg", "uint8", "float16", "mp4"],
+        Flag("jpeg, uint8, float16, or mp4 for whole clips.", "KIND"),
+    ] = "jpeg"
+    jpeg_quality: Annotated[int, Field(ge=1, le=100), Flag("From 1 to 100.", "N")] = 90
     jpeg_subsampling: Literal["420", "422", "444"] = "420"
-    store_fps: Annotated[float, Field(ge=0.01, le=240)] = 8.0
+    store_fps: Annotated[float, Field(ge=0.01, le=240), Flag("The rate of a stored clip.", "RATE")] = 8.0
     mp4_crf: Annotated[int, Field(ge=1, le=51)] = 23
-    audio: bool = False
-    shard_size: _Count = 1000
-    shuffle: _Seed | None = None
+    audio: Annotated[bool, Flag("Keep a stored clip's sound.")] = False
+    shard_size: Annotated[_Count, Flag("Planned samples in a shard.", "N")] = 1000
+    shuffle: Annotated[_Seed | None, Flag("Mix the samples with this seed.", "SEED")] = None
 
     # Cutting long videos into clips, in seconds.
-    cut: Literal["none", "window", "scenes"] = "none"
-    window: _Positive | None = None
-    stride: _Positive | None = None
-    min_clip: _Positive | None = None
-    max_clip: _Positive | None = None
+    cut: Annotated[
+        Literal["none", "window", "scenes"], Flag("Split videos: none, window or scenes.", "HOW")
+    ] = "none"
+    window: Annotated[_Positive | None, Flag("A clip's length for --cut window.", "SECONDS")] = None
+    stride: Annotated[
+        _Positive | None, Flag("From one window's start to the next.", "SECONDS", "--window")
+    ] = None
+    min_clip: Annotated[_Positive | None, Flag("The shortest clip that cutting gives.", "SECONDS")] = None
+    max_clip: Annotated[_Positive | None, Flag("The longest clip that cutting gives.", "SECONDS")] = None
     scene_threshold: Annotated[float, Field(gt=0, le=100)] = 10.0
 
     # Filters. Resolution is the displayed short side, aspect is width / height, captions count characters.
-    min_duration: _Positive | None = None
-    max_duration: _Positive | None = None
-    min_resolution: _Count | None = None
-    max_resolution: _Count | None = None
-    min_aspect: _Positive | None = None
-    max_aspect: _Positive | None = None
-    min_fps: _Positive | None = None
-    max_fps: _Positive | None = None
-    min_caption: _Count | None = None
-    max_caption: _Count | None = None
+    min_duration: Annotated[_Positive | None, Flag("Reject shorter spans.", "SECONDS")] = None
+    max_duration: Annotated[_Positive | None, Flag("Reject longer spans.", "SECONDS")] = None
+    min_resolution: Annotated[_Count | None, Flag("Reject a smaller short side.", "PIXELS")] = None
+    max_resolution: Annotated[_Count | None, Flag("Reject a larger short side.", "PIXELS")] = None
+    min_aspect: Annotated[_Positive | None, Flag("Reject a lower width / height.", "RATIO")] = None
+    max_aspect: Annotated[_Positive | None, Flag("Reject a higher width / height.", "RATIO")] = None
+    min_fps: Annotated[_Positive | None, Flag("Reject a lower frame rate.", "RATE")] = None
+    max_fps: Annotated[_Positive | None, Flag("Reject a higher frame rate.", "RATE")] = None
+    min_caption: Annotated[_Count | None, Flag("Reject captions with fewer characters.", "N")] = None
+    max_caption: Annotated[_Count | None, Flag("Reject captions with more characters.", "N")] = None
 
     def __init__(self, **settings: Any) -> None:
-        with _explained():
-            super().__init__(**settings)
+        super().__init__(**settings)
         self._check_limits(settings.keys())
 
-    # This mark tells pydantic not to call `__init__` when it reads a stored recipe. The limits are for new
-    # settings only: a dataset that exists must open whatever they say.
+    # The limits are for new settings only: a dataset that exists must open whatever they say.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
 
     def _check_limits(self, keys: Set[str]) -> None:
@@ -136,6 +151,11 @@ class Recipe(BaseModel):
             if low is not None and high is not None and low > high:
                 raise ValueError(f"min_{name} ({low:g}) is above max_{name} ({high:g})")
         return self
+
+    @property
+    def frame_count(self) -> int:
+        """`frames`, which a build has always settled. Without one, a recipe is for videos."""
+        return self.frames or VIDEO_FRAMES
 
     @property
     def stores_clips(self) -> bool:
@@ -180,25 +200,6 @@ class Recipe(BaseModel):
 
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""
-        with _explained():
-            changed = self.model_validate(self.model_dump(exclude_unset=True) | changes)
+        changed = super().replace(**changes)
         changed._check_limits({key for key in changes if getattr(changed, key) != getattr(self, key)})
         return changed
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except ValidationError as error:
-        raise UsageError("; ".join(_explain(problem) for problem in error.errors())) from None
-
-
-def _explain(problem: Any) -> str:
-    if not problem["loc"]:
-        return str(problem["ctx"]["error"])
-    key = problem["loc"][0]
-    if problem["type"] == "extra_forbidden":
-        near = get_close_matches(key, Recipe.model_fields, n=1)
-        return f"unknown key {key!r}" + (f" (did you mean {near[0]!r}?)" if near else "")
-    return f"{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"

@@ -47,7 +47,7 @@ def evenly_spaced(length: int, most: int) -> list[int]:
 
 def frames_of(reader: DatasetReader, sample: Sample, most: int | None = None) -> np.ndarray:
     """Evenly spaced uint8 frames: by default as many as the recipe names, which a stored clip exceeds."""
-    usual = reader.recipe.frames or 8
+    usual = reader.recipe.frame_count
     stored = len(sample.description()["timestamps"]) if reader.recipe.stores_clips else usual
     frames = reader.payload.pictures(sample, evenly_spaced(stored, most or usual))
     # They may be a read-only view of the shard, which torch warns of and a user's function cannot change.

@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -70,7 +69,7 @@ def _finding_the_header(location: str, options: ManifestOptions) -> ManifestOpti
         if "key" in map(str.lower, names):
             if not (others := [name for name in names if name.lower() not in ("", "key")]):
                 raise UsageError(f"{location} has no column beside key")
-            return replace(options, layout="table", media_column="key", caption_column=others[0])
+            return options.replace(layout="table", media_column="key", caption_column=others[0])
     return options
 
 

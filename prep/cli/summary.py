@@ -8,7 +8,7 @@ from prep.dataset.info import DatasetInfo
 from prep.report.facts import describe, human_bytes, token_fit
 
 if TYPE_CHECKING:
-    from prep.build.dry_run import Preview
+    from prep.builder.dry_run import Preview
     from prep.manifest.manifest import Manifest
 
 
@@ -23,7 +23,9 @@ def show_preview(manifest: "Manifest", seen: "Preview") -> None:
 
 
 def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
-    from prep.build.plan.survey import advice  # it loads the manifest readers, which `inspect` does not need
+    from prep.builder.plan.survey import (
+        advice,  # it loads the manifest readers, which `inspect` does not need
+    )
 
     yield "Layout", manifest.layout
     if manifest.columns:

@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep.build.plan.inherited import lineage
+from prep.builder.plan.inherited import lineage
 from prep.columns.sources import MANIFEST, ahead
 from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prep.build.plan.inherited import inherit
+from prep.builder.plan.inherited import inherit
 from prep.columns.manifest import ORIGIN
 from prep.columns.sources import MANIFEST, AnnotatedColumns
 from prep.curate.table import SampleTable, arrow_numbers

@@ -7,7 +7,7 @@ from hashlib import blake2b
 
 import numpy as np
 
-from prep.build.plan.inherited import lineage
+from prep.builder.plan.inherited import lineage
 from prep.curate.table import SampleTable
 from prep.media.ref import resolve
 

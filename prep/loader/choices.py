@@ -48,7 +48,7 @@ class Chooser:
         mixed: bool,
     ) -> None:
         self._recipes, self._evaluate, self._flip = recipes, evaluate, flip and not evaluate
-        usual, side = max(recipe.frames or 8 for recipe in recipes), min(recipe.size for recipe in recipes)
+        usual, side = max(recipe.frame_count for recipe in recipes), min(recipe.size for recipe in recipes)
         repeats = mixed or recipes[0].stores_clips or fps is not None
         most = _MOST_FRAMES if repeats else usual
         self.frames = usual if frames is None else require_integer("frames", frames, 1, most)
@@ -83,7 +83,7 @@ class Chooser:
         """`about` is the sample's description. A fixed number of frames in segments can do without it."""
         recipe = self._recipes[choice.dataset]
         if about is None:
-            return in_segments(recipe.frames or 8, self.frames, choice.frames)
+            return in_segments(recipe.frame_count, self.frames, choice.frames)
         return choose_places(recipe, about["timestamps"], about["fps"], self.frames, self.fps, choice.frames)
 
     def box(self, choice: Choice, height: int, width: int) -> tuple[slice, slice]:

@@ -4,11 +4,13 @@ import io
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import model_validator
 
 from prep.errors import UsageError, require_choice
 from prep.manifest.layouts import LAYOUTS
+from prep.options import Flag, Options
 
 FOLDER_LAYOUTS = ("folder", "subtitles", "tars", "classes")
 LAYOUT_NAMES = (*LAYOUTS, *FOLDER_LAYOUTS)
@@ -16,30 +18,35 @@ LAYOUT_NAMES = (*LAYOUTS, *FOLDER_LAYOUTS)
 TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 
 
-@dataclass(frozen=True)
-class ManifestOptions:
+class ManifestOptions(Options):
     """docs/inputs.md explains each option. `None` leaves the choice to the manifest's content."""
 
-    media_root: str | None = None
-    layout: str | None = None
-    media_column: str | None = None
-    caption_column: str | Sequence[str] | None = None
-    caption_template: str | Sequence[str] | None = None
-    start_column: str | None = None
-    end_column: str | None = None
-    encoding: str | None = None
-    split: str | None = None
-    limit: int | None = None
-    merge_cues: float | None = None
-    language: str | None = None
+    media_root: Annotated[
+        str | None, Flag("Where relative names and ids are.", "DIR|ARCHIVE|GLOB", "the manifest's folder")
+    ] = None
+    layout: Annotated[str | None, Flag("Force a layout, such as webvid or panda70m.", "NAME")] = None
+    media_column: Annotated[str | None, Flag("The column of file names, ids or URLs.", "NAME")] = None
+    caption_column: Annotated[
+        str | Sequence[str] | None, Flag("A column of captions. Repeat it for several.", "NAME")
+    ] = None
+    caption_template: Annotated[
+        str | Sequence[str] | None, Flag('Make captions, as in "a video of {label}".', "TEXT")
+    ] = None
+    start_column: Annotated[str | None, Flag("The column of start times.", "NAME")] = None
+    end_column: Annotated[str | None, Flag("The column of end times.", "NAME")] = None
+    encoding: Annotated[str | None, Flag("The manifest's text encoding.", "NAME", "utf-8")] = None
+    split: Annotated[str | None, Flag("Take only the rows of this split.", "NAME")] = None
+    limit: Annotated[int | None, Flag("Take only the first rows.", "N")] = None
+    merge_cues: Annotated[
+        float | None, Flag("Merge subtitle cues into clips up to this long.", "SECONDS")
+    ] = None
+    language: Annotated[str | None, Flag("Which subtitles to take, such as en.", "CODE")] = None
 
-    def __post_init__(self) -> None:
+    @model_validator(mode="after")
+    def _check(self) -> Self:
         # A plan stores these, so each value has one form: a string for one, and a list for several.
         for name in ("caption_column", "caption_template"):
-            given = _as_list(getattr(self, name))
-            if not all(isinstance(text, str) for text in given):
-                raise UsageError(f"{name} is {getattr(self, name)!r}; it must be a string or a list of them")
-            given = list(dict.fromkeys(given))
+            given = list(dict.fromkeys(_as_list(getattr(self, name))))
             object.__setattr__(self, name, given[0] if len(given) == 1 else given or None)
         for template in self.templates:
             if set(TEMPLATE_PART.sub("", template)) & set("{}"):
@@ -60,6 +67,7 @@ class ManifestOptions:
                 raise UsageError(
                     f"encoding {self.encoding!r} is unknown; usual ones are utf-8, utf-16, cp1252 and cp1251"
                 ) from None
+        return self
 
     @property
     def caption_columns(self) -> list[str]:

@@ -26,10 +26,10 @@ def read_table(location: str, name: str, options: ManifestOptions, spool: Spool 
 def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
     if table.embedded and not options.media_column:
         _refuse_thumbnails(table, table.embedded, name)
-    options = replace(options, media_column=table.embedded or options.media_column)
+    options = options.replace(media_column=table.embedded or options.media_column)
     if captions := captions_for(table, name, options):
         table = captions.added_to(table)
-        options = replace(options, caption_column=CAPTIONS, caption_template=None)
+        options = options.replace(caption_column=CAPTIONS, caption_template=None)
     layout_name, layout = choose_layout(name, table, options)
     roles, holds = find_roles(layout, table.columns), layout.holds
     media = "" if table.keyed and roles["media"] == "video_id" else plain(roles["media"])

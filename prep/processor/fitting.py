@@ -41,7 +41,7 @@ def fit_videos(
     """[B, T, S, S, 3]: what a loader's evaluation would take of the frames that a build would store."""
     if spans is not None and len(spans) != len(videos):
         raise UsageError(f"spans needs one (start, end) pair for each video: {len(videos)}, not {len(spans)}")
-    view, count = view or View(), recipe.frames or 8
+    view, count = view or View(), recipe.frame_count
     stored, _ = view.recipes(recipe)
     pixels = np.empty((len(videos), count, recipe.size, recipe.size, 3), np.uint8)
     for position, video in enumerate(videos):

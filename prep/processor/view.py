@@ -29,7 +29,7 @@ class View(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_bu
 
     def recipes(self, recipe: Recipe) -> tuple[Recipe, Recipe]:
         """Those by which videos and images were stored, from the processor's."""
-        videos = recipe.replace(**{"frames": recipe.frames or 8} | self.stored)
+        videos = recipe.replace(**{"frames": recipe.frame_count} | self.stored)
         images = recipe.replace(**(self.images or self.stored) | {"frames": 1})
         if min(videos.size, images.size) < recipe.size:
             raise UsageError(f"the stored frames are smaller than size, {recipe.size}")

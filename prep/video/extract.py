@@ -119,7 +119,7 @@ def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe, narro
         frames = stored_frames(index, start, end, recipe.store_fps, fps, limited=not narrow)
         if narrow:
             frames = [frames[at] for at in narrow([index.to_seconds(index.ticks[n]) for n in frames], fps)]
-    elif recipe.short_clips == "interpolate" and 1 < len(on_screen) < (recipe.frames or 8):
+    elif recipe.short_clips == "interpolate" and 1 < len(on_screen) < recipe.frame_count:
         frames = list(on_screen)
     else:
         frames = sample(index, start, end, recipe, span.key)
@@ -150,9 +150,9 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
     on_host = [isinstance(frame, np.ndarray | Yuv) for frame in pixels]
     times = [index.to_seconds(index.ticks[frame]) for frame in choice.frames]
     places = [(position, 0.0) for position in range(len(pixels))]
-    if recipe.short_clips == "interpolate" and len(pixels) < (recipe.frames or 8):
+    if recipe.short_clips == "interpolate" and len(pixels) < recipe.frame_count:
         real = [frame if isinstance(frame, np.ndarray) else frame.cpu().numpy() for frame in pixels]
-        filled = list(fill_in(real, recipe.frames or 8))
+        filled = list(fill_in(real, recipe.frame_count))
         pixels, places = [frame for frame, _, _ in filled], [(at, share) for _, at, share in filled]
     footage = []
     if recipe.stores_clips:

@@ -15,7 +15,7 @@ MAX_STORED_FRAMES = 2400  # of one clip, which is held in memory whole: five min
 
 def sample(index: FrameIndex, start: Fraction, end: Fraction, recipe: Recipe, key: str) -> list[int]:
     """`recipe.frames` frames in time order, on screen between two ticks."""
-    count = recipe.frames or 8
+    count = recipe.frame_count
     length = (end - start) / count
     middles = [start + length * (2 * number + 1) / 2 for number in range(count)]
     if recipe.sampling == "fps":

@@ -17,8 +17,8 @@ from PIL import Image
 import prep
 from benchmarks.commands import copies
 from benchmarks.harness import Bench
-from prep.build.assemble import Assembler
-from prep.build.plan.planner import Planner
+from prep.builder.assemble import Assembler
+from prep.builder.plan.planner import Planner
 from prep.engines.engine import open_ray
 
 _SHARD = 1000  # samples, by default

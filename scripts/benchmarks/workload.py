@@ -21,9 +21,9 @@ from benchmarks.commands import build, copies, write_manifest
 from benchmarks.harness import Bench, Race, Timing
 from benchmarks.peers import PeerTask, ffmpeg_frames, run_peer
 from benchmarks.profiles import profile
-from prep.build.plan.tasks import PlannedSample
-from prep.build.runner import TaskSettings
-from prep.build.task import run_task
+from prep.builder.plan.tasks import PlannedSample
+from prep.builder.runner import TaskSettings
+from prep.builder.task import run_task
 from prep.dataset.reader import DatasetReader
 from prep.engines.engine import Task
 from prep.media.ref import MediaRef

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from prep import build_dataset
-from prep.build.assemble import Assembler
+from prep.builder.assemble import Assembler
 from tests.built import SMALL_FLAGS, write_manifest
 from tests.commands import prep, prep_here
 from tests.media import write_video

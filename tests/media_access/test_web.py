@@ -15,9 +15,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from prep.build.plan.tasks import PlannedSample
-from prep.build.runner import TaskSettings
-from prep.build.task import run_task
+from prep.builder.plan.tasks import PlannedSample
+from prep.builder.runner import TaskSettings
+from prep.builder.task import run_task
 from prep.dataset.annotations import Annotation
 from prep.dataset.reader import DatasetReader
 from prep.engines.engine import Task

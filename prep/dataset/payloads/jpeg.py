@@ -16,7 +16,7 @@ class JpegPayload:
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        numbered = [f"{number:03d}.jpg" for number in range(recipe.frames or 8)]
+        numbered = [f"{number:03d}.jpg" for number in range(recipe.frame_count)]
         self.suffixes = ["jpg"] if recipe.frames == 1 else numbered
 
     def encode(self, clip: Clip) -> dict[str, bytes]:

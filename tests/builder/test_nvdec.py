@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from prep import Recipe, build_dataset
-from prep.build.execution import NVDEC_WORKERS, Execution
-from prep.build.runner import Runner, TaskSettings
+from prep.builder.execution import NVDEC_WORKERS, Execution
+from prep.builder.runner import Runner, TaskSettings
 from prep.engines.engine import Batch, Task, usable_cores
 from tests.built import SMALL
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
-from prep.build.plan.tasks import BuiltSample, PlannedSample
+from prep.builder.plan.tasks import BuiltSample, PlannedSample
 from prep.dataset.table import SampleRow
 from prep.errors import MediaError, PrepError, Reason
 from prep.values import Span

@@ -8,10 +8,10 @@ from contextlib import closing
 import pytest
 
 from prep import build_dataset
-from prep.build import sweep
-from prep.build.assemble import Assembler
-from prep.build.feeding import ReadAhead
-from prep.build.held import HeldSamples
+from prep.builder import sweep
+from prep.builder.assemble import Assembler
+from prep.builder.feeding import ReadAhead
+from prep.builder.held import HeldSamples
 from prep.engines.engine import Task
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here

@@ -27,7 +27,7 @@ from tests.servers import http_server
 FAULTY_DECODER = """
 import ctypes, os, signal, sys, time
 if {"prep.engines.server", "prep.engines.spawn"} & set(sys.orig_argv):
-    from prep.build import task
+    from prep.builder import task
     faults = {
         "hang": lambda: time.sleep(1000),
         "crash": lambda: ctypes.string_at(0),

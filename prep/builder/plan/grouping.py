@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from prep.build.plan.tasks import MediaTask, PlannedSample
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Task
 from prep.manifest.rows import Record
 from prep.media.disk import read_at, temporary_file

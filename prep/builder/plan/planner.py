@@ -7,16 +7,16 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from prep.build.execution import Execution
-from prep.build.plan import cuts
-from prep.build.plan.grouping import Grouping, place
-from prep.build.plan.identity import DatasetSettings, RowOrigin
-from prep.build.plan.rows import NewRows, retried_rows
-from prep.build.plan.stored import VERSION, Block, Plan, Planning, pack, planning_file
-from prep.build.plan.survey import Survey
-from prep.build.plan.tasks import MediaTask, stored_task
-from prep.build.receipts import numbered_files, standing_rejections
-from prep.build.sweep import Sweep, is_swept
+from prep.builder.execution import Execution
+from prep.builder.plan import cuts
+from prep.builder.plan.grouping import Grouping, place
+from prep.builder.plan.identity import DatasetSettings, RowOrigin
+from prep.builder.plan.rows import NewRows, retried_rows
+from prep.builder.plan.stored import VERSION, Block, Plan, Planning, pack, planning_file
+from prep.builder.plan.survey import Survey
+from prep.builder.plan.tasks import MediaTask, stored_task
+from prep.builder.receipts import numbered_files, standing_rejections
+from prep.builder.sweep import Sweep, is_swept
 from prep.dataset.info import SHARD_FOLDERS
 from prep.errors import DatasetError, PrepError, Reason
 from prep.manifest.manifest import Manifest

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import pytest
 
 from prep import PrepError, build_dataset
-from prep.build.assemble import Assembler
+from prep.builder.assemble import Assembler
 from prep.engines.engine import open_ray
 from tests.built import SMALL, SMALL_FLAGS, numbers, reasons, samples, snapshot, write_manifest
 from tests.commands import prep

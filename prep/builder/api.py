@@ -4,18 +4,20 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from prep.build.execution import TASK_MODULE, Execution
+from prep.builder.execution import TASK_MODULE, Execution
 from prep.engines.engine import Engine, open_engine, open_local
 from prep.errors import PrepError, UsageError
+from prep.manifest.options import ManifestOptions
+from prep.options import divide
+from prep.recipe import Recipe
 
 if TYPE_CHECKING:
-    from prep.build.dry_run import Preview
+    from prep.builder.dry_run import Preview
     from prep.dataset.info import DatasetInfo
     from prep.manifest.manifest import Manifest
-    from prep.recipe import Recipe
     from prep.text.tokenizer import Tokenizer
 
 Location = str | os.PathLike[str]
@@ -33,7 +35,7 @@ class BuildResult:
 def build_dataset(
     source: Source,
     out: Location,
-    recipe: "Recipe | Location" = "default",
+    recipe: Recipe | Location = "default",
     *,
     progress: bool = False,
     **flags: Any,
@@ -53,7 +55,7 @@ def build_dataset(
 @dataclass(frozen=True)
 class BuildRequest:
     manifest: "Manifest"
-    recipe: "Recipe"
+    recipe: Recipe
     tokenizer: "Tokenizer"
     execution: Execution
     engine: Engine
@@ -61,19 +63,16 @@ class BuildRequest:
 
     @classmethod
     @contextmanager
-    def open(cls, source: Source, recipe: "Recipe | Location", /, **flags: Any) -> Iterator[Self]:
+    def open(cls, source: Source, recipe: Recipe | Location, /, **flags: Any) -> Iterator[Self]:
         """Everything that can be wrong with the arguments is found here, before any work."""
         started = time.monotonic()
-        flags = {name: os.fspath(v) if isinstance(v, os.PathLike) else v for name, v in flags.items()}
-        execution = Execution(**_take(flags, Execution))
+        running, reading, flags = divide(flags, Execution, ManifestOptions, Recipe)
+        execution, options = Execution(**running), ManifestOptions(**reading)
         # The other imports come after this, so that the workers' own run meanwhile.
         with closing(open_local(TASK_MODULE)) as server:
             from prep.manifest.open import open_manifest
-            from prep.manifest.options import ManifestOptions
-            from prep.recipe import Recipe
             from prep.text.pretrained import load_pretrained
 
-            options = ManifestOptions(**_take(flags, ManifestOptions))
             chosen = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe, **flags)).replace(**flags)
             chosen, tokenizer = load_pretrained(chosen)
             manifest = open_manifest(source, options)
@@ -83,8 +82,8 @@ class BuildRequest:
                 yield cls(manifest, chosen, tokenizer, execution, engine, started)
 
     def build(self, out: Location, *, progress: bool) -> BuildResult:
-        from prep.build.pipeline import Pipeline
-        from prep.build.plan.identity import DatasetSettings
+        from prep.builder.pipeline import Pipeline
+        from prep.builder.plan.identity import DatasetSettings
         from prep.media.store import Store
         from prep.progress import Progress
 
@@ -106,7 +105,7 @@ class BuildRequest:
         return BuildResult(info, pipeline.built, time.monotonic() - self.started, tuple(shown.notes))
 
     def preview(self) -> "Preview":
-        from prep.build.dry_run import preview
+        from prep.builder.dry_run import preview
 
         return preview(self.manifest, self.recipe, self.tokenizer, self.engine, self.execution)
 
@@ -119,7 +118,3 @@ class BuildRequest:
         if device != "cuda":
             raise UsageError(f"device is {device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
         return decoder_for(decoder, device)  # the GPUs may all be on other nodes
-
-
-def _take(flags: dict[str, Any], kind: Any) -> dict[str, Any]:
-    return {field.name: flags.pop(field.name) for field in fields(kind) if field.name in flags}

@@ -9,8 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prep.build.execution import CUDA_WORKERS, NVDEC_WORKERS, TASK_MODULE, Execution
-from prep.build.plan.tasks import MediaTask, PlannedSample
+from prep.builder.execution import CUDA_WORKERS, NVDEC_WORKERS, TASK_MODULE, Execution
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Batch, Engine, Job, Task, Worker, run_tasks, usable_cores
 from prep.errors import MediaError, Reason
 from prep.media.kept import KeptMedia

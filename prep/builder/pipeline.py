@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, cast
 
-from prep.build import held, receipts
-from prep.build.assemble import Assembler
-from prep.build.blocks import BlockJob, build_blocks, choose_blocks
-from prep.build.budget import Budget, RejectionTally
-from prep.build.execution import Execution
-from prep.build.feeding import Feeder
-from prep.build.plan import cuts
-from prep.build.plan.identity import DatasetSettings, RowOrigin
-from prep.build.plan.inherited import CopiedPart, adopt
-from prep.build.plan.planner import Planner
-from prep.build.plan.stored import FOLDER as PLAN_FOLDER
-from prep.build.plan.stored import Plan, planning_file
-from prep.build.plan.survey import advice
-from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
-from prep.build.receipts import BuildState, read_state, standing_rejections
-from prep.build.repair import OldShard
-from prep.build.runner import Runner, TaskSettings
-from prep.build.sweep import Sweep
+from prep.builder import held, receipts
+from prep.builder.assemble import Assembler
+from prep.builder.blocks import BlockJob, build_blocks, choose_blocks
+from prep.builder.budget import Budget, RejectionTally
+from prep.builder.execution import Execution
+from prep.builder.feeding import Feeder
+from prep.builder.plan import cuts
+from prep.builder.plan.identity import DatasetSettings, RowOrigin
+from prep.builder.plan.inherited import CopiedPart, adopt
+from prep.builder.plan.planner import Planner
+from prep.builder.plan.stored import FOLDER as PLAN_FOLDER
+from prep.builder.plan.stored import Plan, planning_file
+from prep.builder.plan.survey import advice
+from prep.builder.plan.tasks import BuiltSample, MediaTask, PlannedSample
+from prep.builder.receipts import BuildState, read_state, standing_rejections
+from prep.builder.repair import OldShard
+from prep.builder.runner import Runner, TaskSettings
+from prep.builder.sweep import Sweep
 from prep.dataset.commit import commit, list_rejections, published_info
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo, shard_files
 from prep.dataset.lock import locked

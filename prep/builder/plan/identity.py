@@ -1,6 +1,5 @@
 """What a command must share with the one that began a build, and how to say what differs."""
 
-from dataclasses import asdict
 from typing import Any, Self
 
 from pydantic import BaseModel
@@ -44,7 +43,7 @@ class RowOrigin(BaseModel, frozen=True, defer_build=True):
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
-        options = {key: value for key, value in asdict(manifest.options).items() if value is not None}
+        options = manifest.options.model_dump(exclude_defaults=True)
         options.pop("media_root", None)
         name, root = (text.encode(errors="replace").decode() for text in (manifest.name, manifest.media_root))
         return cls(

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from prep.build.plan.identity import RowOrigin
-from prep.build.plan.stored import Plan, Planning
+from prep.builder.plan.identity import RowOrigin
+from prep.builder.plan.stored import Plan, Planning
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.media.locations import is_url

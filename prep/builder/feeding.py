@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 from itertools import chain
 from typing import Any
 
-from prep.build.plan.tasks import MediaTask, PlannedSample
-from prep.build.runner import Runner
+from prep.builder.plan.tasks import MediaTask, PlannedSample
+from prep.builder.runner import Runner
 from prep.errors import MediaError, Reason
 from prep.media.parquet import CellReader, ParquetCell
 from prep.media.ref import GivenBytes, MediaRef, resolve

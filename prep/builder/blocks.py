@@ -7,18 +7,17 @@ receipts say what is done. Whatever the nodes leave, the driver builds afterward
 import socket
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
-from prep.build import receipts
-from prep.build.assemble import Assembler
-from prep.build.execution import TASK_MODULE, Execution
-from prep.build.feeding import Feeder
-from prep.build.plan.stored import Plan
-from prep.build.plan.tasks import BuiltSample, MediaTask
-from prep.build.receipts import BuildState
-from prep.build.runner import Runner, TaskSettings
+from prep.builder import receipts
+from prep.builder.assemble import Assembler
+from prep.builder.execution import TASK_MODULE, Execution
+from prep.builder.feeding import Feeder
+from prep.builder.plan.stored import Plan
+from prep.builder.plan.tasks import BuiltSample, MediaTask
+from prep.builder.receipts import BuildState
+from prep.builder.runner import Runner, TaskSettings
 from prep.dataset.info import SHARD_FOLDERS
 from prep.engines.engine import open_local
 from prep.errors import PrepError
@@ -122,7 +121,7 @@ class _Builder:
     """The plan and a worker, which a node's process keeps from one block to the next."""
 
     def __init__(self, job: BlockJob) -> None:
-        self._decoder, execution = job.settings.decoder, replace(job.execution, workers=1)
+        self._decoder, execution = job.settings.decoder, job.execution.replace(workers=1)
         with ExitStack() as stack:
             engine = stack.enter_context(closing(open_local(TASK_MODULE)))
             self._plan = Plan(job.store)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from prep import DatasetError, Loader, PrepError, UsageError, build_dataset
-from prep.build.pipeline import Pipeline
+from prep.builder.pipeline import Pipeline
 from prep.bundled import bundled
 from tests.built import SMALL, SMALL_FLAGS, accounted_rows, reasons, samples, snapshot, write_manifest
 from tests.commands import command, prep, prep_here

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep import DatasetError, Recipe
-from prep.build.execution import Execution
-from prep.build.plan.identity import DatasetSettings, RowOrigin
-from prep.build.plan.planner import Planner
-from prep.build.plan.stored import Plan
+from prep.builder.execution import Execution
+from prep.builder.plan.identity import DatasetSettings, RowOrigin
+from prep.builder.plan.planner import Planner
+from prep.builder.plan.stored import Plan
 from prep.media.store import Store
 from prep.progress import Progress
 from tests.built import write_manifest

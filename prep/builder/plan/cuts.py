@@ -11,9 +11,9 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from prep.build.plan.stored import pack
-from prep.build.plan.tasks import MediaTask, stored_task
-from prep.build.sweep import Sweep
+from prep.builder.plan.stored import pack
+from prep.builder.plan.tasks import MediaTask, stored_task
+from prep.builder.sweep import Sweep
 from prep.errors import MediaError, Reason
 from prep.manifest.rows import Rejection
 from prep.media.store import Store

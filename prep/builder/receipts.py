@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prep.build.budget import RejectionTally
-from prep.build.plan.stored import Plan
+from prep.builder.budget import RejectionTally
+from prep.builder.plan.stored import Plan
 from prep.dataset.commit import published_info
 from prep.dataset.info import SHARD_FOLDERS, ShardInfo, shard_files, shard_name
 from prep.dataset.verify import DAMAGE_FOLDER, check_shard

@@ -6,14 +6,14 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
 
-from prep.build.budget import RejectionTally
-from prep.build.execution import Execution
-from prep.build.feeding import Feeder
-from prep.build.plan.planner import group_rows
-from prep.build.plan.survey import Survey
-from prep.build.plan.tasks import BuiltSample, MediaTask
-from prep.build.runner import Runner, TaskSettings
-from prep.build.sweep import Sweep
+from prep.builder.budget import RejectionTally
+from prep.builder.execution import Execution
+from prep.builder.feeding import Feeder
+from prep.builder.plan.planner import group_rows
+from prep.builder.plan.survey import Survey
+from prep.builder.plan.tasks import BuiltSample, MediaTask
+from prep.builder.runner import Runner, TaskSettings
+from prep.builder.sweep import Sweep
 from prep.engines.engine import Engine
 from prep.errors import MediaError, Reason
 from prep.manifest.manifest import Manifest

@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 from prep import __version__
-from prep.build.plan.stored import Plan
-from prep.build.plan.tasks import BuiltSample
-from prep.build.receipts import Receipt, damage_note, receipt_file, write_receipt
-from prep.build.repair import OldShard
+from prep.builder.plan.stored import Plan
+from prep.builder.plan.tasks import BuiltSample
+from prep.builder.receipts import Receipt, damage_note, receipt_file, write_receipt
+from prep.builder.repair import OldShard
 from prep.dataset.info import shard_files
 from prep.dataset.table import SampleRow, load_table_library
 from prep.dataset.writer import ShardWriter

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
 
-from prep.build.plan.stored import FOLDER, KINDS, Plan, Planning, planning_file
+from prep.builder.plan.stored import FOLDER, KINDS, Plan, Planning, planning_file
 from prep.dataset.commit import published_info
 from prep.dataset.info import MARKS, Counts, DatasetInfo
 from prep.dataset.lock import DatasetLock

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 
-from prep.build.plan.tasks import BuiltSample, MediaTask, PlannedSample
-from prep.build.runner import TaskSettings
+from prep.builder.plan.tasks import BuiltSample, MediaTask, PlannedSample
+from prep.builder.runner import TaskSettings
 from prep.dataset.payloads import payload_for
 from prep.dataset.sample import to_npy
 from prep.dataset.table import SampleRow

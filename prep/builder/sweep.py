@@ -16,9 +16,9 @@ from itertools import chain, groupby
 
 from isal.isal_zlib import crc32
 
-from prep.build.feeding import Feeder, Outcomes, ReadAhead
-from prep.build.held import HeldSamples
-from prep.build.plan.tasks import MediaTask, PlannedSample
+from prep.builder.feeding import Feeder, Outcomes, ReadAhead
+from prep.builder.held import HeldSamples
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.engines.engine import Task
 from prep.errors import MediaError, Reason
 from prep.manifest.archives import Archives, Namesake, member_path, stem_of

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
-from prep.build.plan.identity import DatasetSettings, RowOrigin
-from prep.build.plan.tasks import MediaTask, restore_task
+from prep.builder.plan.identity import DatasetSettings, RowOrigin
+from prep.builder.plan.tasks import MediaTask, restore_task
 from prep.errors import DatasetError
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
