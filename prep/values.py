@@ -21,6 +21,8 @@ class Span(NamedTuple):
     start: float | None = None
     end: float | None = None
     key: str = ""  # the sample's key, which seeds `random` sampling
+    # Times count as a player's do, from the start of the file. Those of released plans count from here.
+    from_first_picture: bool = False
 
 
 class Yuv(NamedTuple):

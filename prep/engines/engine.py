@@ -6,14 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+from importlib import import_module
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from prep.errors import MediaError, UsageError
-
-if TYPE_CHECKING:
-    from prep.engines.pool import LocalEngine
-    from prep.engines.ray import RayEngine
+from prep.errors import MediaError
 
 _Subject = TypeVar("_Subject")
 _Item = TypeVar("_Item")
@@ -69,32 +65,12 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def open_local(preload: str) -> "LocalEngine":
-    """Where workers are forked, the module `preload` starts to load for them at once."""
-    if hasattr(os, "fork"):
-        from prep.engines.pool import ForkServer
-
-        return ForkServer(preload)
-    from prep.engines.spawn import Spawner
-
-    return Spawner()
-
-
-def open_engine(name: str, address: str | None, local: "LocalEngine", cores: int | None = None) -> Engine:
-    return local if name == "local" else open_ray(address, cores)
-
-
-def open_ray(address: str | None, cores: int | None = None) -> "RayEngine":
-    """Without an address, Ray starts a cluster of `cores` on this machine."""
-    if find_spec("ray") is None:
-        raise UsageError("the Ray engine needs Ray: pip install 'clip-prep[ray]'")
-    address = address or os.environ.get("RAY_ADDRESS")
-    if not address:
-        # On any system, this keeps a cluster of our own on loopback. Ray reads it when it is imported.
-        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    from prep.engines.ray import RayEngine
-
-    return RayEngine(address, cores or usable_cores())
+def __getattr__(name: str) -> Any:
+    """Forwards the names that have moved, until their callers have."""
+    homes = {"open_local": "pool", "open_engine": "open", "open_ray": "open"}
+    if name not in homes:
+        raise AttributeError(name)
+    return getattr(import_module(f"prep.engines.{homes[name]}"), name)
 
 
 def next_arrival(arrivals: "queue.SimpleQueue[_Item]") -> _Item:

@@ -14,9 +14,10 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, Protocol
+from typing import IO, Any, cast
 
 from prep.engines.engine import Job, Task, Worker, usable_cores
+from prep.engines.server import Channel, SocketChannel, send_through
 from prep.errors import MediaError, PrepError, Reason
 
 _WORKER_ENVIRONMENT = {
@@ -26,34 +27,8 @@ _WORKER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
 }
-CLOSED = (EOFError, OSError, ValueError, pickle.UnpicklingError)
+_CLOSED = (EOFError, OSError, ValueError, pickle.UnpicklingError)
 _KILLED = -9  # the exit code after SIGKILL, a name that Windows lacks
-
-
-class Channel(Protocol):
-    """Python values between two of our own processes."""
-
-    def send(self, value: object) -> None: ...
-
-    def receive(self) -> Any: ...
-
-    def close(self) -> None: ...
-
-
-class SocketChannel:
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
-        self._reader = connection.makefile("rb")
-
-    def send(self, value: object) -> None:
-        self.socket.sendall(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-
-    def receive(self) -> Any:
-        return pickle.load(self._reader)
-
-    def close(self) -> None:
-        self._reader.close()
-        self.socket.close()
 
 
 class _WorkerChannel(SocketChannel):
@@ -88,10 +63,10 @@ class LocalEngine(ABC):
     def close(self) -> None: ...
 
 
-def start_python(module: str, *arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
+def _start_python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
     """It has a process group of its own, so that Ctrl-C does not reach the workers."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *arguments],
+        [sys.executable, "-P", "-m", "prep.engines.server", *arguments],
         env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
         start_new_session=True,
         **options,
@@ -105,7 +80,7 @@ class ForkServer(LocalEngine):
         ours, theirs = socket.socketpair()
         with theirs:
             options = {"pass_fds": [theirs.fileno()], "stdin": subprocess.DEVNULL}
-            self._process = start_python("prep.engines.server", str(theirs.fileno()), preload, **options)
+            self._process = _start_python(str(theirs.fileno()), preload, **options)
         self._channel = SocketChannel(ours)
         self._lock = threading.Lock()
 
@@ -141,10 +116,84 @@ class ForkServer(LocalEngine):
             try:
                 self._channel.send((request, argument))
                 yield
-            except CLOSED:
+            except _CLOSED:
                 raise PrepError(
                     "the process that starts workers has died; the same command resumes"
                 ) from None
+
+
+class Spawner(LocalEngine):
+    """Plain subprocesses, for a system that cannot fork. Each imports the job's libraries itself."""
+
+    def __init__(self) -> None:
+        self._running: dict[int, subprocess.Popen[bytes]] = {}
+
+    def set_job(self, job: Job) -> None:
+        self._job = job
+
+    def start_worker(self, timeout: float) -> tuple[int, "_CallerEnd"]:
+        process = _start_python(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._running[process.pid] = process
+        channel = _CallerEnd(process)
+        try:
+            channel.send(self._job)
+            channel.receive()
+        except _CLOSED:
+            channel.close()
+            raise PrepError("a worker died while it was starting; the same command resumes") from None
+        channel.timeout = timeout  # its imports are not a file's fault, so they are not timed
+        return process.pid, channel
+
+    def stop_worker(self, pid: int) -> int:
+        if not (process := self._running.pop(pid, None)):  # the engine was closed meanwhile
+            return 0
+        process.kill()
+        return process.wait()
+
+    def close(self) -> None:
+        for pid in list(self._running):
+            self.stop_worker(pid)
+
+
+class _CallerEnd:
+    """Windows cannot wait on a pipe with a time limit, so a timer kills the worker, which ends the wait."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self.timeout = threading.TIMEOUT_MAX
+        self._process = process
+        self._out, self._in = cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
+        self._expired = False
+
+    def send(self, value: object) -> None:
+        send_through(self._out, value)
+
+    def receive(self) -> Any:
+        timer = threading.Timer(self.timeout, self._expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            return pickle.load(self._in)
+        except _CLOSED:
+            if self._expired:
+                raise TimeoutError from None
+            raise
+        finally:
+            timer.cancel()
+
+    def close(self) -> None:
+        self._process.kill()
+        for pipe in (self._out, self._in):
+            with suppress(OSError):
+                pipe.close()
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._process.kill()
+
+
+def open_local(preload: str) -> LocalEngine:
+    """Where workers are forked, the module `preload` starts to load for them at once."""
+    return ForkServer(preload) if hasattr(os, "fork") else Spawner()
 
 
 class ProcessWorker:
@@ -191,7 +240,7 @@ class ProcessWorker:
                 return
         except TimeoutError:
             message = MediaError(Reason.TIMEOUT, f"no result within the {self._timeout:g} s of --timeout")
-        except CLOSED:
+        except _CLOSED:
             message = None
         self._process = None
         channel.close()

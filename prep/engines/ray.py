@@ -4,22 +4,26 @@ import logging
 import os
 import queue
 import sys
+import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private import auto_init_hook, ray_constants
 
-from prep.engines.engine import Batch, Job, Task, Worker, next_arrival, open_local
-from prep.engines.pool import LocalEngine, ProcessWorker
+from prep.engines.engine import Batch, Job, Task, Worker, next_arrival
+from prep.engines.pool import LocalEngine, ProcessWorker, open_local
 from prep.errors import PrepError, UsageError
 
 _ATTEMPTS = 6
 _IN_FLIGHT_PER_SLOT = 2  # one runs while the other's result travels
 _STOPPING = 10.0  # seconds
+_MANY_NODES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # despite its name, it counts on Linux too
 
 # In a Ray worker process: the job that it last served, and the process that works for it.
 _serving: dict[str, tuple[LocalEngine, ProcessWorker]] = {}
@@ -28,7 +32,6 @@ _serving: dict[str, tuple[LocalEngine, ProcessWorker]] = {}
 class RayEngine:
     def __init__(self, address: str | None, cores: int) -> None:
         self._address, self._cores = address, cores
-        self._connected = False
 
     @contextmanager
     def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
@@ -90,47 +93,91 @@ class RayEngine:
         return bool(ray.cluster_resources().get("GPU"))
 
     def close(self) -> None:
-        if self._connected:
-            ray.shutdown()
+        _connection.leave(self)
 
     def _connect(self) -> None:
-        if ray.is_initialized():
-            return
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-        try:
-            if self._address:
-                ray.init(address=self._address, **quiet)
-            else:
-                with without_api_server():
-                    # Ray would ask Google's metadata server about any TPU that it found.
-                    local = {"num_cpus": self._cores, "resources": {"TPU": 0}, "include_dashboard": False}
-                    ray.init(address="local", **local, **quiet)
-        except (ConnectionError, ValueError, RuntimeError) as error:
-            raise PrepError(f"cannot reach Ray at {self._address or 'this machine'}: {error}") from None
-        self._connected = True
+        _connection.enter(self, self._address, self._cores)
+
+
+class _Connection:
+    """Ray has one for the whole process, so engines in several threads share it, and the last one ends it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users: set[object] = set()
+        self._ours = False  # and not the calling program's
+        self._lasting = ThreadPoolExecutor(1)
+
+    def enter(self, user: object, address: str | None, cores: int) -> None:
+        with self._lock:
+            # Without a connection, any call would start a default cluster, and a thread of ours may still
+            # make one after the shutdown. RAY_ENABLE_AUTO_CONNECT sets this, but only before Ray's import.
+            auto_init_hook.enable_auto_connect = False
+            self._users.add(user)
+            if ray.is_initialized():
+                return
+            self._ours = True
+            if threading.current_thread() is threading.main_thread():
+                _init(address, cores)
+            else:  # Linux kills a cluster's processes when the thread that started them ends
+                self._lasting.submit(_init, address, cores).result()
+
+    def leave(self, user: object) -> None:
+        with self._lock:
+            self._users.discard(user)
+            if self._ours and not self._users:
+                self._ours = False
+                ray.shutdown()
+
+
+_connection = _Connection()
+
+
+def _init(address: str | None, cores: int) -> None:
+    if not address or address == "auto":  # as Ray reads them
+        address = os.environ.get("RAY_ADDRESS") or address
+    if address == "local":  # to Ray, this means "start one"
+        address = None
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    try:
+        if address:
+            ray.init(address=address, **quiet)
+        else:
+            with kept_to_this_machine():
+                # Ray would ask Google's metadata server about any TPU that it found.
+                local = {"num_cpus": cores, "resources": {"TPU": 0}, "include_dashboard": False}
+                ray.init(address="local", **local, **quiet)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise PrepError(f"cannot reach Ray at {address or 'this machine'}: {error}") from None
 
 
 @contextmanager
-def without_api_server() -> Iterator[None]:
-    """A cluster that is started meanwhile has no API server, which tasks do not need.
+def kept_to_this_machine() -> Iterator[None]:
+    """A cluster that is started meanwhile listens on loopback, and has no API server.
 
     Ray starts that process even without a dashboard, to run its usage module. The module requests the cloud
     providers' metadata addresses before it looks whether reporting is on, and no setting keeps it from that.
     """
     from ray._private.node import Node
 
-    if not hasattr(Node, "start_api_server"):
+    if not (hasattr(Node, "start_api_server") and hasattr(ray_constants, "ENABLE_RAY_CLUSTER")):
         raise RuntimeError(f"Ray {ray.__version__} cannot be kept from other hosts, so give --address")
 
     def skip(node: Any, **_: object) -> None:
         node._webui_url = ""
 
-    start, Node.start_api_server = Node.start_api_server, skip
+    before = Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER, os.environ.get(_MANY_NODES)
+    # This process read the variable when it imported Ray. Those of the cluster will read it themselves.
+    Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER, os.environ[_MANY_NODES] = skip, False, "0"
     try:
         yield
     finally:
-        Node.start_api_server = start
+        Node.start_api_server, ray_constants.ENABLE_RAY_CLUSTER, many_nodes = before
+        if many_nodes is None:
+            del os.environ[_MANY_NODES]
+        else:
+            os.environ[_MANY_NODES] = many_nodes
 
 
 class _RayWorker:

@@ -7,17 +7,74 @@ the caller, and takes its workers with it.
 import gc
 import os
 import pickle
+import queue
 import signal
 import socket
 import sys
+import threading
 import time
 from contextlib import suppress
 from importlib import import_module
-from typing import NoReturn
+from typing import IO, Any, NoReturn, Protocol
 
 from prep.engines.engine import Batch, Job
-from prep.engines.pool import Channel, SocketChannel
 from prep.errors import MediaError, PrepError, Reason
+
+
+class Channel(Protocol):
+    """Python values between two of our own processes."""
+
+    def send(self, value: object) -> None: ...
+
+    def receive(self) -> Any: ...
+
+    def close(self) -> None: ...
+
+
+class SocketChannel:
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+        self._reader = connection.makefile("rb")
+
+    def send(self, value: object) -> None:
+        self.socket.sendall(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+    def receive(self) -> Any:
+        return pickle.load(self._reader)
+
+    def close(self) -> None:
+        self._reader.close()
+        self.socket.close()
+
+
+class _PipeChannel:
+    """For a worker that is not forked. A thread reads, so that even one that hangs ends with its caller."""
+
+    def __init__(self) -> None:
+        self._out = open(os.dup(1), "wb")  # noqa: SIM115
+        os.dup2(2, 1)  # what a library prints must not get among the results
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def send(self, value: object) -> None:
+        send_through(self._out, value)
+
+    def receive(self) -> Any:
+        return self._tasks.get()
+
+    def listen(self) -> NoReturn:
+        try:
+            while True:
+                self._tasks.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)
+
+    def close(self) -> None:
+        self._out.close()
+
+
+def send_through(pipe: IO[bytes], value: object) -> None:
+    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()
 
 
 def serve(control: socket.socket) -> None:
@@ -84,7 +141,19 @@ def _limit_memory(size: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (size, size))
 
 
+def _work_unforked() -> NoReturn:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Windows, Ctrl-C reaches every process of the console
+    channel = _PipeChannel()
+    job: Job = pickle.load(sys.stdin.buffer)
+    import_module(job.module).load(job.settings)
+    threading.Thread(target=channel.listen, daemon=True).start()
+    channel.send(None)
+    work(channel, job)
+
+
 if __name__ == "__main__":
+    if len(sys.argv) == 1:
+        _work_unforked()
     import_module(sys.argv[2])
     with suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         serve(socket.socket(fileno=int(sys.argv[1])))

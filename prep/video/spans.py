@@ -17,7 +17,7 @@ def stretches(video: Footage, spans: Sequence[Span]) -> list[list[int]]:
     groups: list[list[int]] = []
     reach, gap = 0.0, WINDOW_SECONDS if video.has_sample_table else inf
     for position in sorted(range(len(spans)), key=lambda position: spans[position].start or 0):
-        start, end, _ = spans[position]
+        start, end = spans[position][:2]
         if not groups or (start or 0) - reach > gap:
             groups.append([])
         groups[-1].append(position)

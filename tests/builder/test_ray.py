@@ -15,7 +15,7 @@ import pytest
 
 from prep import PrepError, build_dataset
 from prep.builder.assemble import Assembler
-from prep.engines.engine import open_ray
+from prep.engines.open import open_ray
 from tests.built import SMALL, SMALL_FLAGS, numbers, reasons, samples, snapshot, write_manifest
 from tests.commands import prep
 from tests.manifest.reading import put
@@ -31,10 +31,10 @@ ENVIRONMENT = os.environ | {
 # Only the worker node has CPUs at first, so the task that is running when it dies is certain to be lost.
 CLUSTER = """
 from ray.cluster_utils import Cluster
-from prep.engines.ray import without_api_server
+from prep.engines.ray import kept_to_this_machine
 cluster, small = Cluster(), {"node_ip_address": "127.0.0.1", "object_store_memory": 10**8}
 small["resources"] = {"TPU": 0}
-with without_api_server():
+with kept_to_this_machine():
     cluster.add_node(num_cpus=0, **small)
 worker = cluster.add_node(num_cpus=2, **small)
 print(cluster.address, flush=True)

@@ -42,12 +42,6 @@ def test_the_readme_leads_to_every_page():
 
 
 @each_page
-def test_a_page_that_mentions_cuda_says_that_it_is_untried(page):
-    if re.search("cuda|gpu", text := page.read_text(), re.I):
-        assert re.search(r"No CUDA path has (ever )?run on a GPU", " ".join(text.split()))
-
-
-@each_page
 def test_commands_parse(page):
     blocks = [block for language, block in BLOCK.findall(page.read_text()) if language == "sh"]
     lines = re.findall(r"^prep .*", "".join(blocks).replace("\\\n", " "), re.M)

@@ -52,7 +52,7 @@ def test_the_cpu_decodes_what_nvdec_does_not_take_and_says_so(tmp_path, device):
         assert (kinds, video.fell_back) == (({VideoFrame}, True) if device == "cuda" else ({Planes}, False))
     [(_, clip)] = extract_clips(path, [Span()], Recipe(), decoder="torchcodec", device=device)
     assert list(map(read_number, clip.pixels)) == list(range(1, 16, 2))
-    assert clip.cpu_fallback == (device == "cuda")
+    assert bool(clip.cpu_fallback) == (device == "cuda")
 
 
 @pytest.mark.parametrize("size", [224, 16])

@@ -121,7 +121,7 @@ def test_a_core_beside_nvdec_makes_the_same_clip(tmp_path, driver, name, decodin
     for decoder in ("nvdec", "pyav"):
         [(_, clip)] = extract_clips(path, [Span()], recipe, decoder=decoder, device="cuda")
         assert np.array_equal(clip.pixels, expected.pixels)
-        assert clip.cpu_fallback == (decoder == "pyav")
+        assert bool(clip.cpu_fallback) == (decoder == "pyav")
     assert (driver.calls.count("cuMemcpyDtoH_v2"), driver.calls.count("cuvidCreateDecoder")) == (8, 1)
 
 
