@@ -30,6 +30,7 @@ _PIXELS = _SHAPING | {"size", "crop", "interpolation", "tonemap"}
 class Similarity(NamedTuple):
     model: str
     cosine: float
+    not_in_cosine: float
 
 
 class Matches(NamedTuple):
@@ -62,13 +63,18 @@ def similarity(reader: DatasetReader, similar: float | str | None, model: str | 
             f"--similar auto knows {', '.join(MEASURED_COSINES)}, and not {name}: give a cosine."
             " `prep report --similar COSINE` shows what it matches"
         )
-    return Similarity(name, MEASURED_COSINES[name] if similar == "auto" else float(similar))
+    cosine = MEASURED_COSINES[name] if similar == "auto" else float(similar)
+    return Similarity(name, cosine, cosine)
 
 
-def copies_within(table: SampleTable, numbers: np.ndarray, similar: Similarity | None) -> list[Matches]:
+def copies_within(
+    table: SampleTable, numbers: np.ndarray, similar: Similarity | None, ranks: np.ndarray | None = None
+) -> list[Matches]:
     """The copy with the most pixels stays, and of those the first in `numbers`. Every match stays."""
     table.load(LOOK_COLUMNS)
     numbers = numbers[np.argsort(-table.ranks("--dedup", "width * height")[numbers], kind="stable")]
+    if ranks is not None:
+        numbers = numbers[np.argsort(-ranks[numbers], kind="stable")]
     with table.progress.stage("Comparing hashes", "samples", len(numbers)):
         looks = _looks(table).take(numbers)
         originals = find_copies(looks)
@@ -92,7 +98,11 @@ def copies_within(table: SampleTable, numbers: np.ndarray, similar: Similarity |
 
 
 def copies_in(
-    other: SampleTable, table: SampleTable, numbers: np.ndarray, similar: Similarity | None
+    other: SampleTable,
+    table: SampleTable,
+    numbers: np.ndarray,
+    similar: Similarity | None,
+    theirs: np.ndarray | None = None,
 ) -> list[Matches]:
     """Those of `numbers` that `other` has too: as any part of the same video, or as a copy."""
     count, found = len(other.reader), []
@@ -103,10 +113,10 @@ def copies_in(
         )
     for one in (other, table):
         one.load(["row", "source", *LOOK_COLUMNS[:3]])
-    theirs, firsts = np.unique(video_ids(other), return_index=True)
+    videos, firsts = np.unique(video_ids(other), return_index=True)
     ours = video_ids(table)[numbers]
-    places = theirs.searchsorted(ours).clip(max=len(theirs) - 1)
-    same = theirs[places] == ours
+    places = videos.searchsorted(ours).clip(max=len(videos) - 1)
+    same = videos[places] == ours
     looks = Looks(*map(np.concatenate, zip(_looks(other), _looks(table), strict=True)))
     if other.reader.recipe.model_dump(include=_PIXELS) == table.reader.recipe.model_dump(include=_PIXELS):
         # Tables that hold their pictures may each have a 0.png. One picture would have one hash here.
@@ -116,16 +126,17 @@ def copies_in(
     numbers = numbers[~same]
 
     with table.progress.stage("Comparing hashes", "samples", len(numbers)):
-        looks = looks.take(np.concatenate([np.arange(count), count + numbers]))
-        matches = find_among(looks, count)
-    distances = looks.distance(count + np.arange(len(numbers)), matches)
+        theirs = np.arange(count) if theirs is None else theirs
+        matches = find_among(looks.take(np.concatenate([theirs, count + numbers])), len(theirs))
+        matches = np.where(matches < 0, -1, theirs[matches])
+    distances = looks.distance(count + numbers, matches)
     found.append(Matches("hash", numbers, matches, distances).only(matches >= 0))
     numbers = numbers[matches < 0]
 
     if similar:
-        index = Neighbours(_vectors(other, similar), np.arange(count), similar.cosine)
+        index = Neighbours(_vectors(other, similar), theirs, similar.not_in_cosine)
         with table.progress.stage("Comparing embeddings", "samples", len(numbers)) as stage:
-            index.add(np.arange(count))
+            index.add(theirs)
             near = Matches("embedding", numbers, *index.find(_vectors(table, similar), numbers, stage))
         found.append(near.only(near.matches >= 0))
     return found
