@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from prep.errors import UsageError
-from prep.recipe import Recipe
+from prep.recipe import VIDEO_FRAMES, Recipe
 from prep.text.folder import Folder, find_folder, read_file
 from prep.text.settings import CONFIG_FILE, TOKENIZER_CONFIG_FILE, read_settings, saved_config_file, to_config
 from prep.text.tokenizer import Tokenizer, Vocabulary
@@ -46,6 +46,16 @@ def load_pretrained(recipe: Recipe, folder: Folder | None = None) -> tuple[Recip
             f"text_style 'open_clip' needs CLIP's {JSON_FILE}, and {recipe.tokenizer!r} has a {MODEL_FILE}"
         )
     return recipe, Tokenizer(vocabulary, recipe.context_length)
+
+
+def load_for_build(recipe: Recipe) -> tuple[Recipe, Tokenizer, int]:
+    """As `load_pretrained`, but `frames` stays as given. The number is how many a video gets by default.
+
+    A folder with one frame describes photos, and says nothing of videos.
+    """
+    filled, tokenizer = load_pretrained(recipe)
+    for_videos = filled.frame_count if filled.frame_count > 1 else VIDEO_FRAMES
+    return filled.replace(frames=recipe.frames), tokenizer, recipe.frames or for_videos
 
 
 def pretrained_files(recipe: Recipe, tokenizer: Tokenizer, view: Any = None) -> dict[str, bytes]:

@@ -6,7 +6,7 @@ import pytest
 from prep.errors import UsageError
 from prep.recipe import CLIP_MEAN, Recipe
 from prep.text.folder import Folder
-from prep.text.pretrained import load_pretrained, pretrained_files
+from prep.text.pretrained import load_for_build, load_pretrained, pretrained_files
 from prep.text.settings import read_settings
 from tests.text.samples import ruclip_folder, train_model
 
@@ -160,3 +160,12 @@ def test_a_hugging_face_model_gives_frames_and_length(tmp_path):
 def test_preprocessing_that_a_recipe_cannot_express_is_refused(tmp_path, preprocessor):
     with pytest.raises(UsageError, match=r"model/preprocessor_config\.json: "):
         hugging_face_settings(tmp_path, preprocessor)
+
+
+def test_a_folders_frames_are_only_a_builds_default_for_videos(tmp_path):
+    for saved, given, wanted in [(16, None, 16), (16, 2, 2), (1, None, 8)]:
+        for name, data in pretrained_files(*load_pretrained(Recipe(frames=saved, size=32))).items():
+            (tmp_path / name).write_bytes(data)
+        recipe = Recipe(tokenizer=str(tmp_path), **{"frames": given} if given else {})
+        recipe, _, for_videos = load_for_build(recipe)
+        assert (recipe.frames, recipe.size, for_videos) == (given, 32, wanted)
