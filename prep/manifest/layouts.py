@@ -59,6 +59,7 @@ class Layout:
     mixes_media: bool = False  # the rows of one file may each use another of the `media` columns
     reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
     pairs: Callable[[Cells, Any], list[tuple[Any, str]]] | None = None  # for rows with several media
+    video: str = ""  # finds the id on YouTube in a row's source
     candidates: Callable[[str, Entry], Iterator[Candidate]] = _same_name
 
 
@@ -228,6 +229,7 @@ LAYOUTS = {
         marks=("videoID", "url", "timestamp", "caption"),
         fits=partial(_has_list, "timestamp"),
         reshape=_parse_lists,
+        video="(.+)",
     ),
     "internvid": Layout(
         ("YoutubeID",),
@@ -262,7 +264,11 @@ LAYOUTS = {
         fits=partial(_has_list, "text"),
     ),
     "vatex": Layout(
-        ("videoID",), ("enCap", "chCap"), marks=("videoID", "enCap|chCap"), candidates=_vatex_names
+        ("videoID",),
+        ("enCap", "chCap"),
+        marks=("videoID", "enCap|chCap"),
+        candidates=_vatex_names,
+        video=r"(.+)_\d{6}_\d{6}$",
     ),
     # Its `start time`, `end time` and `url` are those of the YouTube original, not of the supplied clip.
     "msrvtt": Layout(("video_id",), ("sentence", "caption"), marks=("video_id", "vid_key")),
@@ -285,6 +291,7 @@ LAYOUTS = {
         ("time_end",),
         marks=("label", "youtube_id", "time_start", "time_end"),
         unless=_CAPTIONS + _FILES,
+        video="(.+)",
         candidates=partial(_clip_names, "%(id)s_%(start)06d_%(end)06d"),
     ),
     "vggsound": Layout(
@@ -293,6 +300,7 @@ LAYOUTS = {
         ("start",),
         ("end",),
         reshape=_ten_seconds,
+        video="(.+)",
         candidates=partial(_clip_names, "%(id)s_%(start)06d"),
     ),
     "coco": Layout(

@@ -122,7 +122,8 @@ class Manifest:
                 if entry.start is not None or entry.end is not None:
                     start, end = parse_span(entry.start, entry.end, self._reader.decimal_comma)
                     entry.start, entry.end = start, end
-                caption, extra = _caption(entry.caption), self._extra(entry.extra) if entry.extra else "{}"
+                caption = _caption(entry.caption, self.options.uncaptioned)
+                extra = self._extra(entry.extra) if entry.extra else "{}"
                 if len(entry.source) > _MAX_SOURCE or "\0" in entry.source:
                     raise malformed("the media cell is not a name, an id or a URL")
                 self._require_text(entry.source, caption, extra)
@@ -133,7 +134,9 @@ class Manifest:
                 if not (path := media.location).isascii() and _printable(path) != path:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
                 self.stills = self.stills and not is_video_name(media.name)
-                return Record(number, entry.source, media, caption, start, end, extra)
+                video = self._naming.video and re.match(self._naming.video, entry.source)
+                cut_from = f"youtube:{video[1]}" if video else None
+                return Record(number, entry.source, media, caption, start, end, extra, None, cut_from)
         except RowError as raised:
             error = raised
         source, message = (
@@ -175,13 +178,13 @@ def _identity(row: Record | Rejection, entry: Entry, container: str | None) -> i
     return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
 
 
-def _caption(cell: Any) -> str:
+def _caption(cell: Any, may_be_empty: bool) -> str:
     if type(cell) is not str:
         if isinstance(cell, bool | dict | list):
             raise malformed("the caption is not text")
         cell = "" if cell is None else str(cell)
     caption = cell.strip()
-    if not caption:
+    if not (caption or may_be_empty):
         raise RowError(Reason.EMPTY_CAPTION, "the caption is empty")
     if len(caption) > MAX_CAPTION_BYTES // 4 and len(caption.encode(errors="replace")) > MAX_CAPTION_BYTES:
         raise RowError(Reason.TOO_LARGE, f"the caption is over the limit of {MAX_CAPTION_BYTES:,} bytes")

@@ -34,6 +34,7 @@ class ManifestOptions(Options):
     ] = None
     start_column: Annotated[str | None, Flag("The column of start times.", "NAME")] = None
     end_column: Annotated[str | None, Flag("The column of end times.", "NAME")] = None
+    uncaptioned: Annotated[bool, Flag("Take media that has no caption too.")] = False
     encoding: Annotated[str | None, Flag("The manifest's text encoding.", "NAME", "utf-8")] = None
     split: Annotated[str | None, Flag("Take only the rows of this split.", "NAME")] = None
     limit: Annotated[int | None, Flag("Take only the first rows.", "N")] = None

@@ -20,13 +20,13 @@ def read_sidecars(folder: MediaRoot, options: ManifestOptions) -> Reader:
     if next(_pairs(folder, options), None) is None:
         raise UsageError(f"{folder.location} holds no videos or images, and no metadata.csv or .tar files")
     first = next((found[0] for _, found in _pairs(folder, options) if found), None)
-    if first is None:
+    if first is None and not options.uncaptioned:
         raise UsageError(
             f"no file in {folder.location} has {_wanted(options)} of the same name beside it; "
             "if the captions are in a table, give that file in place of the folder"
         )
     entries = partial(_entries, folder, options)
-    layout = "folder" if suffix(first) == ".txt" else "subtitles"
+    layout = "folder" if suffix(first or ".txt") == ".txt" else "subtitles"
     return Reader(
         layout, entries, lambda: (ascii((e.source, e.caption, e.start, e.end)).encode() for e in entries())
     )
@@ -93,6 +93,9 @@ def _subtitles(path: str, stem: str, beside: list[str], language: str | None) ->
 def _entries(folder: MediaRoot, options: ManifestOptions) -> Iterator[Entry]:
     for source, found in _pairs(folder, options):
         try:
+            if not found and options.uncaptioned:
+                yield Entry(source, source, path=folder.join(source))
+                continue
             if not found:
                 raise RowError(Reason.EMPTY_CAPTION, f"it does not have {_wanted(options)} beside it")
             if len(found) > 1:

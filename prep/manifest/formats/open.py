@@ -1,5 +1,7 @@
 """Telling the file formats of tables apart, by their content first."""
 
+import re
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -20,10 +22,37 @@ from prep.manifest.files import (
 from prep.manifest.formats.delimited import open_delimited
 from prep.manifest.formats.documents import open_document
 from prep.manifest.formats.embedded import open_embedded
-from prep.manifest.formats.jsonlines import open_json_lines, parse_object
+from prep.manifest.formats.jsonlines import Rows, open_json_lines, parse_object
 from prep.manifest.options import ManifestOptions
 from prep.manifest.spool import Spool
 from prep.media.locations import is_url
+
+
+def open_any(location: str, encoding: str | None = None, *, header: Collection[str] = ()) -> Table:
+    """Any table file, whatever its columns mean. A line with one of the names `header` is its header."""
+    options = ManifestOptions(encoding=encoding)
+    with reading(location), open_stored(location) as file:
+        if file.read(4) == b"PAR1":
+            from prep.manifest.formats.parquet import open_parquet
+
+            return open_parquet(location, location)
+    for number, line in islice(read_lines(location, encoding), 200):
+        if str(line).lstrip().startswith("{") and isinstance(parse_object(str(line)), dict):
+            return open_json_lines(location, location, encoding)
+        names = [name.strip('" \r\n') for name in re.split("[\t,;|]", str(line))]
+        if found := [name for name in names if name.lower() in header]:
+            if not (others := [name for name in names if name and name not in found]):
+                lines = partial(_single_cells, location, encoding, number, found[0])
+                return Table(found, lines, typed=False)
+            options = options.replace(layout="table", media_column=found[0], caption_column=others[0])
+            break
+    return open_table(location, location, options)
+
+
+def _single_cells(location: str, encoding: str | None, header: int, column: str) -> Rows:
+    for number, line in islice(read_lines(location, encoding), header, None):
+        if cell := str(line).strip('" \r\n,;'):
+            yield f"{location}, line {number}", line if isinstance(line, RowError) else {column: cell}
 
 
 def open_table(location: str, name: str, options: ManifestOptions, spool: Spool | None = None) -> Table:
