@@ -61,7 +61,7 @@ def annotate_dataset(
                 schema = _joined_schema(schema, shard, table.schema)
                 lock.check()
                 while outdated:
-                    reader.store.remove(annotation.file(outdated.pop()))
+                    annotation.remove(outdated.pop())
                 annotation.write(shard, origin, table)
         complete = annotation.origin(reader.shards) == origin
     return AnnotationResult(annotator.name, count, complete, tuple(progress.notes))

@@ -8,175 +8,316 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import DatasetReader
 from prep.errors import DatasetError, PrepError, UsageError
-from prep.media.store import Store
+from prep.media.store import Store, draft_of
 
 FOLDER = "annotations"
-# The first release stored this one in `scores/`, with its record in two more columns, and it stays there.
 SCORE = "score"
-_RECORD_COLUMNS = ("model", "shard_sha256")
+# Releases kept `score` here, with its record in two more columns.
+_OLD_SCORES, _OLD_RECORD = "scores", ("model", "shard_sha256")
+
+# Two lists for each sample, of one length. Find a caption in them by its text: its place can change.
+CAPTIONS, TEXT_EMBEDDINGS = "_captions", "_text_embeddings"
+CAPTION = pa.struct({"column": pa.string(), "text": pa.string(), "score": pa.float32()})
+_OF_CAPTIONS = ("score", "text")  # the kinds that have them
+
 _MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.json")
 
-# What made the columns: a `kind` (embedding, score, caption, table, function or manifest), and what tells it
-# from others of that kind. For a model, that is what `model_record` gives.
+# What made the columns: a `kind` (embedding, text, score, caption, table, function or manifest), and what
+# tells it from others of that kind. For a model, that is what `model_record` gives.
 Origin = dict[str, Any]
+_Content = TypeVar("_Content")
 
 
 class Annotation:
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
-        self.folder = "scores" if name == SCORE else f"{FOLDER}/{name}"
+        self._folders = [f"{FOLDER}/{name}", *[_OLD_SCORES] * (name == SCORE)]
+
+    @property
+    def folder(self) -> str:
+        """The one that holds its files, or else where they would be written."""
+        return next(filter(self.store.sizes, self._folders[1:]), self._folders[0])
 
     def file(self, shard: ShardInfo) -> str:
-        return f"{self.folder}/{shard.stem}.parquet"
+        """Where the shard's columns are, or else where they would be written."""
+        files = self._files(shard)
+        return next(filter(self.store.exists, files), files[0])
 
-    def stored(self, shards: list[ShardInfo]) -> Iterator[tuple[ShardInfo, Origin, pa.Table]]:
-        """Each shard that has current columns, with their origin and the columns after `key`."""
-        names = {f"{self.folder}/{name}" for name in self._sizes()}
-        shards = [shard for shard in shards if self.file(shard) in names]
-        for shard, data in zip(shards, self.store.read_many(list(map(self.file, shards))), strict=True):
-            if (found := self._parse(data)) and found[0].pop("shard_sha256") == shard.sha256:
-                yield shard, *found
-
-    def origins(self, shards: list[ShardInfo]) -> dict[str, Origin]:
-        """The origin of each shard that has current columns, by the shard's name. Only footers are read."""
-        if self.name == SCORE:
-            return {shard.name: origin for shard, origin, _ in self.stored(shards)}
-        sizes = self._sizes()
+    def origins(self, shards: Sequence[ShardInfo]) -> dict[str, Origin]:
+        """The origin of each shard that has current columns, by the shard's name."""
+        shards = self._listed(shards)
         with ThreadPoolExecutor(16) as threads:
-            records = (threads.map if self.store.remote else map)(partial(self._footer, sizes), shards)
-            found = zip(shards, records, strict=True)
-            return {one.name: record for one, record in found if record.pop("shard_sha256", "") == one.sha256}
+            heads = (threads.map if self.store.remote else map)(self.head, shards)
+            return {shard.name: head[0] for shard, head in zip(shards, heads, strict=True) if head}
 
-    def origin(self, shards: list[ShardInfo]) -> Origin | None:
+    def origin(self, shards: Sequence[ShardInfo]) -> Origin | None:
         """None unless every shard has columns, all from one origin."""
         origins = list(self.origins(shards).values())
         return origins[0] if origins and origins.count(origins[0]) == len(shards) else None
 
-    def columns(self, shard: ShardInfo, origin: Origin) -> pa.Table:
+    def head(self, shard: ShardInfo) -> tuple[Origin, pa.Schema] | None:
+        """What `read` would find, from the file's footer."""
+        return self._current(shard, lambda _, schema: schema)
+
+    def first_head(self, shards: Sequence[ShardInfo]) -> tuple[Origin, pa.Schema] | None:
+        """That of the first shard that has current columns."""
+        return next(filter(None, map(self.head, self._listed(shards))), None)
+
+    def read(self, shard: ShardInfo, fields: Sequence[str] | None = None) -> tuple[Origin, pa.Table] | None:
+        """`key` and those of `fields` that there are, or all. None if the shard has no current columns."""
+        return self._current(shard, partial(_table, fields))
+
+    def stored(
+        self, shards: Sequence[ShardInfo], fields: Sequence[str] | None = None
+    ) -> Iterator[tuple[ShardInfo, Origin, pa.Table]]:
+        """Each shard that has current columns, with what `read` gives."""
+        shards = self._listed(shards)
+        with ThreadPoolExecutor(16) as threads:
+            for some in (shards[first : first + 64] for first in range(0, len(shards), 64)):
+                read = (threads.map if self.store.remote else map)(partial(self.read, fields=fields), some)
+                yield from ((shard, *found) for shard, found in zip(some, read, strict=True) if found)
+
+    def columns(self, shard: ShardInfo, origin: Origin, fields: Sequence[str] | None = None) -> pa.Table:
         """The columns that `origins` found for this shard."""
-        if (found := self.read(shard)) is None or found[0] != origin:
+        if (found := self.read(shard, fields)) is None or found[0] != origin:
             raise DatasetError(
                 f"{self.store.url(self.file(shard))} is damaged, or changed while it was read:"
                 " move it away, and run the command that wrote it again"
             )
         return found[1]
 
-    def read(self, shard: ShardInfo) -> tuple[Origin, pa.Table] | None:
-        if self.store.exists(self.file(shard)) and (found := self._parse(self.store.read(self.file(shard)))):
-            return found if found[0].pop("shard_sha256") == shard.sha256 else None
-        return None
-
     def write(self, shard: ShardInfo, origin: Origin, table: pa.Table) -> None:
         """`table` has `key` first, and a row for each sample in the shard's order. Hold the lock."""
-        name = self.file(shard)
-        if self.store.exists(name) and not self._parse(self.store.read(name)):
-            raise PrepError(f"{self.store.url(name)} is damaged, or prep did not write it: move it away")
-        record = origin | {"shard_sha256": shard.sha256}
-        if self.name == SCORE:
-            for column in _RECORD_COLUMNS:
-                table = table.append_column(column, pa.repeat(record[column], len(table)))
-        with self.store.create(name) as file:
-            table = table.replace_schema_metadata({"prep": json.dumps(record)})
+        files, replaced = self._files(shard), self._own_files(shard)
+        record = json.dumps(origin | {"shard_sha256": shard.sha256})
+        with self.store.create(files[0]) as file:
+            table = table.replace_schema_metadata({"prep": record})
             try:
                 pq.write_table(table, file, compression="zstd", write_page_checksum=True)
             except pa.ArrowNotImplementedError as error:
                 raise UsageError(f"the columns of {self.name} cannot be stored: {error}") from None
+        self._remove(set(replaced) - {files[0]})
 
-    def _sizes(self) -> dict[str, int]:
-        try:
-            return self.store.sizes(self.folder)
-        except NotADirectoryError:  # It is a file of the user's.
-            return {}
+    def remove(self, shard: ShardInfo) -> None:
+        self._remove(set(self._own_files(shard)))
 
-    def _footer(self, sizes: dict[str, int], shard: ShardInfo) -> Origin:
-        name, size = self.file(shard), sizes.get(f"{shard.stem}.parquet")
-        if size == 0:  # A web server's listing gives no sizes.
-            return found[0] if (found := self._parse(self.store.read(name))) else {}
-        if size is None or size < 8:
-            return {}
-        # A Parquet file ends with its footer, the footer's length and four letters.
-        length = min(size, 12 + int.from_bytes(self.store.read_range(name, size - 8, 4), "little"))
-        try:
-            footer = pq.read_metadata(pa.BufferReader(self.store.read_range(name, size - length, length)))
-            return dict(json.loads(footer.metadata[b"prep"]))
-        except (pa.ArrowException, OSError, ValueError, LookupError, TypeError):
-            return {}
+    def remove_drafts(self, shards: Sequence[ShardInfo]) -> None:
+        """What a killed writer left of these shards' files. Hold their part's lock."""
+        files = {file for shard in shards for file in self._files(shard)}
+        self._remove({name for name in self._listing() if draft_of(name) in files})
 
-    def _parse(self, data: bytes) -> tuple[Origin, pa.Table] | None:
-        try:
-            table = pq.ParquetFile(pa.BufferReader(data), page_checksum_verification=True).read(
-                use_threads=False
-            )
-            record = json.loads((table.schema.metadata or {}).get(b"prep", "{}"))
-            if self.name == SCORE:
-                record["kind"] = "score"
-                record |= {column: table[column][0].as_py() for column in _RECORD_COLUMNS}
-                table = table.drop_columns(list(_RECORD_COLUMNS))
-        except (pa.ArrowException, OSError, ValueError, LookupError):
-            return None
-        return (record, table) if "shard_sha256" in record else None
+    def _remove(self, names: set[str]) -> None:
+        for name in names:
+            self.store.remove(name)
+            if name.startswith(_OLD_SCORES):
+                self.store.remove_if_empty(_OLD_SCORES)
+
+    def _files(self, shard: ShardInfo) -> list[str]:
+        return [f"{folder}/{shard.stem}.parquet" for folder in self._folders]
+
+    def _own_files(self, shard: ShardInfo) -> list[str]:
+        names = list(filter(self.store.exists, self._files(shard)))
+        for name in names:
+            if not self._parse(name, partial(_table, None)):
+                raise PrepError(f"{self.store.url(name)} is damaged, or prep did not write it: move it away")
+        return names
+
+    def _listed(self, shards: Sequence[ShardInfo]) -> list[ShardInfo]:
+        names = self._listing()
+        return [shard for shard in shards if names.intersection(self._files(shard))]
+
+    def _listing(self) -> set[str]:
+        names: set[str] = set()
+        for folder in self._folders:
+            with suppress(NotADirectoryError):  # It is a file of the user's.
+                names |= {f"{folder}/{name}" for name in self.store.sizes(folder)}
+        return names
+
+    def _current(
+        self, shard: ShardInfo, take: Callable[[pq.ParquetFile, pa.Schema], _Content]
+    ) -> tuple[Origin, _Content] | None:
+        for name in self._files(shard):
+            with suppress(FileNotFoundError, NotADirectoryError), self.store.if_shown():
+                found = self._parse(name, take)
+                return found if found and found[0].pop("shard_sha256") == shard.sha256 else None
+        return None
+
+    def _parse(
+        self, name: str, take: Callable[[pq.ParquetFile, pa.Schema], _Content]
+    ) -> tuple[Origin, _Content] | None:
+        """None for a file that is damaged, or not ours."""
+        with self.store.open(name) as file:
+            try:
+                parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+                schema = parquet.schema_arrow
+                record = dict(json.loads((schema.metadata or {}).get(b"prep", "{}")))
+                if name.startswith(_OLD_SCORES):
+                    record |= {"kind": "score"} | parquet.read(_OLD_RECORD, use_threads=False).to_pylist()[0]
+                    schema = pa.schema(field for field in schema if field.name not in _OLD_RECORD)
+                return (record, take(parquet, schema)) if "shard_sha256" in record else None
+            except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+                if getattr(error, "errno", None):  # The storage failed, and not the file.
+                    raise
+                return None
+
+
+def _table(fields: Sequence[str] | None, parquet: pq.ParquetFile, schema: pa.Schema) -> pa.Table:
+    names = [name for name in schema.names if fields is None or name == "key" or name in fields]
+    # To Parquet, a dot in a name leads into a struct, and may name more than was meant.
+    return parquet.read(names, use_threads=False).select(names)
 
 
 def annotations_of(store: Store) -> list[Annotation]:
-    names = [SCORE] * bool(store.sizes("scores")) + sorted(store.sizes(FOLDER))
-    found = [Annotation(store, name) for name in names if re.fullmatch(r"\w[\w-]*", name)]
-    return [annotation for annotation in found if annotation._sizes()]
+    names = set(store.sizes(FOLDER)) | ({SCORE} if store.sizes(_OLD_SCORES) else set())
+    ordered = sorted(names, key=lambda name: (name != SCORE, name))
+    found = [Annotation(store, name) for name in ordered if re.fullmatch(r"\w[\w-]*", name)]
+    return [annotation for annotation in found if annotation._listing()]
+
+
+def sample_fields(origin: Origin, schema: pa.Schema) -> list[str]:
+    """The columns that hold one value for a sample."""
+    of_captions = (CAPTIONS, TEXT_EMBEDDINGS) if origin.get("kind") in _OF_CAPTIONS else ()
+    return [name for name in schema.names[1:] if name not in of_captions]
+
+
+def mean_scores(captions: pa.ListArray) -> pa.Array:
+    """Of each sample's list in CAPTIONS, or NULL for an empty one."""
+    owners = pc.list_parent_indices(captions).to_numpy()
+    scores = captions.flatten().field("score").to_numpy(zero_copy_only=False)
+    counts = np.bincount(owners, minlength=len(captions))
+    return pa.array(np.bincount(owners, scores, len(captions)) / np.maximum(counts, 1), mask=counts == 0)
+
+
+def keep_captions(origin: Origin, table: pa.Table, texts: Sequence[Collection[str] | None]) -> pa.Table:
+    """The rows of samples that keep only these captions, or all for None. A score is their mean."""
+    if origin.get("kind") not in _OF_CAPTIONS or CAPTIONS not in table.column_names:
+        return table
+    stored = table[CAPTIONS].to_pylist()
+    kept = [
+        [own is None or one["text"] in own for one in row or ()]
+        for row, own in zip(stored, texts, strict=True)
+    ]
+    offsets = pa.array(np.cumsum([0, *map(sum, kept)]), pa.int32())
+    mask = pa.array(chain(*kept), pa.bool_())
+    columns = {"key": table["key"]} | dict.fromkeys(table.column_names[1:])
+    for name in {CAPTIONS, TEXT_EMBEDDINGS} & columns.keys():
+        columns[name] = pa.ListArray.from_arrays(offsets, table[name].combine_chunks().flatten().filter(mask))
+    return pa.table(
+        columns | dict.fromkeys(sample_fields(origin, table.schema), mean_scores(columns[CAPTIONS]))
+    )
+
+
+def caption_vectors(table: pa.Table) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+    """Where each sample's captions begin and the last one's end, their texts, and their unit vectors."""
+    captions, vectors = (table[name].combine_chunks() for name in (CAPTIONS, TEXT_EMBEDDINGS))
+    offsets = np.cumsum([0, *captions.value_lengths().fill_null(0).to_numpy()])
+    width = vectors.type.value_type.list_size
+    return (
+        offsets,
+        captions.flatten().field("text"),
+        vectors.flatten().flatten().to_numpy().reshape(-1, width),
+    )
 
 
 def model_record(model: str | os.PathLike[str]) -> Origin:
-    """A hub id, or a folder with a digest of its `weights`, because training replaces those in place."""
-    if not os.path.isdir(model):
+    """A hub's model, or one on disk with a digest of its `weights`, as training replaces those in place."""
+    prefix, path = "", os.fspath(model)
+    if not os.path.exists(path) and (named := re.fullmatch(r"([\w.-]+:)(.+)", path)):
+        prefix, path = named.groups()  # open_clip's `local-dir:FOLDER`, or `ARCHITECTURE:CHECKPOINT`
+    if os.path.isdir(path) and prefix in ("", "local-dir:"):
+        of_transformers = not prefix and os.path.exists(f"{path}/config.json")
+        patterns = _MODEL_FILES + (() if of_transformers else ("*.bin", "*.pth"))
+        files = sorted({file for pattern in patterns for file in Path(path).glob(pattern)})
+    elif os.path.isfile(path):
+        files = [Path(path)]
+    else:
         return {"model": os.fspath(model)}
-    digest = hashlib.sha256()
-    for path in sorted({path for pattern in _MODEL_FILES for path in Path(model).glob(pattern)}):
-        with path.open("rb") as file:
+    digest = hashlib.sha256(prefix.removeprefix("local-dir:").encode())
+    for name in files:
+        with name.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
-    return {"model": os.path.abspath(model), "weights": digest.hexdigest()[:16]}
+    return {"model": prefix + os.path.abspath(path), "weights": digest.hexdigest()[:16]}
 
 
 def model_name(origin: Origin) -> str:
-    """Two models have the same name only when they are the same."""
-    return origin["model"] + (f"@{origin['weights']}" if "weights" in origin else "")
+    """Two models have the same name only when they are the same. A user's function or table counts as one."""
+    name = origin.get("model") or origin.get("function") or origin["table"]
+    return name + (f"@{digest}" if (digest := _digest(origin)) else "")
 
 
 def same_model(one: Origin, other: Origin) -> bool:
     """A folder that was moved holds the same model."""
-    return one.get("weights", one.get("model")) == other.get("weights", other.get("model"))
+    return (_digest(one) or one.get("model")) == (_digest(other) or other.get("model"))
+
+
+def _digest(origin: Origin) -> str | None:
+    return next((origin[key] for key in ("weights", "state", "code", "content") if key in origin), None)
 
 
 def find_embeddings(reader: DatasetReader, model: str | None = None) -> tuple[Annotation, Origin]:
-    """`model` is a folder, a hub id, a name from `model_name`, or the name of the embeddings' column."""
-    found = [
-        (annotation, origin)
+    """`model` is what `embed` was given, a name from `model_name`, or the name of a column of vectors.
+
+    Without it, vectors that `annotate` added are taken only where there are none of `embed`.
+    """
+    found = _complete(reader, lambda origin, schema: len(_vector_fields(origin, schema)) == 1)
+    of_embed = [one for one in found if one.origin["kind"] == "embedding"]
+    return _choose(reader, of_embed if of_embed and model is None else found, model, "embeddings", "embed")
+
+
+def find_text_embeddings(reader: DatasetReader, model: str | None = None) -> tuple[Annotation, Origin]:
+    """The same for the vectors of captions, which `score` stores, or `embed` with a model of text alone."""
+    found = _complete(reader, lambda _, schema: TEXT_EMBEDDINGS in schema.names)
+    return _choose(reader, found, model, "text embeddings", "score")
+
+
+class _Found(NamedTuple):
+    annotation: Annotation
+    origin: Origin
+    names: list[str]
+
+
+def _complete(reader: DatasetReader, fits: Callable[[Origin, pa.Schema], bool]) -> list[_Found]:
+    return [
+        _Found(annotation, origin, [annotation.name, *_vector_fields(*head)])
         for annotation in annotations_of(reader.store)
-        if (origin := annotation.origin(reader.shards)) and origin.get("kind") == "embedding"
+        if (head := annotation.head(reader.shards[0])) and fits(*head)
+        if (origin := annotation.origin(reader.shards))
     ]
-    names = ", ".join(f"{model_name(origin)} (as {annotation.name})" for annotation, origin in found)
+
+
+def _choose(
+    reader: DatasetReader, found: list[_Found], model: str | None, what: str, verb: str
+) -> tuple[Annotation, Origin]:
+    names = ", ".join(f"{model_name(one.origin)} (as {one.annotation.name})" for one in found)
     if model is not None:
         named = re.fullmatch(r".+@([0-9a-f]{16})", model)
         wanted = {"weights": named[1]} if named else model_record(model)
-        found = [each for each in found if same_model(each[1], wanted) or each[0].name == model]
+        by_name = [one for one in found if model in one.names]
+        found = by_name or [one for one in found if same_model(one.origin, wanted)]
     if not found:
         raise UsageError(
-            f"{reader.store.root} has no complete embeddings{f' from {model}' if model else ''}"
-            f"{f', only from {names}' if names else ''}: run `prep embed` first"
+            f"{reader.store.root} has no complete {what}{f' from {model}' if model else ''}"
+            f"{f', only from {names}' if names else ''}: run `prep {verb}` first"
         )
-    if not all(same_model(origin, found[0][1]) for _, origin in found):
-        raise UsageError(f"{reader.store.root} has embeddings from {names}: choose one with --model")
-    return found[0]
+    if not all(same_model(one.origin, found[0].origin) for one in found):
+        raise UsageError(f"{reader.store.root} has {what} from {names}: choose one with --model")
+    return found[0][:2]
 
 
 def embeddings(reader: DatasetReader, model: str | None = None) -> tuple[str, Iterator[np.ndarray]]:
@@ -185,7 +326,8 @@ def embeddings(reader: DatasetReader, model: str | None = None) -> tuple[str, It
     To get the same model's embeddings of another dataset, pass the name as `model`.
     """
     annotation, origin = find_embeddings(reader, model)
-    return model_name(origin), (vectors_of(annotation.columns(shard, origin)) for shard in reader.shards)
+    tables = (annotation.columns(shard, origin) for shard in reader.shards)
+    return model_name(origin), map(vectors_of if origin["kind"] == "embedding" else _unit_vectors, tables)
 
 
 def vectors_of(table: pa.Table) -> np.ndarray:
@@ -195,3 +337,24 @@ def vectors_of(table: pa.Table) -> np.ndarray:
 
 def vector_column(vectors: np.ndarray) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+
+
+def _vector_fields(origin: Origin, schema: pa.Schema) -> list[str]:
+    lists = (field for field in schema if hasattr(field.type, "value_field"))
+    floats = [field.name for field in lists if pa.types.is_floating(field.type.value_type)]
+    return floats if origin.get("kind") in ("embedding", "function", "table") else []
+
+
+def _unit_vectors(table: pa.Table) -> np.ndarray:
+    """A user's vectors, which may have any norm."""
+    [name] = _vector_fields({"kind": "table"}, table.schema)
+    column = table[name].combine_chunks()
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    if not (usable := (lengths == lengths.max()) & (lengths > 0)).all():
+        key = table["key"][usable.argmin()]
+        raise UsageError(f"{name} cannot serve as embeddings: the vector of {key} is missing, or too short")
+    vectors = column.flatten().to_numpy(zero_copy_only=False).astype(np.float32).reshape(len(table), -1)
+    if not (usable := np.isfinite(vectors).all(1)).all():
+        key = table["key"][usable.argmin()]
+        raise UsageError(f"{name} cannot serve as embeddings: the vector of {key} holds a NaN or a NULL")
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)

@@ -8,6 +8,7 @@ import transformers
 from PIL import Image
 
 from prep import build_dataset
+from prep.dataset.reader import DatasetReader
 from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples, write_manifest
 from tests.commands import prep_here as prep
@@ -38,7 +39,9 @@ def one_clip(tmp_path_factory):
 def scores(out):
     return [
         score
-        for (score,) in duckdb.sql(f"SELECT score FROM '{out}/scores/*.parquet' ORDER BY key").fetchall()
+        for (score,) in duckdb.sql(
+            f"SELECT score FROM '{out}/annotations/score/*.parquet' ORDER BY key"
+        ).fetchall()
     ]
 
 
@@ -54,7 +57,7 @@ def test_a_clip_model_scores_the_mean_of_the_frames_and_resumes(tmp_path):
     rows = [(write_video(tmp_path / f"{n}.mp4", first=100 * n), f"video number {n}") for n in range(3)]
     build_dataset(write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", frames=2, shard_size=2)
     prep("score", out, "--model", folder)
-    (out / "scores/000001.parquet").unlink()
+    (out / "annotations/score/000001.parquet").unlink()
     assert "Scored 1 sample" in prep("score", out, "--model", folder)
 
     words, expected = transformers.CLIPTokenizer.from_pretrained(folder), []
@@ -114,14 +117,19 @@ def test_scores_stand_side_by_side_and_reuse_only_their_own_models_embeddings(ou
 def test_scores_with_the_first_releases_record_resume_and_later_ones_know_the_weights(out, tmp_path):
     folder = save_model("clip", tmp_path / "model")
     prep("score", out, "--model", folder)
-    for file in sorted((out / "scores").iterdir()):
-        table = pq.read_table(file).replace_schema_metadata()
-        assert table.column_names == ["key", "score", "model", "shard_sha256"]
-        pq.write_table(table, file)
-    file.unlink()
+    (out / "scores").mkdir()
+    for file, shard in zip(
+        sorted((out / "annotations/score").iterdir()), DatasetReader(out).shards[:2], strict=False
+    ):
+        table = pq.read_table(file, columns=["key", "score"]).replace_schema_metadata()
+        for name, value in {"model": str(folder), "shard_sha256": shard.sha256}.items():
+            table = table.append_column(name, [[value] * len(table)])
+        pq.write_table(table, out / "scores" / file.name)
+    shutil.rmtree(out / "annotations")
     assert "10% are below" in (printed := prep("score", out, "--model", folder))
     assert "Scored 1 sample " in printed
     assert "Scored 7 samples" in prep("score", out, "--model", folder, "--replace")
+    assert not (out / "scores").exists()
     assert "All samples have scores" in prep("score", out, "--model", folder, "--replace")
     save_model("clip", folder, seed=1)
     assert "with other weights: pass --replace" in prep("score", out, "--model", folder, status=2)

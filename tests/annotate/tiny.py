@@ -115,5 +115,5 @@ def their_results(folder, clips, texts=("a",)):
 
 def stored(out, name):
     """An annotation's columns, read by pyarrow alone."""
-    files = sorted((out / "scores" if name == "score" else out / "annotations" / name).glob("*.parquet"))
+    files = sorted((out / "annotations" / name).glob("*.parquet"))
     return pa.concat_tables(map(pq.read_table, files), promote_options="permissive").to_pydict()
