@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import IO, Any, cast
 
+from prep.errors import UsageError
 from prep.media.disk import naming, new_file, temporary_file
 from prep.media.locations import absolute, as_os_error, filesystem, is_http, is_hub, is_url
 from prep.media.remote.file import RemoteFile, requester
@@ -19,12 +20,19 @@ _DRAFT = re.compile(r"(.+)\.[0-9a-f]{8}\.partial")
 _WHOLE = 32 << 20
 _FIRST_OF_MEDIA = 4 << 20
 _KEPT_OF_MEDIA = 128 << 20  # a video is read twice: to index it, and to decode it
+_MOST_IN_A_HUB_FOLDER = 10_000
 
 
 def draft_of(name: str) -> str | None:
     """The file that a draft with this name was to become, or None when it is not a draft's name."""
     match = _DRAFT.fullmatch(name)
     return match and match[1]
+
+
+class Fetched(bytes):
+    """A remote file's content."""
+
+    version: str
 
 
 class Store:
@@ -56,13 +64,31 @@ class Store:
             return cast(IO[bytes], RemoteFile(self.url(name), requester(fs, self.url(name))))
 
     def fetch(self, name: str) -> bytes | IO[bytes]:
-        """A remote file's bytes, or the open file when it is large."""
+        """A remote file's bytes, or the open file when it is large. Either has the file's `version`."""
         with self._fs(name) as fs:
             file = RemoteFile(self.url(name), requester(fs, self.url(name)), _FIRST_OF_MEDIA, _KEPT_OF_MEDIA)
         if file.size > _WHOLE:
             return cast(IO[bytes], file)
         with file:
-            return file.read()
+            content = Fetched(file.read())
+        content.version = file.version
+        return content
+
+    def version(self, name: str) -> str:
+        """What changes when a remote file does, or "" where the store does not say. Costs a request."""
+        if not self.remote:
+            return ""
+        with self._fs(name) as fs, closing(Transfer(requester(fs, self.url(name)), 0, 1)) as transfer:
+            transfer.read()  # or its connection could not be used again
+            return transfer.first.version
+
+    def require_room(self, shards: int) -> None:
+        """Refuse a dataset that the store would turn away only after the work is done."""
+        if is_hub(self.root) and shards > _MOST_IN_A_HUB_FOLDER:
+            raise UsageError(
+                f"{self.root} would get {shards:,} shards, and the hub takes {_MOST_IN_A_HUB_FOLDER:,} files"
+                " in a folder: raise --shard-size, or write to a bucket"
+            )
 
     def read_many(self, names: Sequence[str]) -> Iterator[bytes]:
         """Small files in order, several at a time where each read waits on a network."""

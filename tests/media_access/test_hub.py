@@ -71,6 +71,16 @@ def test_many_folders_take_few_calls_and_a_new_commit_is_noticed(hub):
     assert Store(url).sizes().keys() == {"a.txt", "b.txt", "videos"}
 
 
+@pytest.mark.parametrize("name", ["in git.txt", "on the cdn.mp4"])
+def test_a_version_changes_with_the_file_and_a_fetch_has_it(name, hub):
+    store, files = Store(hub.add("one/two", {name: b"first"})), hub.repos["one/two"].files
+    before = store.fetch(name).version
+    files["other"] = b"another commit"
+    assert store.version(name) == before != ""
+    files[name] = b"later"
+    assert store.version(name) == store.fetch(name).version != before
+
+
 def test_a_repository_that_is_gated_or_missing_is_called_so(clips, tmp_path):
     with running_hub(token=None) as hub:
         url = hub.add("one/clips", clips, gated=True)

@@ -48,6 +48,7 @@ class RemoteFile(io.BufferedIOBase):
                 with closing(opening):
                     self._keep(0, opening.read())
             self.size: int = self._copy_up_to(END) if size is None else size
+        self.version = opening.first.version
 
     def readable(self) -> bool:
         return True

@@ -30,8 +30,13 @@ class Answer(NamedTuple):
     size: int | None  # of the whole file
     read: Callable[[int], bytes]  # up to so many bytes, and none at the answer's end
     close: Callable[[], object]
-    version: str | None = None
+    etag: str | None = None
     ignores_range: bool = False
+
+    @property
+    def version(self) -> str:
+        """What changes when the file does, or "" where the server does not say."""
+        return f"{self.etag} {self.size}" if self.etag else ""
 
 
 Request = Callable[[int, int], Answer]
@@ -80,7 +85,7 @@ class Transfer:
             self._answer = None
 
     def require_same_file(self, other: Answer) -> None:
-        pairs = (other.size, self.first.size), (other.version, self.first.version)
+        pairs = (other.size, self.first.size), (other.etag, self.first.etag)
         if any(None not in pair and pair[0] != pair[1] for pair in pairs):
             raise OSError(errno.EIO, "it changed on the server while it was being read")
 
