@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from prep.dataset.annotations import Annotation, Origin, annotations_of
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
 from prep.errors import DatasetError, UsageError
 
@@ -50,12 +49,11 @@ def add_names(columns: dict[str, Column], source: ColumnSource) -> None:
 class BuiltColumns:
     prefix = ""
 
-    def __init__(self, reader: DatasetReader) -> None:
+    def __init__(self, reader: Selection) -> None:
         self._reader, self.fields = reader, list(SampleRow._fields)
 
     def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
-        data = self._reader.read_checked(shard.table_file, shard.table_sha256)
-        return pq.ParquetFile(pa.BufferReader(data), pre_buffer=False).read(fields, use_threads=False)
+        return self._reader.columns(shard, fields)
 
     def converted(self, field: str, cell: str) -> str:
         return cell
@@ -96,7 +94,7 @@ class AnnotatedColumns:
         return f"call `annotate` again with the function that made {self.annotation.name}"
 
 
-def annotated_columns(reader: DatasetReader) -> Iterator[AnnotatedColumns]:
+def annotated_columns(reader: Selection) -> Iterator[AnnotatedColumns]:
     for annotation in annotations_of(reader.store):
         if annotation.name != MANIFEST:
             names = reader.store.sizes(annotation.folder)
@@ -106,7 +104,7 @@ def annotated_columns(reader: DatasetReader) -> Iterator[AnnotatedColumns]:
 
 
 def ahead(
-    reader: DatasetReader, read: Callable[[ShardInfo], _Result], shards: Sequence[ShardInfo]
+    reader: Selection, read: Callable[[ShardInfo], _Result], shards: Sequence[ShardInfo]
 ) -> Iterator[_Result]:
     """`map`, with several shards under way where each read waits on a network."""
     if not reader.store.remote:

@@ -6,11 +6,16 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from prep.recipe import Recipe
 
-FORMAT_VERSIONS = (1, 2)
+FORMAT_VERSION = 3  # what is written; every earlier one is read
 INFO_FILE = "dataset.json"
 REJECTED_FILE = "rejected.jsonl"
 # The file that shows a folder to be the work of each command that makes datasets.
-MARKS = {"build": "plan/made-by-prep", "select": "unfinished-selection", "rewrite": "unfinished-rewrite"}
+MARKS = {
+    "build": "plan/made-by-prep",
+    "select": "unfinished-selection",
+    "rewrite": "unfinished-rewrite",
+    "merge": "unfinished-merge",
+}
 # The folder of each of a shard's three files, and the form of their names.
 SHARD_FOLDERS = {"shards": r"\d{6,}\.tar", "indexes": r"\d{6,}\.npy", "tables": r"\d{6,}\.parquet"}
 
@@ -73,21 +78,32 @@ class Counts(_Model):
     unselected: int = 0  # rows left out on purpose
     samples: int = 0
     captions: int = 0  # in all samples
+    uncaptioned: int = 0  # samples
     rejected: int = 0  # lines of rejected.jsonl
     reasons: dict[str, int] = {}
     tokens: int = 0  # of all captions, with bos and eos
     unknown_tokens: int = 0
     cut_captions: int = 0
     cpu_fallbacks: int = 0  # samples that a GPU's decoder did not take
+    cpu_fallback_reasons: dict[str, int] = {}
+
+
+class Parent(_Model):
+    """Where a view's samples are. The path from the view finds a parent that was moved along with it."""
+
+    location: str
+    relative: str | None = None
 
 
 class DatasetInfo(_Model):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     recipe: Recipe
     decoder: str
     device: str
     versions: dict[str, str]
     counts: Counts
-    selection: dict[str, Any] = {}  # how `prep select` or `prep rewrite` made it from another dataset
+    history: list[str] = []  # the commands that led to it, oldest first
+    selection: dict[str, Any] = {}  # how `select`, `rewrite` or `merge` made it from other datasets
+    view: Parent | None = None
     files: dict[str, str] = {}  # the sha256 of config.json, the tokenizer's files and the other lists
     shards: list[ShardInfo]

@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from zlib import crc32
 
 import numpy as np
 
-from prep.dataset.tar import split_sample
+from prep.dataset.tar import pack_sample, split_sample
 from prep.errors import DatasetError
 
 
@@ -29,18 +28,28 @@ class Sample(NamedTuple):
         """A row for each caption."""
         return self.array("tokens.npy", np.int32, (context_length,))
 
+    def changed(self, about: dict[str, Any], ids: np.ndarray | None = None, key: str = "") -> "Sample":
+        """The same frames with another description, and with the `ids` of its captions if those are new."""
+        members: dict[str, Any] = self.members | {"json": json.dumps(about, ensure_ascii=False).encode()}
+        if ids is not None:
+            members |= {"tokens.npy": to_npy(ids), "txt": "".join(about["captions"][:1]).encode()}
+        packed = pack_sample(key or self.key, members)
+        return Sample(self.shard, key or self.key, packed, split_sample(packed))
+
     def member(self, suffix: str) -> memoryview:
         if suffix not in self.members:
             raise self.damaged(f"has no {suffix}")
         return self.members[suffix]
 
     def array(self, suffix: str, dtype: type[np.generic], row_shape: tuple[int, ...]) -> np.ndarray:
-        """A `.npy` member of one or more rows, without copying it."""
+        """A `.npy` member, without copying it. Only the tokens of an uncaptioned sample have no rows."""
         data = self.member(suffix)
         try:
             start = 10 + int.from_bytes(data[8:10], "little")
             shape, fortran, found = _npy_header(bytes(data[:start]))
-            if (found, shape[1:], fortran) != (dtype, row_shape, False) or math.prod(shape) == 0:
+            if (found, shape[1:], fortran) != (dtype, row_shape, False) or (
+                not shape[0] and suffix != "tokens.npy"
+            ):
                 raise ValueError(f"it is {found} {list(shape)}, which the recipe does not make")
             return np.frombuffer(data[start:], found).reshape(shape)
         except ValueError as error:
@@ -58,14 +67,15 @@ def checked_sample(shard: str, key: bytes, packed: bytes, size: int, checksum: i
 
 
 def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes]) -> Iterator[Sample]:
-    """The samples of adjacent index records, from the bytes that begin with the first of them."""
-    held = io.BytesIO()
-    for key, _, size, checksum in entries:
-        packed = held.read(size)
-        while len(packed) < size and (chunk := next(chunks, b"")):
+    """The samples of rising index records, from the bytes that begin with the first of them."""
+    held, at = io.BytesIO(), entries[0][1]
+    for key, offset, size, checksum in entries:
+        data = held.read(wanted := offset + size - at)
+        while len(data) < wanted and (chunk := next(chunks, b"")):
             held = io.BytesIO(chunk)
-            packed += held.read(size - len(packed))
-        yield checked_sample(shard, key, packed, size, checksum)
+            data += held.read(wanted - len(data))
+        yield checked_sample(shard, key, data[offset - at :], size, checksum)
+        at += wanted
 
 
 @lru_cache(256)

@@ -38,8 +38,7 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     size = human_bytes(sum(shard.bytes for shard in info.shards))
     yield "Samples", f"{counts.samples:,} with {captions}, in {shards} ({size})"
     yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
-    commonest = sorted(counts.reasons.items(), key=lambda pair: -pair[1])
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in commonest)
+    reasons = _tally(counts.reasons)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
     frames = f"{recipe.frames} at {recipe.size} px, {recipe.sampling}"
     if recipe.stores_clips:
@@ -49,9 +48,10 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
         "Tokens",
         f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut",
     )
-    fallbacks = f"; {counts.cpu_fallbacks:,} samples were left to PyAV on the CPU" * bool(
-        counts.cpu_fallbacks
-    )
+    fallbacks = ""
+    if counts.cpu_fallbacks:
+        fallbacks = f"; {counts.cpu_fallbacks:,} samples were left to PyAV on the CPU"
+        fallbacks += f" ({_tally(counts.cpu_fallback_reasons)})" * bool(counts.cpu_fallback_reasons)
     yield "Decoder", f"{info.decoder} on {info.device}{fallbacks}"
     if info.selection:
         given = {key: value for key, value in info.selection.items() if key not in _BOOKKEEPING}
@@ -61,6 +61,11 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
         )
     if dropped := info.selection.get("dropped"):
         yield "Dropped", ", ".join(f"{count:,} by {step}" for step, count in dropped.items())
+
+
+def _tally(reasons: dict[str, int]) -> str:
+    commonest = sorted(reasons.items(), key=lambda pair: -pair[1])
+    return ", ".join(f"{count:,} {reason}" for reason, count in commonest)
 
 
 def _listed(value: object) -> object:

@@ -80,7 +80,7 @@ def test_a_damaged_sample_is_named_and_its_neighbour_still_reads(tmp_path):
     [
         ("{", "is damaged"),
         ("[]", "no format_version"),
-        ('{"format_version": 3}', "format version 3"),
+        ('{"format_version": 4}', "format version 4"),
         ('{"format_version": 1}', "recipe: Field required"),
         ('{"format_version": 1, "recipe": {"size": 0}}', "recipe.size: .* greater than 0"),
     ],
