@@ -2,7 +2,6 @@
 
 import json
 import posixpath
-import re
 import sqlite3
 import unicodedata
 import weakref
@@ -12,17 +11,12 @@ from typing import Any, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.entries import malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, open_stored, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, suffix
 from prep.manifest.finding import find_archives, folder_of
-from prep.media.locations import is_url
-from prep.media.pieces import split_piece
+from prep.media.archives import Format, format_of, without_ending
 from prep.media.ref import MediaRef
-from prep.media.stream import SoughtMember, is_compressed, stream_members
-from prep.media.tar import TarMember, tar_members
-from prep.media.zip import ZipMember, zip_members
+from prep.media.stream import SoughtMember, stream_members
 from prep.values import VIDEO_SUFFIXES
-
-_ENDING = re.compile(r"\.(zip|tar|tgz)\b.*|[._-]part[._-]?[a-z]{2}$", re.IGNORECASE)
 
 
 class Namesake(NamedTuple):
@@ -74,10 +68,13 @@ class Archives:
             return []  # a bucket may let its files be read, and not listed
 
     @cached_property
+    def _formats(self) -> dict[str, Format | None]:
+        return {archive: format_of(archive) for archive in self.locations}
+
+    @cached_property
     def streams(self) -> KeysView[str]:
-        """Those without a directory. The headers of a remote tar would cost a request each."""
-        tars = (archive for archive in self.locations if not _is_zip(archive))
-        return dict.fromkeys(tar for tar in tars if is_url(tar) or not _is_plain_tar(tar)).keys()
+        """Those without a directory."""
+        return dict.fromkeys(archive for archive, kind in self._formats.items() if not kind).keys()
 
     @cached_property
     def _members(self) -> sqlite3.Connection:
@@ -102,9 +99,8 @@ class Archives:
         query, found = "SELECT fields FROM members WHERE stem = ?", []
         for (fields,) in self._members.execute(query, [stem_of(sought.name, not sought.holds)]):
             archive, path, *stored = json.loads(fields)
-            member = (media := MediaRef.restore(*stored)).member
-            content = (member.size, member.crc32) if isinstance(member, ZipMember) else media
-            found.append(Namesake(archive, path, content, media))
+            media = MediaRef.restore(*stored)
+            found.append(Namesake(archive, path, getattr(media.member, "content", media), media))
         chosen = self.choose(sought, found)
         return chosen and chosen.media
 
@@ -169,31 +165,17 @@ class Archives:
 
     def _listed(self, archive: str) -> Iterator[tuple[str, MediaRef]]:
         try:
-            for location, member in self._read_directory(archive):
-                if path := member_path(member.name):
-                    yield path, MediaRef(location, member)
+            if kind := self._formats[archive]:
+                for name, location, member in kind.members(archive):
+                    if path := member_path(name):
+                        yield path, MediaRef(location, member)
+            else:
+                paths = filter(None, (member_path(member.name) for member, _ in stream_members(archive)))
+                yield from ((path, MediaRef(self._root, SoughtMember(path, ""))) for path in paths)
         except MediaError as error:
             self.problems[archive] = error
         except OSError as error:
             self.problems[archive] = MediaError(Reason.UNREADABLE, f"it cannot be read: {error.strerror}")
-
-    def _read_directory(self, archive: str) -> Iterator[tuple[str, Any]]:
-        if archive in self.streams:
-            for member, _ in stream_members(archive):
-                yield self._root, SoughtMember(member_path(member.name) or "", "")
-        elif suffix(archive) == ".tar":
-            problems: list[str] = []
-            with open_stored(archive) as file:
-                for info in tar_members(file, problems):
-                    yield archive, TarMember(info.offset_data, info.size, info.name)
-            if problems:
-                raise MediaError(Reason.TRUNCATED, problems[0])
-        else:
-            yield from zip_members(archive)
-
-
-def without_ending(archive: str) -> str:
-    return _ENDING.sub("", archive)
 
 
 @lru_cache(1024)
@@ -201,27 +183,3 @@ def _unpacked_into(archive: str) -> tuple[str, ...]:
     """People unpack an archive into the root, beside itself, or into a folder of its own name."""
     folder, _, name = f"/{archive}".rpartition("/")
     return "", folder, f"{folder}/{without_ending(name)}"
-
-
-def _is_plain_tar(archive: str) -> bool:
-    if suffix(archive) != ".tar":
-        return False
-    try:
-        with open_stored(archive) as file:
-            return not is_compressed(file)
-    except OSError:
-        return True  # listing its members reports the error
-
-
-def _is_zip(archive: str) -> bool:
-    name = archive.partition("?")[0].rpartition("/")[2].lower()
-    if ".zip" in name or ".tar" in name or ".tgz" in name or not split_piece(archive):
-        return name.rfind(".zip") > max(name.rfind(".tar"), name.rfind(".tgz"))
-    try:  # a piece such as `Set_partaa` does not say what it is a piece of
-        with open_stored(archive) as file:
-            if is_compressed(file):
-                return False
-            file.seek(257)
-            return file.read(5) != b"ustar"
-    except OSError:
-        return True  # reading its directory reports the error

@@ -1,7 +1,12 @@
 """An archive that `split` has cut into pieces, such as `Set_partaa` and `Set_partab`, or `set.zip.001`."""
 
+import errno
+import io
+import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
+from itertools import accumulate
 
 from prep.media.store import Store
 
@@ -36,6 +41,42 @@ def read_across(location: str, offset: int, size: int) -> bytes:
             break
         offset = 0
     return data
+
+
+class Joined(io.BufferedIOBase):
+    """The pieces as one file that can seek. Each read is a request."""
+
+    def __init__(self, first: str) -> None:
+        self._pieces, self._position = list(pieces(first)), 0
+        *self._starts, self.size = accumulate(map(_size_of, self._pieces), initial=0)
+        self.failure: OSError | None = None
+
+    def place(self, offset: int) -> tuple[str, int]:
+        """The piece that has this byte, and the byte's offset in it."""
+        at = bisect_right(self._starts, offset) - 1
+        return self._pieces[at], offset - self._starts[at]
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        if (position := offset + (0, self._position, self.size)[whence]) < 0:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+        self._position = position
+        return position
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        left = self.size - self._position
+        size = left if size is None or size < 0 else min(size, left)
+        try:
+            data = read_across(*self.place(self._position), size) if size > 0 else b""
+        except OSError as error:
+            self.failure = error
+            raise
+        self._position += len(data)
+        return data
+
+
+def _size_of(location: str) -> int:
+    with Store(location).open("") as file:
+        return file.seek(0, os.SEEK_END)
 
 
 def _after(location: str) -> str | None:

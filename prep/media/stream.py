@@ -1,31 +1,24 @@
 """Media inside a tar that can only be read from front to back, as a `tar.gz` is."""
 
-import bz2
 import io
 import lzma
-import re
 import tarfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.media.pieces import pieces
 from prep.media.store import Store
-from prep.media.tar import TarMember
+from prep.media.tar import LONGEST_MARK, TarMember, following_links, inflater
+from prep.media.tar import is_compressed as is_compressed
 
 COMPRESSED_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _CHUNK = 1 << 20
 _DAMAGE: Any = (isal_zlib.IsalError, lzma.LZMAError, tarfile.TarError, ValueError, OverflowError)
-_INFLATERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    rb"\x1f\x8b": igzip.open,
-    rb"BZh\d1AY&SY": bz2.open,
-    rb"\xfd7zXZ\0": lzma.open,
-}
-_LONGEST_MARK = 10
 
 
 class SoughtMember(NamedTuple):
@@ -43,40 +36,32 @@ class SoughtMember(NamedTuple):
         return 0
 
 
-def is_compressed(file: IO[bytes]) -> bool:
-    """Tars are also published compressed under a name that ends in `.tar`."""
-    return _inflater(file.read(_LONGEST_MARK)) is not None
-
-
-def _inflater(start: bytes) -> Callable[[IO[bytes]], Any] | None:
-    return next((opener for mark, opener in _INFLATERS.items() if re.match(mark, start)), None)
-
-
 def stream_members(location: str, *, links: bool = False) -> Iterator[tuple[TarMember, Callable[[], bytes]]]:
-    """Each regular file, with a function that reads it until the next one is asked for.
+    """Each file, with a function that reads it until the next one is asked for.
 
     Raises `MediaError` where the tar breaks off. A gzip's only checksum is at its end, so after `DAMAGED`
-    none of the members that came before can be trusted. With `links`, those come too, with the offset 0.
+    none of the members that came before can be trusted. Links to media come last, with their targets' bytes.
+    With `links` they come in their places instead, with the offset 0 and no bytes.
     """
-    with _as_media_error(), closing(_Forward(location)) as file:
-        with tarfile.TarFile(fileobj=file, errors="replace") as archive:  # type: ignore[arg-type]
-            while member := archive.next():
-                archive.members.clear()  # type: ignore[attr-defined]  # or it holds every header to the end
-                if member.size < 0:
-                    raise tarfile.ReadError("a member's size is negative")
-                if links and (member.islnk() or member.issym()):
-                    yield TarMember(0, 0, member.name), bytes
-                elif member.isreg() and not member.issparse():
-                    yield (
-                        TarMember(member.offset_data, member.size, member.name),
-                        partial(_read, file, member.size),
-                    )
-        file.finish()
+    file: _Forward
 
+    def scan() -> Iterator[tarfile.TarInfo]:
+        nonlocal file
+        with _as_media_error(), closing(file := _Forward(location)):
+            with tarfile.TarFile(fileobj=file, errors="replace") as archive:  # type: ignore[arg-type]
+                while info := archive.next():
+                    archive.members.clear()  # type: ignore[attr-defined]  # or it holds every header
+                    if info.size < 0:
+                        raise tarfile.ReadError("a member's size is negative")
+                    yield info
+                    file.member = None
+            file.finish()
 
-def _read(file: "_Forward", size: int) -> bytes:
-    with _as_media_error():
-        return file.take(size)
+    for name, info in ((one.name, one) for one in scan()) if links else following_links(scan):
+        if info.isreg():
+            yield TarMember(info.offset_data, info.size, name), partial(file.content, info)
+        elif info.islnk() or info.issym():
+            yield TarMember(0, 0, name), bytes
 
 
 @contextmanager
@@ -120,9 +105,10 @@ class _Forward:
 
     def __init__(self, location: str) -> None:
         self._stored = stored = io.BufferedReader(_Pieces(location))
-        opener = _inflater(stored.peek(_LONGEST_MARK))
+        opener = inflater(stored.peek(LONGEST_MARK))
         self._file: Any = opener(stored) if opener else stored
         self._position, self._header = 0, b""
+        self.member: bytes | None = None  # what `content` gave, since several links may lead to it
 
     def tell(self) -> int:
         return self._position
@@ -143,6 +129,21 @@ class _Forward:
             raise EOFError
         self._position += size
         return data
+
+    def content(self, info: tarfile.TarInfo) -> bytes:
+        """Taken in steps, because some inflaters copy all that one read asks for."""
+        if self.member is None:
+            data, parts = io.BytesIO(), cast(Any, info.sparse) if info.issparse() else [(0, info.size)]
+            with _as_media_error():
+                for offset, size in [*parts, (info.size, 0)]:
+                    if not 0 <= offset <= offset + size <= info.size:
+                        raise tarfile.ReadError(f"{info.name} has parts beyond its end")
+                    while data.tell() < offset:
+                        data.write(bytes(min(offset - data.tell(), _CHUNK)))
+                    for done in range(0, size, _CHUNK):
+                        data.write(self.take(min(size - done, _CHUNK)))
+            self.member = data.getvalue()
+        return self.member
 
     def finish(self) -> None:
         if any(self._header):  # tarfile takes a damaged header for the end of the archive
