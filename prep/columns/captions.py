@@ -31,11 +31,12 @@ class CaptionColumns:
             if name == OWN:
                 by_column.append(own_captions(reader, shard))
                 continue
-            if source is self._table.manifest:  # The table has only the first row's cell.
-                abouts = (sample.description() for sample in reader.samples(shard, range(shard.samples)))
-                rows = [[json.loads(extra).get(field) for extra in about["extra"]] for about in abouts]
-            else:
-                rows = [[cell] for cell in source.read(shard, [field])[0].to_pylist()]
+            rows = [[cell] for cell in self._table.read(source, shard, [field])[0].to_pylist()]
+            if source is self._table.manifest:  # The table has only the first row's cell, and a list as JSON.
+                counts = reader.columns(shard, ["captions"])[0].to_pylist()
+                places = [at for at, [cell] in enumerate(rows) if counts[at] != 1 or str(cell)[:1] == "["]
+                for place, sample in zip(places, reader.samples(shard, places), strict=True):
+                    rows[place] = [json.loads(extra).get(field) for extra in sample.description()["extra"]]
             by_column.append([list(_captions(name, cells)) for cells in rows])
         return [[one for some in sample for one in some] for sample in zip(*by_column, strict=True)]
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 
-from prep.dataset.annotations import Annotation, Origin, annotations_of
+from prep.dataset.annotations import Annotation, Origin, annotations_of, sample_fields
+from prep.dataset.history import command
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
@@ -15,7 +16,7 @@ from prep.errors import DatasetError, UsageError
 
 MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
 NUMBER = "number"  # the column that counts through all shards
-_VERBS = {"embedding": "embed", "score": "score", "caption": "caption"}
+_VERBS = {"embedding": "embed", "text": "embed", "score": "score", "caption": "caption"}
 _Result = TypeVar("_Result")
 
 
@@ -68,10 +69,10 @@ class AnnotatedColumns:
 
     def __init__(self, annotation: Annotation, origin: Origin, schema: pa.Schema) -> None:
         self.annotation, self.origin, self.schema = annotation, origin, schema
-        self.prefix, self.fields = annotation.name, schema.names[1:]
+        self.prefix, self.fields = annotation.name, sample_fields(origin, schema)
 
     def read(self, shard: ShardInfo, fields: list[str]) -> pa.Table:
-        found = self.annotation.read(shard)
+        found = self.annotation.read(shard, fields)
         if found is None and self.annotation.origins([shard]):
             file = self.annotation.store.url(self.annotation.file(shard))
             raise DatasetError(f"{file} is damaged: move it away, and {self._remedy()}")
@@ -84,23 +85,37 @@ class AnnotatedColumns:
     def converted(self, field: str, cell: str) -> str:
         return cell
 
+    def command(self, out: str) -> str | None:
+        """The one that made it, with the options that its record has. A function has none."""
+        origin, kind = self.origin, self.origin.get("kind", "")
+        if kind == "table":
+            return command("annotate", [out, origin.get("table", "TABLE")], {})
+        flags = {name: origin.get(name) for name in ("model", "captions", "prompt")}
+        return (
+            command(_VERBS[kind], [out], flags | {"name": self.annotation.name}) if kind in _VERBS else None
+        )
+
     def _remedy(self) -> str:
         kind, out = self.origin.get("kind", ""), shlex.quote(self.annotation.store.root)
         if kind in _VERBS:
-            command = f"prep {_VERBS[kind]} {out} --model {shlex.quote(self.origin['model'])}"
-            return f"run `{command} --name {self.annotation.name}` again, with any other options that it had"
+            return (
+                f"run `{self.command(self.annotation.store.root)}` again, with any other options that it had"
+            )
         if kind == "table":
             return f"run `prep annotate {out} TABLE` again"
         return f"call `annotate` again with the function that made {self.annotation.name}"
 
 
 def annotated_columns(reader: Selection) -> Iterator[AnnotatedColumns]:
-    for annotation in annotations_of(reader.store):
-        if annotation.name != MANIFEST:
-            names = reader.store.sizes(annotation.folder)
-            stored = (annotation.read(shard) for shard in reader.shards if f"{shard.stem}.parquet" in names)
-            if found := next(filter(None, stored), None):
-                yield AnnotatedColumns(annotation, found[0], found[1].schema)
+    for annotation in annotations_of(reader):
+        if annotation.name != MANIFEST and (head := annotation.first_head(reader.shards)):
+            yield AnnotatedColumns(annotation, *head)
+
+
+def history_of(reader: Selection) -> list[str]:
+    """The commands that led to the dataset, and those that have added columns since."""
+    added = (source.command("OUT") for source in annotated_columns(reader))
+    return reader.info.history + [line for line in added if line and line not in reader.info.history]
 
 
 def ahead(

@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.errors import DatasetError, PrepError, UsageError
 from prep.media.store import Store, draft_of
 
@@ -45,8 +45,14 @@ _Content = TypeVar("_Content")
 
 
 class Annotation:
-    def __init__(self, store: Store, name: str) -> None:
-        self.store, self.name = store, name
+    """A view has its parent's columns for every shard that it has none of its own for."""
+
+    def __init__(self, home: Selection | Store, name: str) -> None:
+        self.store, self.name = home if isinstance(home, Store) else home.store, name
+        self._view, self._inherited, self._has_folder = None, None, True
+        if isinstance(home, Selection) and home.parent is not None:
+            self._view, self._inherited = home, Annotation(home.parent, name)
+            self._has_folder = home.store is not home.parent.store
         self._folders = [f"{FOLDER}/{name}", *[_OLD_SCORES] * (name == SCORE)]
 
     @property
@@ -73,7 +79,10 @@ class Annotation:
 
     def head(self, shard: ShardInfo) -> tuple[Origin, pa.Schema] | None:
         """What `read` would find, from the file's footer."""
-        return self._current(shard, lambda _, schema: schema)
+        found = self._current(shard, lambda _, schema: schema)
+        if found or self._view is None or self._inherited is None:
+            return found
+        return self._inherited.head(self._view.parent_shard(shard))
 
     def first_head(self, shards: Sequence[ShardInfo]) -> tuple[Origin, pa.Schema] | None:
         """That of the first shard that has current columns."""
@@ -81,7 +90,17 @@ class Annotation:
 
     def read(self, shard: ShardInfo, fields: Sequence[str] | None = None) -> tuple[Origin, pa.Table] | None:
         """`key` and those of `fields` that there are, or all. None if the shard has no current columns."""
-        return self._current(shard, partial(_table, fields))
+        found = self._current(shard, partial(_table, fields))
+        if found or self._view is None or self._inherited is None:
+            return found
+        texts = self._view.captions(shard) if self._is_of_captions(shard) else None
+        wanted = fields if texts is None or fields is None else [*fields, CAPTIONS]
+        if not (found := self._inherited.read(self._view.parent_shard(shard), wanted)):
+            return None
+        table = self._view.narrowed(shard, found[1])
+        if texts is not None:
+            table = keep_captions(found[0], table, texts)
+        return found[0], table.select(_among(fields, table.schema))
 
     def stored(
         self, shards: Sequence[ShardInfo], fields: Sequence[str] | None = None
@@ -104,6 +123,7 @@ class Annotation:
 
     def write(self, shard: ShardInfo, origin: Origin, table: pa.Table) -> None:
         """`table` has `key` first, and a row for each sample in the shard's order. Hold the lock."""
+        assert self._has_folder
         files, replaced = self._files(shard), self._own_files(shard)
         record = json.dumps(origin | {"shard_sha256": shard.sha256})
         with self.store.create(files[0]) as file:
@@ -122,6 +142,10 @@ class Annotation:
         files = {file for shard in shards for file in self._files(shard)}
         self._remove({name for name in self._listing() if draft_of(name) in files})
 
+    def _is_of_captions(self, shard: ShardInfo) -> bool:
+        head = self._view is not None and self._view.changes_captions and self.head(shard)
+        return bool(head and head[0].get("kind") in _OF_CAPTIONS)
+
     def _remove(self, names: set[str]) -> None:
         for name in names:
             self.store.remove(name)
@@ -139,12 +163,15 @@ class Annotation:
         return names
 
     def _listed(self, shards: Sequence[ShardInfo]) -> list[ShardInfo]:
-        names = self._listing()
+        names = self._all_names()
         return [shard for shard in shards if names.intersection(self._files(shard))]
+
+    def _all_names(self) -> set[str]:
+        return self._listing() | (self._inherited._all_names() if self._inherited else set())
 
     def _listing(self) -> set[str]:
         names: set[str] = set()
-        for folder in self._folders:
+        for folder in self._folders * self._has_folder:
             with suppress(NotADirectoryError):  # It is a file of the user's.
                 names |= {f"{folder}/{name}" for name in self.store.sizes(folder)}
         return names
@@ -152,7 +179,7 @@ class Annotation:
     def _current(
         self, shard: ShardInfo, take: Callable[[pq.ParquetFile, pa.Schema], _Content]
     ) -> tuple[Origin, _Content] | None:
-        for name in self._files(shard):
+        for name in self._files(shard) * self._has_folder:
             with suppress(FileNotFoundError, NotADirectoryError), self.store.if_shown():
                 found = self._parse(name, take)
                 return found if found and found[0].pop("shard_sha256") == shard.sha256 else None
@@ -178,16 +205,23 @@ class Annotation:
 
 
 def _table(fields: Sequence[str] | None, parquet: pq.ParquetFile, schema: pa.Schema) -> pa.Table:
-    names = [name for name in schema.names if fields is None or name == "key" or name in fields]
+    names = _among(fields, schema)
     # To Parquet, a dot in a name leads into a struct, and may name more than was meant.
     return parquet.read(names, use_threads=False).select(names)
 
 
-def annotations_of(store: Store) -> list[Annotation]:
+def _among(fields: Sequence[str] | None, schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if fields is None or name == "key" or name in fields]
+
+
+def annotations_of(home: Selection | Store) -> list[Annotation]:
+    store = home if isinstance(home, Store) else home.store
     names = set(store.sizes(FOLDER)) | ({SCORE} if store.sizes(_OLD_SCORES) else set())
+    if isinstance(home, Selection) and home.parent is not None:
+        names |= {annotation.name for annotation in annotations_of(home.parent)}
     ordered = sorted(names, key=lambda name: (name != SCORE, name))
-    found = [Annotation(store, name) for name in ordered if re.fullmatch(r"\w[\w-]*", name)]
-    return [annotation for annotation in found if annotation._listing()]
+    found = [Annotation(home, name) for name in ordered if re.fullmatch(r"\w[\w-]*", name)]
+    return [annotation for annotation in found if annotation._all_names()]
 
 
 def sample_fields(origin: Origin, schema: pa.Schema) -> list[str]:
@@ -206,21 +240,43 @@ def mean_scores(captions: pa.ListArray) -> pa.Array:
 
 def keep_captions(origin: Origin, table: pa.Table, texts: Sequence[Collection[str] | None]) -> pa.Table:
     """The rows of samples that keep only these captions, or all for None. A score is their mean."""
-    if origin.get("kind") not in _OF_CAPTIONS or CAPTIONS not in table.column_names:
+    if origin.get("kind") not in _OF_CAPTIONS:
         return table
+    if CAPTIONS not in table.column_names:  # A release stored only the mean, which no longer holds.
+        unchanged = pa.array([own is None for own in texts])
+        means = {name: pc.if_else(unchanged, table[name], None) for name in table.column_names[1:]}
+        return pa.table({"key": table["key"]} | means)
     stored = table[CAPTIONS].to_pylist()
     kept = [
         [own is None or one["text"] in own for one in row or ()]
         for row, own in zip(stored, texts, strict=True)
     ]
     offsets = pa.array(np.cumsum([0, *map(sum, kept)]), pa.int32())
-    mask = pa.array(chain(*kept), pa.bool_())
+    return _with_lists(origin, table, table, offsets, pa.array(np.flatnonzero([*chain(*kept)])))
+
+
+def add_captions(origin: Origin, table: pa.Table, others: pa.Table, owners: Sequence[int]) -> pa.Table:
+    """Each row of `others` gives its captions to the row of `table` that `owners` names, if they are new."""
+    both = pa.concat_tables([table, others.cast(table.schema)])
+    entries = both[CAPTIONS].combine_chunks()
+    rows = np.append(np.arange(len(table)), owners)[pc.list_parent_indices(entries).to_numpy()]
+    firsts: dict[tuple[int, str, str], int] = {}
+    for at, (row, one) in enumerate(zip(rows.tolist(), entries.flatten().to_pylist(), strict=True)):
+        firsts.setdefault((row, one["column"], one["text"]), at)
+    kept = np.array(sorted(firsts.values(), key=rows.__getitem__), np.int64)
+    offsets = pa.array(rows[kept].searchsorted(np.arange(len(table) + 1)), pa.int32())
+    return _with_lists(origin, table, both, offsets, pa.array(kept))
+
+
+def _with_lists(
+    origin: Origin, table: pa.Table, source: pa.Table, offsets: pa.Array, kept: pa.Array
+) -> pa.Table:
+    """`table`, with lists that are made of these entries of those in `source`."""
     columns = {"key": table["key"]} | dict.fromkeys(table.column_names[1:])
     for name in {CAPTIONS, TEXT_EMBEDDINGS} & columns.keys():
-        columns[name] = pa.ListArray.from_arrays(offsets, table[name].combine_chunks().flatten().filter(mask))
-    return pa.table(
-        columns | dict.fromkeys(sample_fields(origin, table.schema), mean_scores(columns[CAPTIONS]))
-    )
+        columns[name] = pa.ListArray.from_arrays(offsets, source[name].combine_chunks().flatten().take(kept))
+    means = mean_scores(columns[CAPTIONS])
+    return pa.table(columns | dict.fromkeys(sample_fields(origin, table.schema), means))
 
 
 def caption_vectors(table: pa.Table) -> tuple[np.ndarray, pa.Array, np.ndarray]:
@@ -270,7 +326,7 @@ def _digest(origin: Origin) -> str | None:
     return next((origin[key] for key in ("weights", "state", "code", "content") if key in origin), None)
 
 
-def find_embeddings(reader: DatasetReader, model: str | None = None) -> tuple[Annotation, Origin]:
+def find_embeddings(reader: Selection, model: str | None = None) -> tuple[Annotation, Origin]:
     """`model` is what `embed` was given, a name from `model_name`, or the name of a column of vectors.
 
     Without it, vectors that `annotate` added are taken only where there are none of `embed`.
@@ -280,7 +336,7 @@ def find_embeddings(reader: DatasetReader, model: str | None = None) -> tuple[An
     return _choose(reader, of_embed if of_embed and model is None else found, model, "embeddings", "embed")
 
 
-def find_text_embeddings(reader: DatasetReader, model: str | None = None) -> tuple[Annotation, Origin]:
+def find_text_embeddings(reader: Selection, model: str | None = None) -> tuple[Annotation, Origin]:
     """The same for the vectors of captions, which `score` stores, or `embed` with a model of text alone."""
     found = _complete(reader, lambda _, schema: TEXT_EMBEDDINGS in schema.names)
     return _choose(reader, found, model, "text embeddings", "score")
@@ -292,17 +348,17 @@ class _Found(NamedTuple):
     names: list[str]
 
 
-def _complete(reader: DatasetReader, fits: Callable[[Origin, pa.Schema], bool]) -> list[_Found]:
+def _complete(reader: Selection, fits: Callable[[Origin, pa.Schema], bool]) -> list[_Found]:
     return [
         _Found(annotation, origin, [annotation.name, *_vector_fields(*head)])
-        for annotation in annotations_of(reader.store)
+        for annotation in annotations_of(reader)
         if (head := annotation.head(reader.shards[0])) and fits(*head)
         if (origin := annotation.origin(reader.shards))
     ]
 
 
 def _choose(
-    reader: DatasetReader, found: list[_Found], model: str | None, what: str, verb: str
+    reader: Selection, found: list[_Found], model: str | None, what: str, verb: str
 ) -> tuple[Annotation, Origin]:
     names = ", ".join(f"{model_name(one.origin)} (as {one.annotation.name})" for one in found)
     if model is not None:
@@ -320,7 +376,7 @@ def _choose(
     return found[0][:2]
 
 
-def embeddings(reader: DatasetReader, model: str | None = None) -> tuple[str, Iterator[np.ndarray]]:
+def embeddings(reader: Selection, model: str | None = None) -> tuple[str, Iterator[np.ndarray]]:
     """The model's name, and each shard's unit vectors as float32 `[samples, D]`, read as they are needed.
 
     To get the same model's embeddings of another dataset, pass the name as `model`.

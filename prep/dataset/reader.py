@@ -226,13 +226,14 @@ class Selection:
         if self.parent is not None:
             yield from self._from_parent(self.parent.samples, shard, places)
             return
-        for run in self._runs(self.index(shard)[list(places)].tolist(), _CHUNK):
+        entries = self.index(shard)[list(places)].tolist()
+        for run in _runs(entries, _CHUNK, _WORTH_A_REQUEST * self.store.remote):
             with _reading(self.store, shard.tar_file):
                 data = self.store.read_range(shard.tar_file, run[0][1], run[-1][1] + run[-1][2] - run[0][1])
             yield from split_shard(self.store.url(shard.tar_file), run, iter([data]))
 
     def scan(self, shard: ShardInfo, places: Sequence[int]) -> Iterator[Sample]:
-        """As `samples`, through the cache, and with one request for any number of neighbours."""
+        """As `samples`, through the cache, and in one request, which passes over those between."""
         if self.parent is not None:
             yield from self._from_parent(self.parent.scan, shard, places)
             return
@@ -240,7 +241,7 @@ class Selection:
         while left and (sample := self._cached(shard, left[0])):
             left.popleft()
             yield sample
-        for run in self._runs(list(left), shard.bytes):
+        for run in _runs(list(left), shard.bytes, shard.bytes * self.store.remote):
             chunks = self.store.chunks(name, _CHUNK, run[0][1], run[-1][1] + run[-1][2])
             with _reading(self.store, name), closing(chunks):
                 for entry, sample in zip(run, split_shard(self.store.url(name), run, chunks), strict=True):
@@ -324,15 +325,6 @@ class Selection:
         about = described(sample.description(), captions)
         return sample.changed(about, self.tokenizer.encode(about["captions"]).ids)
 
-    def _runs(self, entries: list[Any], most: int) -> Iterator[list[Any]]:
-        """Index records that one read should fetch, which ends once it is past `most` bytes."""
-        first, gap = 0, _WORTH_A_REQUEST * self.store.remote
-        for after, (_, offset, size, _) in enumerate(entries, 1):
-            end = offset + size
-            if after == len(entries) or entries[after][1] > end + gap or end - entries[first][1] > most:
-                yield entries[first:after]
-                first = after
-
     def _cached(self, shard: ShardInfo, entry: tuple[Any, ...]) -> Sample | None:
         key, offset, size, crc = entry
         if self._cache:
@@ -389,6 +381,16 @@ def arrow_numbers(numbers: np.ndarray) -> "pa.Array":
 
     data = pa.py_buffer(np.ascontiguousarray(numbers, np.int64))
     return pa.Array.from_buffers(pa.int64(), len(numbers), [None, data])
+
+
+def _runs(entries: list[Any], most: int, gap: int) -> Iterator[list[Any]]:
+    """Index records to fetch in one read. It ends before a larger gap, or once it is past `most` bytes."""
+    first = 0
+    for after, (_, offset, size, _) in enumerate(entries, 1):
+        end = offset + size
+        if after == len(entries) or entries[after][1] > end + gap or end - entries[first][1] > most:
+            yield entries[first:after]
+            first = after
 
 
 def _read(store: Store, name: str, sha256: str) -> bytes:

@@ -70,12 +70,17 @@ def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes]) -> Iter
     """The samples of rising index records, from the bytes that begin with the first of them."""
     held, at = io.BytesIO(), entries[0][1]
     for key, offset, size, checksum in entries:
-        data = held.read(wanted := offset + size - at)
-        while len(data) < wanted and (chunk := next(chunks, b"")):
+        while (gap := offset - at) > 0:
+            if not (passed := len(held.read(gap))):
+                if not (chunk := next(chunks, b"")):
+                    break
+                held = io.BytesIO(chunk)
+            at += passed
+        packed, at = held.read(size), offset + size
+        while len(packed) < size and (chunk := next(chunks, b"")):
             held = io.BytesIO(chunk)
-            data += held.read(wanted - len(data))
-        yield checked_sample(shard, key, data[offset - at :], size, checksum)
-        at += wanted
+            packed += held.read(size - len(packed))
+        yield checked_sample(shard, key, packed, size, checksum)
 
 
 @lru_cache(256)
