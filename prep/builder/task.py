@@ -11,6 +11,7 @@ from prep.dataset.sample import to_npy
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample
 from prep.errors import MediaError
+from prep.media.identity import media_id
 from prep.media.remote.file import unless_unread
 from prep.pixels import compiled
 from prep.pixels.measure import measure
@@ -18,7 +19,7 @@ from prep.values import Clip, Span
 from prep.video.cutting import cut_spans
 from prep.video.decode import decoder_versions
 from prep.video.extract import extract_clips
-from prep.video.media_file import Media
+from prep.video.media_file import Media, MediaFile
 
 
 def load(settings: TaskSettings) -> None:
@@ -52,13 +53,20 @@ def _results(
     if task.items[0].clip is None:
         yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))
         return
+    with MediaFile(media).file() as file:
+        identity = media_id(file), file.seek(0, 2)
     for index, clip in extract_clips(
         media, spans, recipe, decoder=decoder, device=device, threads=task.threads
     ):
-        yield index, clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings)
+        yield (
+            index,
+            clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings, identity),
+        )
 
 
-def _pack(sample: PlannedSample, clip: Clip, settings: TaskSettings) -> BuiltSample:
+def _pack(
+    sample: PlannedSample, clip: Clip, settings: TaskSettings, identity: tuple[str, int]
+) -> BuiltSample:
     key = sample.key
     start, end, fps = float(clip.start), float(clip.end), float(clip.fps)
     encoded = settings.tokenizer.encode(sample.captions)
@@ -99,8 +107,11 @@ def _pack(sample: PlannedSample, clip: Clip, settings: TaskSettings) -> BuiltSam
         brightness=measures.brightness,
         motion=measures.motion,
         phash=measures.phash,
+        media_id=identity[0],
+        media_bytes=identity[1],
+        cut_from=sample.cut_from,
     )
-    counts = encoded.counts() | {"cpu_fallbacks": int(clip.cpu_fallback)}
+    counts = encoded.counts() | {"cpu_fallbacks": int(bool(clip.cpu_fallback))}
     return BuiltSample(pack_sample(key, members), row, counts)
 
 

@@ -22,6 +22,7 @@ class PlannedSample(NamedTuple):
     extra: list[str]
     clip: int | None = 0  # None while the span waits to be cut into clips
     position: int = -1  # shard number * shard size + place in the shard
+    cut_from: str | None = None
 
     @property
     def key(self) -> str:
