@@ -104,7 +104,7 @@ def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(dat
     assert "score is unfinished" in note and "2 samples" in note
     assert not select_dataset(data, tmp_path / "scored", where="row IN (1, 2, 4, 5)").notes
     assert columns(tmp_path / "scored", "score") == {"score": [1 / 8, 2 / 8, 4 / 8, 5 / 8]}
-    assert list(snapshot(tmp_path / "all/scores")) == ["000000.parquet"]
+    assert list(snapshot(tmp_path / "all/annotations/score")) == ["000000.parquet"]
     ours, theirs = (
         [one.tolist() for block in embeddings(DatasetReader(out))[1] for one in block]
         for out in (tmp_path / "all", data)
