@@ -48,7 +48,17 @@ class Options(BaseModel):
     def replace(self, **changes: Any) -> Self:
         """A validated copy with some settings changed."""
         with self._explained():
-            return self.model_validate({key: getattr(self, key) for key in self.model_fields_set} | changes)
+            given = {
+                name: getattr(self, key)
+                for name, key in self._names().items()
+                if key in self.model_fields_set
+            }
+            return self.model_validate(given | changes)
+
+    @classmethod
+    def _names(cls) -> dict[str, str]:
+        """The field behind each name that users write."""
+        return {field.alias or key: key for key, field in cls.model_fields.items()}
 
     @classmethod
     @contextmanager
@@ -63,10 +73,10 @@ class Options(BaseModel):
 
 def divide(flags: Mapping[str, Any], *kinds: type[Options]) -> list[dict[str, Any]]:
     """Each kind's share of the keywords, for a verb that takes several. Refuses one that none of them has."""
-    known = [name for kind in kinds for name in kind.model_fields]
+    known = [name for kind in kinds for name in kind._names()]
     if unknown := [name for name in flags if name not in known]:
         raise UsageError("; ".join(_unknown(name, known) for name in unknown))
-    return [{name: value for name, value in flags.items() if name in kind.model_fields} for kind in kinds]
+    return [{name: value for name, value in flags.items() if name in kind._names()} for kind in kinds]
 
 
 def _unknown(name: str, known: list[str]) -> str:
@@ -79,5 +89,5 @@ def _explain(problem: Any, kind: type[Options]) -> str:
         return str(problem["ctx"]["error"])
     key = problem["loc"][0]
     if problem["type"] == "extra_forbidden":
-        return _unknown(key, list(kind.model_fields))
+        return _unknown(key, list(kind._names()))
     return f"{key} is {problem['input']!r:.200}: {problem['msg'][0].lower()}{problem['msg'][1:]}"

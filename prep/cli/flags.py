@@ -19,7 +19,7 @@ def with_flags(*kinds: type[Options]) -> Callable[[Verb], Verb]:
 
     def decorate(verb: Verb) -> Verb:
         added = {
-            name: _parameter(name, field, flag)
+            field.alias or name: _parameter(field.alias or name, field, flag)
             for kind in kinds
             for name, field in kind.model_fields.items()
             for flag in field.metadata
