@@ -50,7 +50,7 @@ class Clip:
     fps: float
     width: int  # of the source, as displayed
     height: int
-    cpu_fallback: bool = False  # a GPU was asked for, and its decoder did not take the file
+    cpu_fallback: str = ""  # why a GPU that was asked for did not decode it, in few words that name no file
     # For a stored clip, every frame, as `Yuv` or as RGB. `pixels` then has only a few of them, to measure.
     footage: tuple[Any, ...] = ()
     sound: Sound | None = None  # of the whole span

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 from math import isfinite
-from subprocess import CalledProcessError
 
 import numpy as np
 import torch
@@ -168,7 +167,7 @@ def _triton_runs(device: torch.device) -> bool:
         source = torch.zeros(1, 1, 1, 1, 1, dtype=torch.uint8, device=device)
         with torch.cuda.device(device):
             cuda.lookup(table, source, source.int())
-    except (ImportError, OSError, RuntimeError, CalledProcessError) as error:
+    except Exception as error:  # noqa: BLE001  Triton also asserts, and has errors of its own
         warnings.warn(f"Normalize is slower on CUDA without Triton, which cannot run: {error}", stacklevel=2)
         return False
     return True

@@ -31,6 +31,7 @@ class Animation:
     pixel_aspect = Fraction(1)
     declared_rate = None
     has_sample_table = False
+    fell_back = "animation"
 
     def __init__(self, source: MediaFile) -> None:
         self._source, self._files = source, ExitStack()

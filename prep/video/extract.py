@@ -172,7 +172,7 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
         fps=choice.fps,
         width=pictures[0].displayed[0],
         height=pictures[0].displayed[1],
-        cpu_fallback=device != "cpu" and any(picture.from_pyav for picture in pictures),
+        cpu_fallback="" if device == "cpu" else max(picture.fell_back for picture in pictures),
     )
 
 

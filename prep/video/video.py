@@ -10,11 +10,11 @@ from typing import Any, Self, TypeVar
 import av
 
 from prep.errors import MediaError
-from prep.video.decode import Declined, PacketDecoder, nvdec_takes
+from prep.video.decode import Declined, PacketDecoder
 from prep.video.decode.in_order import InOrder
-from prep.video.decode.packets import PacketRun, plan
+from prep.video.decode.nvdec import require_fit
+from prep.video.decode.plan import PacketRun, damage, plan, verified
 from prep.video.decode.pyav import PyAVDecoder
-from prep.video.decode.verify import damage, verified
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.index.scan import Scan, build_index, is_mp4, orphans, scan_from_start
 from prep.video.index.window import has_sample_table, has_windows, scan_window
@@ -43,7 +43,8 @@ class OpenVideo:
         self._scanned: tuple[float | None, Scan, FrameIndex] | None = None  # from the start, until when
         self.codec = self._pyav.stream.codec_context.codec.canonical_name
         self.declared_rate: Fraction | None = self._pyav.stream.average_rate
-        self.fell_back = False  # PyAV decoded frames that were asked of another decoder
+        # Why PyAV last decoded frames that were asked of another decoder or device.
+        self.fell_back = "worker on the CPU" if decoder == "pyav" and device != "cpu" else ""
 
     def __enter__(self) -> Self:
         return self
@@ -131,7 +132,7 @@ class OpenVideo:
         """
         frames = sorted(set(wanted))
         if self._in_order is not None:
-            self.fell_back = self._decoder != "pyav"
+            self._leave("must be decoded in order")
             for frame in frames:
                 spoiled = index.damaged[frame]
                 yield frame, damage(index, frame) if spoiled else render(self._in_order[0].picture(frame))
@@ -155,33 +156,35 @@ class OpenVideo:
                 rest = run._replace(frames=run.frames[done:])
                 for frame, rendered in verified(index, rest, decoder.decode(index, rest), render):
                     if isinstance(rendered, MediaError):
-                        break
+                        raise Declined("damaged")
                     done += 1
                     yield frame, rendered
-                else:
-                    return
-            except (Declined, UntrustedIndex):
-                continue
+                return
+            except (Declined, UntrustedIndex) as error:
+                if decoder is not self._pyav:
+                    self._leave(str(error) or "pictures are missing or out of order")
         rest = run._replace(frames=run.frames[done:])
         yield from verified(index, rest, self._pyav.decode(index, rest), render)
 
     def _hasty_decoders(self) -> Iterator[PacketDecoder]:
-        if self._decoder != "pyav":
-            if self._chosen is not None:
-                yield self._chosen
-            self.fell_back = True
+        if self._decoder != "pyav" and self._chosen is not None:
+            yield self._chosen
         if self._pyav.threads > 1:
             yield self._pyav
             self._pyav.threads = 1
             self._pyav.from_start()
 
+    def _leave(self, reason: str) -> None:
+        if self._decoder != "pyav":
+            self.fell_back = reason
+
     @cached_property
     def _chosen(self) -> PacketDecoder | None:
-        like = self.first_picture
-        if self._device != "cpu" and (like.interlaced_frame or not nvdec_takes(self.codec, like)):
-            return None
         module = import_module(f"prep.video.decode.{self._decoder}")
         try:
-            return module.open_decoder(self._source, self._pyav, like, self._device)
-        except Declined:
+            if self._device != "cpu":
+                require_fit(self._device, self.codec, self.first_picture)
+            return module.open_decoder(self._source, self._pyav, self.first_picture, self._device)
+        except Declined as error:
+            self._leave(str(error))
             return None

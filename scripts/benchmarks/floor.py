@@ -8,7 +8,7 @@ import av
 
 from benchmarks.harness import Timing
 from benchmarks.peers import PeerTask
-from prep.video.decode.packets import plan
+from prep.video.decode.plan import plan
 from prep.video.index.scan import demux
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo

@@ -1,10 +1,12 @@
 """The lookup kernel, the loader and NVDEC builds. Without a GPU, the same steps are rehearsed on the CPU."""
 
 import math
+import os
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +14,18 @@ import simplejpeg
 import torch
 import webdataset
 from torch.utils.data import DataLoader, default_collate
-from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
 from torchvision.io import decode_jpeg
+from torchvision.transforms import v2
 
 import prep
-from benchmarks.commands import build, copies
+from benchmarks.commands import build, copies, write_manifest
 from benchmarks.harness import Bench, Timing
-from benchmarks.loader import BATCH, SAMPLES, make_dataset
 from benchmarks.normalize import torchvision_normalize
-from benchmarks.peers import FIT
-from benchmarks.workload import CORES
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CORES = len(os.sched_getaffinity(0))
+BATCH, SAMPLES = 32, 2048 if DEVICE == "cuda" else 64
+FIT = v2.Compose([v2.Resize(224, v2.InterpolationMode.BICUBIC), v2.CenterCrop(224)])
 _REPEATS = 20
 _CLIPS_A_SECOND = 100  # about what a large machine builds
 
@@ -39,6 +41,19 @@ def finished(work: Callable[[], object], times: int = 1) -> Callable[[], None]:
 
     repeat()
     return repeat
+
+
+def working(makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
+    """The contenders that get through their warm-up. One that fails must not cost the others' figures."""
+    contenders = {}
+    for name, make in makers.items():
+        try:
+            contenders[name] = make()
+        except Exception:  # noqa: BLE001
+            print(f"{name} is left out:\n{traceback.format_exc()}", flush=True)
+            if name == next(iter(makers)):
+                raise
+    return contenders
 
 
 def run(bench: Bench) -> None:
@@ -95,24 +110,34 @@ def _peer_epoch(out: Path, *, nvjpeg: bool) -> Callable[[], int]:
 
 
 def loader(bench: Bench) -> None:
-    out, epochs = make_dataset(bench), 4 if DEVICE == "cuda" else 1
+    rows = [(bench.videos[n % len(bench.videos)], "a caption", n / 1e4) for n in range(SAMPLES)]
+    manifest = write_manifest(bench.scratch / "loader.csv", rows)
+    build(
+        manifest, "--shard-size", max(SAMPLES // CORES, 1), "--shuffle", 0
+    )  # a shard for each peer's worker
+    out, epochs = manifest.with_suffix(".out"), 2 if DEVICE == "cuda" else 1
     ours = partial(prep.Loader, out, BATCH, num_workers=CORES, device=DEVICE)
-    on_host, on_device = ours(), ours(decode_on_device=True)
+    on_host, on_device = ours(), cache(partial(ours, decode_on_device=True))
     steps = {
         "prep": lambda: sum(1 for _ in on_host),
-        "prep, decode_on_device": lambda: sum(1 for _ in on_device),
+        "prep, decode_on_device": lambda: sum(1 for _ in on_device()),
         "webdataset + torchvision": _peer_epoch(out, nvjpeg=False),
         "webdataset + torchvision's nvJPEG": _peer_epoch(out, nvjpeg=True),
     }
-    contenders = {name: finished(epoch, epochs) for name, epoch in steps.items()}
-    aside = {"prep, decode_on_device": "ours"}
-    bench.race("Loader to the device", contenders, items=epochs * SAMPLES, unit="clips", aside=aside)
+    aside = {"prep, decode_on_device": "ours", "webdataset + torchvision": "not the goal's peer"}
+    contenders = working({name: partial(finished, epoch, epochs) for name, epoch in steps.items()})
+    bench.race(
+        "Loader to the device", contenders, items=epochs * SAMPLES, unit="clips", target=2, aside=aside
+    )
 
 
 class TorchcodecScript:
     """NVDEC as torchcodec's guide advises: threads in one process, a stream each, and its decoders cached."""
 
     def __init__(self, paths: list[Path], out: Path, threads: int) -> None:
+        from torchcodec.decoders import VideoDecoder, set_nvdec_cache_capacity
+
+        self._open = partial(VideoDecoder, device=DEVICE)
         self._paths, self._out, self._threads = paths, out, threads
         self._own = threading.local()
         set_nvdec_cache_capacity(128)
@@ -126,7 +151,7 @@ class TorchcodecScript:
         if not hasattr(self._own, "stream"):
             self._own.stream = torch.cuda.Stream() if DEVICE == "cuda" else None
         with torch.cuda.stream(self._own.stream):
-            decoder = VideoDecoder(path, device=DEVICE)
+            decoder = self._open(path)
             frames = decoder.get_frames_at([(2 * n + 1) * len(decoder) // 16 for n in range(8)]).data
             frames = FIT(frames).permute(0, 2, 3, 1).contiguous().cpu().numpy()
         return [simplejpeg.encode_jpeg(frame, 90, colorsubsampling="420") for frame in frames]
@@ -137,13 +162,24 @@ def builds(bench: Bench) -> None:
     count = math.ceil(bench.seconds * _CLIPS_A_SECOND / len(bench.videos)) if DEVICE == "cuda" else 1
     manifest = copies(bench.scratch / "clips.csv", [(clip, "a caption") for clip in bench.videos], count)
     script = partial(TorchcodecScript, out=bench.scratch / "peer.tar", threads=CORES)
-    script(bench.videos * min(count, 4))()
-    contenders: dict[str, Callable[[], Timing | None]] = {
-        "prep": partial(build, manifest, "--device", DEVICE, *["--decoder", "nvdec"] * (DEVICE == "cuda")),
-        "prep with torchcodec": partial(build, manifest, "--device", DEVICE, "--decoder", "torchcodec"),
-        "prep on the CPU": partial(build, manifest),
-        "a torchcodec script": script(bench.videos * count),
-    }
+    few = copies(bench.scratch / "few.csv", [(bench.videos[0], "a caption")], 1)
+
+    def ours(*flags: str) -> Callable[[], Timing]:
+        build(few, *flags)
+        return partial(build, manifest, *flags)
+
+    def peer() -> Callable[[], None]:
+        script(bench.videos * min(count, 4))()
+        return script(bench.videos * count)
+
+    contenders = working(
+        {
+            "prep": partial(ours, "--device", DEVICE, *["--decoder", "nvdec"] * (DEVICE == "cuda")),
+            "prep with torchcodec": partial(ours, "--device", DEVICE, "--decoder", "torchcodec"),
+            "prep on the CPU": ours,
+            "a torchcodec script": peer,
+        }
+    )
     items, aside = (
         count * len(bench.videos),
         dict.fromkeys(["prep with torchcodec", "prep on the CPU"], "ours"),

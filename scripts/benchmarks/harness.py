@@ -1,5 +1,6 @@
 """Runs contenders in turn, several times, and keeps medians, spread and peak memory."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -36,9 +37,10 @@ class Race:
 
     @property
     def ratio(self) -> float:
-        """Our rate over the fastest peer's."""
+        """Our rate over the fastest peer's, or NaN when none ran."""
         ours, *peers = self.runs
-        return self.rate(ours) / max(self.rate(peer) for peer in peers if peer not in self.aside)
+        rates = [self.rate(peer) for peer in peers if peer not in self.aside]
+        return self.rate(ours) / max(rates, default=math.nan)
 
     def table(self) -> str:
         target = f" (target {self.target:g}x)" if self.target else ""

@@ -11,6 +11,7 @@ import pytest
 import torch
 from PIL import Image
 from torchvision import transforms
+from triton.errors import TritonError
 
 import prep
 from prep.pixels.normalize import _triton_runs
@@ -209,9 +210,10 @@ def test_cuda_beyond_2_to_the_31_elements(memory_format):
     assert torch.equal(result[-2:].cpu(), expected(frames[-2:].movedim(-1, 1)).half())
 
 
-def test_a_triton_that_cannot_build_is_left_unused_with_a_warning(monkeypatch):
+@pytest.mark.parametrize("kind", [RuntimeError, AssertionError, TritonError])
+def test_a_triton_that_cannot_build_is_left_unused_with_a_warning(monkeypatch, kind):
     def fail(*_):
-        raise RuntimeError("Failed to find C compiler")
+        raise kind("Failed to find C compiler")
 
     zeros = torch.zeros
     monkeypatch.setattr(torch, "zeros", lambda *shape, dtype, device: zeros(*shape, dtype=dtype))

@@ -24,7 +24,7 @@ def test_planned_decode_of_real_files_equals_a_plain_decode(corpus, decoder):
                 if decode(video, wanted) != {frame: expected[frame] for frame in wanted}:
                     wrong.append((path.name, wanted))
             assert len(video.index()) == len(expected) == count, path.name
-            fell_back += [path.name] * video.fell_back
+            fell_back += [path.name] * bool(video.fell_back)
     assert not wrong
     assert len(fell_back) < len(videos) / 4, fell_back
 
@@ -70,5 +70,5 @@ def test_torchcodec_for_another_cuda_is_not_blamed_on_ffmpeg(monkeypatch):
 def test_nvdec_says_why_it_cannot_run():
     with pytest.raises(UsageError, match="runs on a GPU"):
         choose_decoder("nvdec", "cpu")
-    with pytest.raises(UsageError, match=r"needs NVIDIA's driver|'cuda:99' cannot be used"):
+    with pytest.raises(UsageError, match="cannot use 'cuda:99'"):
         choose_decoder("nvdec", "cuda:99")

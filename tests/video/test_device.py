@@ -49,10 +49,12 @@ def test_the_cpu_decodes_what_nvdec_does_not_take_and_says_so(tmp_path, device):
     path = write_video(tmp_path / "a.mkv", 16, fps=25, codec="mpeg1video")
     with OpenVideo(MediaFile(path), "torchcodec", device) as video:
         kinds = {kind for _, kind in video.frames(video.index(), range(1, 16, 2), type)}
-        assert (kinds, video.fell_back) == (({VideoFrame}, True) if device == "cuda" else ({Planes}, False))
+        assert (kinds, bool(video.fell_back)) == (
+            ({VideoFrame}, True) if device == "cuda" else ({Planes}, False)
+        )
     [(_, clip)] = extract_clips(path, [Span()], Recipe(), decoder="torchcodec", device=device)
     assert list(map(read_number, clip.pixels)) == list(range(1, 16, 2))
-    assert bool(clip.cpu_fallback) == (device == "cuda")
+    assert clip.cpu_fallback == ("mpeg1video in yuv420p" if device == "cuda" else "")
 
 
 @pytest.mark.parametrize("size", [224, 16])

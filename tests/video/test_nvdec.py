@@ -1,7 +1,8 @@
 """Frames from NVDEC, through each library, against a plain decode on the CPU."""
 
 import random
-from collections import defaultdict
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from types import SimpleNamespace
@@ -9,21 +10,19 @@ from types import SimpleNamespace
 import av
 import numpy as np
 import pytest
+import torch
 import torchcodec
 from av.bitstream import BitStreamFilterContext
 
 from prep import Recipe, VideoReader
-from prep.errors import MediaError
 from prep.values import Span
-from prep.video.decode import cuvid
-from prep.video.decode.nvdec import with_headers
+from prep.video.decode import nvdec
 from prep.video.extract import extract_clips
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import paint, psnr, read_number, write_video
 from tests.references import corpus_videos
-from tests.video.nvidia import Driver
-from tests.video.pictures import checksum, decode, plain_checksums
+from tests.video.pictures import decode, plain_checksums
 
 FRAMES = 60
 _X264 = "keyint=20:bframes=3:b-adapt=0:scenecut=0"
@@ -91,46 +90,57 @@ def on_gpu(path, decoder):
     return OpenVideo(MediaFile(path), decoder, "cuda")
 
 
-@pytest.mark.parametrize("name", ["h264.ts", "h264_open_gop.mkv", "hevc_open_gop.mp4"])
-def test_packets_from_a_later_keyframe_decode_without_their_container(tmp_path, name):
-    path = write_kind(tmp_path, name, (96, 64))
-    with av.open(str(path)) as container:
-        packets = [packet for packet in container.demux(video=0) if packet.size]
-        last_key = max(number for number, packet in enumerate(packets) if packet.is_keyframe)
-        bare = av.CodecContext.create(name[:4], "r")
-        fed = [av.Packet(data) for _, data in with_headers(packets[last_key:])]
-    found = [checksum(frame) for packet in [*fed, None] for frame in bare.decode(packet)]
-    assert len(found) > 3
-    assert found == plain_checksums(path)[-len(found) :]
+class OnTheCpu:
+    """FFmpeg's decoder without the card. Its pictures have the layout that NVDEC's have."""
+
+    def __init__(self, device, codec):
+        vars(self)["context"] = av.CodecContext.create({"av1": "libdav1d"}.get(codec, codec), "r")
+
+    def __getattr__(self, name):
+        return getattr(self.context, name)
+
+    def __setattr__(self, name, value):
+        setattr(self.context, name, value)
+
+    def decode(self, packet):
+        pictures = self.context.decode(packet)
+        layouts = {"yuv420p": "nv12", "yuvj420p": "nv12", "yuv420p10le": "p010le"}
+        laid_out = [picture.reformat(format=layouts[picture.format.name]) for picture in pictures]
+        for picture, copy in zip(pictures, laid_out, strict=True):
+            copy.color_range = picture.color_range
+        return laid_out
 
 
 @pytest.fixture
-def driver(monkeypatch):
-    driver = Driver((96, 64))
-    monkeypatch.setattr(cuvid, "libraries", lambda: (driver, driver))
-    monkeypatch.setattr(cuvid, "_idle", defaultdict(list))
-    monkeypatch.setattr(cuvid, "_context", lambda gpu, pid: None)
-    return driver
+def no_card(monkeypatch):
+    """All of the nvdec decoder runs, but for FFmpeg's hand-over to the GPU."""
+    monkeypatch.setattr(nvdec, "_context_on", OnTheCpu)
+    monkeypatch.setattr(nvdec, "card_decodes", lambda *_: True)
 
 
-@pytest.mark.parametrize("decoding", ["exact", "fast"])
-@pytest.mark.parametrize("name", ["h264.mp4", "h264_open_gop.mkv"])
-def test_a_core_beside_nvdec_makes_the_same_clip(tmp_path, driver, name, decoding):
-    path, recipe = write_kind(tmp_path, name, driver.size), Recipe(size=48, decoding=decoding)
+@pytest.mark.parametrize(
+    "name", ["h264_open_gop.mkv", "h264.ts", "hevc_10_bits.mp4", "vp9_hidden_frames.webm"]
+)
+def test_a_core_beside_nvdec_makes_the_same_clip(tmp_path, no_card, name):
+    path, recipe = write_kind(tmp_path, name, (152, 144)), Recipe(size=48, decoding="fast")
     [(_, expected)] = extract_clips(path, [Span()], Recipe(size=48))
-    for decoder in ("nvdec", "pyav"):
+    for decoder, reason in (("nvdec", ""), ("pyav", "worker on the CPU")):
         [(_, clip)] = extract_clips(path, [Span()], recipe, decoder=decoder, device="cuda")
         assert np.array_equal(clip.pixels, expected.pixels)
-        assert bool(clip.cpu_fallback) == (decoder == "pyav")
-    assert (driver.calls.count("cuMemcpyDtoH_v2"), driver.calls.count("cuvidCreateDecoder")) == (8, 1)
+        assert clip.cpu_fallback == reason
 
 
-def test_a_picture_that_refers_to_a_concealed_one_is_left_to_pyav(tmp_path, driver):
-    path, driver.concealed = write_kind(tmp_path, "h264.mp4", driver.size), {1}
-    with on_gpu(path, "nvdec") as video:
-        assert decode(video, [9]) == {9: plain_checksums(path)[9]}
-        assert video.fell_back
-    assert "cuvidDestroyDecoder" in driver.calls
+def test_a_clip_says_why_it_left_the_gpu(tmp_path, no_card, monkeypatch):
+    def reasons(path, *spans):
+        clips = extract_clips(path, spans or [Span()], Recipe(size=48), decoder="nvdec", device="cuda")
+        return [clip.cpu_fallback for _, clip in clips]
+
+    changing = write_sizes(tmp_path, (96, 64), (128, 96), (96, 64))
+    assert reasons(changing, Span(0, 1), Span(1, 2), Span(2, 3)) == ["", "size or format changes", ""]
+    assert reasons(write_video(tmp_path / "a.mp4", 2, size=(32, 32))) == ["h264 outside 48 to 4096 px"]
+    assert reasons(write_video(tmp_path / "a.avi", 2, codec="mpeg4")) == ["mpeg4 is not exact"]
+    monkeypatch.setattr(nvdec, "card_decodes", lambda device, codec, *_: codec == "h264")
+    assert reasons(write_video(tmp_path / "a.webm", 2, codec="libvpx")) == ["this GPU has no 8-bit vp8"]
 
 
 @pytest.fixture
@@ -157,7 +167,7 @@ def test_torchcodecs_own_fallback_is_counted(tmp_path, card, silent_fallback):
     card.cpu_fallback = silent_fallback
     with on_gpu(write_video(tmp_path / "a.mp4", 4), "torchcodec") as video:
         decode(video, [2])
-        assert (video.fell_back, bool(card.fed)) == (silent_fallback, not silent_fallback)
+        assert (bool(video.fell_back), bool(card.fed)) == (silent_fallback, not silent_fallback)
 
 
 def test_torchcodec_is_not_fed_pictures_that_nvdec_would_drop(tmp_path, card):
@@ -189,7 +199,12 @@ def test_nvdec_gives_the_pictures_of_a_plain_decode(tmp_path, name, decoder):
             found = decode(video, wanted)
             assert [expected.index(found[n]) if found[n] in expected else None for n in wanted] == [*wanted]
             # torchcodec is given no run that begins with an open GOP's leading pictures.
-            assert not video.fell_back or (decoder == "torchcodec" and "open_gop" in name and wanted != [9])
+            spared = decoder == "torchcodec" and "open_gop" in name and wanted != [9]
+            lacking = name.startswith("av1") and not nvdec.card_decodes("cuda", "av1")
+            if lacking:
+                assert video.fell_back.startswith("this GPU has no")
+            else:
+                assert video.fell_back in (["", "open GOP or hidden frames"] if spared else [""])
 
 
 @pytest.mark.gpu
@@ -202,7 +217,7 @@ def test_mpeg4_is_near_the_cpu_and_so_nvdec_leaves_it(tmp_path, decoder):
     assert psnr(frames, [paint(number, 320, 240) for number in wanted]) > 30
     with on_gpu(path, decoder) as video:
         decode(video, wanted)
-        assert video.fell_back == (decoder == "nvdec")
+        assert video.fell_back == ("mpeg4 is not exact" if decoder == "nvdec" else "")
 
 
 @pytest.mark.gpu
@@ -220,16 +235,21 @@ def test_a_stream_that_changes_size_spoils_neither_itself_nor_the_next_file(tmp_
 
 
 @pytest.mark.gpu
-def test_nvdec_leaves_damage_to_pyav(tmp_path):
-    path = write_kind(tmp_path, "h264.mp4")
-    with av.open(str(path)) as container:
-        packet = [packet for packet in container.demux() if packet.is_keyframe][1]
-    with path.open("r+b") as file:
-        file.seek(packet.pos + packet.size // 2)
-        file.write(random.Random(0).randbytes(packet.size // 4))
-    with on_gpu(path, "nvdec") as video:
-        found = decode(video, [5, 25, 45])
-    assert [isinstance(picture, MediaError) for picture in found.values()] == [False, True, False]
+def test_nvdec_works_beside_a_torch_that_started_cuda_first(tmp_path):
+    program = (
+        "import sys, torch; torch.ones(1, device='cuda'); import prep;"
+        "reader = prep.VideoReader(sys.argv[1], device='cuda', decoder='nvdec');"
+        "assert torch.equal(reader[:9].cpu(), prep.VideoReader(sys.argv[1])[:9]);"
+        "assert not reader._video.fell_back, reader._video.fell_back"
+    )
+    subprocess.run([sys.executable, "-c", program, write_video(tmp_path / "a.mp4")], check=True)
+
+
+@pytest.mark.gpu
+def test_frames_are_read_on_a_stream_of_the_callers(tmp_path, decoder):
+    path = write_video(tmp_path / "a.mp4", size=(320, 240))
+    with torch.cuda.stream(torch.cuda.Stream()), VideoReader(path, device="cuda", decoder=decoder) as reader:
+        assert list(map(read_number, reader[::7].cpu())) == list(range(0, 48, 7))
 
 
 @pytest.mark.gpu
@@ -241,7 +261,7 @@ def test_threads_share_nvdec(tmp_path):
             return list(decode(video, range(48)).values()), video.fell_back
 
     with ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(read, paths * 4)) == [(plain_checksums(path), False) for path in paths * 4]
+        assert list(threads.map(read, paths * 4)) == [(plain_checksums(path), "") for path in paths * 4]
 
 
 @pytest.mark.gpu
@@ -252,7 +272,7 @@ def test_real_files(corpus, decoder):
         with on_gpu(path, decoder) as video:
             exact = decode(video, wanted) == {frame: plain_checksums(path)[frame] for frame in wanted}
             wrong += [path.name] * (not exact and (decoder == "nvdec" or not video.codec.startswith("mpeg")))
-            fell_back += [path.name] * video.fell_back
+            fell_back += [f"{path.name}: {video.fell_back}"] * bool(video.fell_back)
     print(f"{decoder} left {len(fell_back)} of {len(videos)} files to the CPU: {fell_back}")
     assert not wrong
     assert len(fell_back) < len(videos) / 2

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from prep import Recipe, VideoReader
 from prep.values import Span
-from prep.video.decode.packets import plan
+from prep.video.decode.plan import plan
 from prep.video.extract import extract_clips
 from prep.video.index.frame_index import FOREVER, FrameIndex, entries_of
 from prep.video.media_file import MediaFile

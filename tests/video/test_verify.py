@@ -5,8 +5,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from prep.video.decode.packets import plan
-from prep.video.decode.verify import Output, verified
+from prep.video.decode.plan import Output, plan, verified
 from prep.video.index.frame_index import FOREVER, FrameIndex, UntrustedIndex
 
 PTS = np.array([0, 2, 1, 4, 3])  # in decoding order: I P B P B

@@ -10,15 +10,14 @@ from prep.errors import UsageError, require_choice
 if TYPE_CHECKING:
     from av import VideoFrame
 
-    from prep.video.decode.packets import PacketRun
-    from prep.video.decode.verify import Output
+    from prep.video.decode.plan import Output, PacketRun
     from prep.video.index.frame_index import FrameIndex
 
 DECODERS = ("pyav", "torchcodec", "vali")  # those that run on the CPU; nvdec needs a GPU
 
 
 class Declined(Exception):
-    """A decoder cannot take this file, or this part of it."""
+    """A decoder cannot take this file or part. A build counts the short messages, so none names a file."""
 
 
 class Planes(NamedTuple):
@@ -35,12 +34,12 @@ def planes_like(like: "VideoFrame", y: Any, u: Any, v: Any, *, top_aligned: bool
     """A picture of another size or layout than the file's first is left to PyAV."""
     shapes = [(plane.height, plane.width) for plane in like.planes]
     if not like.format.name.startswith("yuv") or [y.shape, u.shape, v.shape] != shapes:
-        raise Declined
+        raise Declined("size or format changes")
     return Planes(y, u, v, 8 * y.itemsize if top_aligned else like.format.components[0].bits, like)
 
 
 class PacketDecoder(Protocol):
-    """Each file but PyAV's has `load()`, and `open_decoder(source, pyav, like, device)` that may decline."""
+    """Made by its file's `open_decoder(source, pyav, like, device)`, which may decline."""
 
     def decode(self, index: "FrameIndex", run: "PacketRun") -> "Iterator[Output]":
         """At least the run's pictures, in showing order."""
@@ -64,16 +63,16 @@ def decoder_for(decoder: str | None, device: str) -> str:
 def choose_decoder(decoder: str | None, device: str) -> str:
     """The decoder's name, once it is known to load and to run on this machine's device."""
     decoder = decoder_for(decoder, device)
-    module = import_module(f"prep.video.decode.{decoder}") if decoder != "pyav" else None
-    if device != "cpu" and decoder != "nvdec":
+    if decoder == "nvdec":
+        from prep.video.decode.nvdec import require_gpu
+
+        require_gpu(device)
+    elif device != "cpu":
         import torch
 
         if (torch.device(device).index or 0) >= torch.cuda.device_count():
             raise UsageError(f"device is {device!r}, but torch sees {torch.cuda.device_count()} CUDA devices")
-    if module:
-        module.load()
-        if decoder == "nvdec":
-            module.require_gpu(device)
+    decoder_versions(decoder)
     return decoder
 
 
@@ -85,24 +84,3 @@ def decoder_versions(decoder: str) -> dict[str, str]:
         library = import_module(f"prep.video.decode.{decoder}").load()
         versions[library.__name__] = library.__version__
     return versions
-
-
-def nvdec_takes(codec: str, picture: "VideoFrame") -> bool:
-    """What every NVDEC since Turing decodes, and AV1. The libraries would use the CPU without saying so."""
-    formats = {"yuv420p", "yuvj420p"}
-    if codec in ("hevc", "vp9", "av1"):
-        formats |= {"yuv420p10le"} if codec == "av1" else {"yuv420p10le", "yuv420p12le"}
-    smallest, largest = _NVDEC_SIDES.get(codec, (1, 0))
-    sides = picture.width, picture.height
-    return picture.format.name in formats and smallest <= min(sides) and max(sides) <= largest
-
-
-_NVDEC_SIDES = {
-    "av1": (128, 8192),
-    "h264": (48, 4096),
-    "hevc": (144, 8192),
-    "mpeg2video": (48, 4080),
-    "mpeg4": (48, 2032),
-    "vp8": (48, 4096),
-    "vp9": (128, 8192),
-}

@@ -1,192 +1,161 @@
-"""NVDEC through the driver alone: only the wanted pictures leave the card, as the planes that PyAV gives.
+"""NVDEC through the FFmpeg of the `av` wheel, which needs only NVIDIA's driver.
 
-The other libraries copy every decoded picture with a CUDA kernel, for which processes must take turns, and
-none of them asks NVDEC whether it met damage.
+FFmpeg's usual decoders read the stream, and hand each picture to the card. So order, times and colour tags
+are as on the CPU. Its `*_cuvid` decoders only tell us what a card can do: they would make the hardware
+decoder anew for each run, and let NVIDIA's parser deal out timestamps, which one dropped picture shifts.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from ctypes import byref, c_void_p
-from typing import Any
+import os
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, cast
 
 import av
-from av.bitstream import BitStreamFilterContext
-from av.video.reformatter import ColorRange
+import numpy as np
+from av import VideoFrame
+from av.codec.hwaccel import HWAccel
+from av.video.codeccontext import VideoCodecContext
 
 from prep.errors import UsageError
-from prep.video.decode import Declined, Planes, cuvid, planes_like
-from prep.video.decode.packets import PacketRun
-from prep.video.decode.pyav import PyAVDecoder
-from prep.video.decode.verify import Output
+from prep.video.decode import Declined, Planes, planes_like
+from prep.video.decode.plan import Output, PacketRun
+from prep.video.decode.pyav import COLOUR_TAGS, PyAVDecoder
 from prep.video.index.frame_index import FrameIndex
-from prep.video.media_file import MediaFile
+from prep.video.media_file import MAX_FRAME_PIXELS, MediaFile
 
-_REORDERING = ("h264", "hevc")
-_UNSPECIFIED = (0, 2)
-_START_CODE = b"\0\0\0\1"
-
-
-def load() -> None:
-    try:
-        cuvid.libraries()
-    except OSError as error:
-        raise UsageError(
-            f"the nvdec decoder needs NVIDIA's driver for Linux with its video library ({error}); "
-            "in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
-        ) from None
-
-
-def require_gpu(device: str) -> None:
-    try:
-        cuvid.device(_number(device))
-    except Declined as error:
-        raise UsageError(f"device {device!r} cannot be used: {error}; nvidia-smi lists the GPUs") from None
+_SIDES = {  # the smallest and the largest
+    "av1": (128, 8192),
+    "h264": (48, 4096),
+    "hevc": (144, 8192),
+    "mpeg2video": (48, 4080),
+    "mpeg4": (48, 2032),
+    "vp8": (48, 4096),
+    "vp9": (128, 8192),
+}
+_EXACT = ("h264", "hevc", "vp8", "vp9", "av1")  # their standards fix every bit of the pictures
+_FORMATS = ("yuv420p", "yuvj420p", "yuv420p10le", "yuv420p12le")
+_BITS = {"nv12": 8, "p010le": 10, "p012le": 12, "p016le": 12}
 
 
-def _number(device: str) -> int:
+def gpu_number(device: str) -> int:
     return int(device.partition(":")[2] or 0)
 
 
-class NvdecDecoder:
-    """It takes only codecs whose standards fix every bit of the pictures."""
+@cache
+def card_decodes(device: str, codec: str, pixel_format: str = "yuv420p") -> bool:
+    """Opening one of these decoders asks the driver. The H100 and H200, for example, have no AV1."""
+    try:
+        context = cast(VideoCodecContext, av.CodecContext.create(f"{codec.removesuffix('video')}_cuvid", "r"))
+        context.options, context.pix_fmt = {"gpu": str(gpu_number(device))}, pixel_format
+        context.open()
+    except (av.FFmpegError, ValueError):  # the second: this FFmpeg was built without it
+        return False
+    return True
 
-    def __init__(self, source: MediaFile, pyav: PyAVDecoder, like: av.VideoFrame, device: str) -> None:
-        load()  # a node of a cluster may lack it
-        self._pyav, self._like, self._gpu = pyav, like, _number(device)
-        self._codec = pyav.stream.codec_context.codec.canonical_name
-        if self._codec not in cuvid.CODECS or like.width % 2 or like.height % 2:
-            raise Declined
+
+def require_gpu(device: str) -> None:
+    if not card_decodes(device, "h264"):
+        raise UsageError(
+            f"the nvdec decoder cannot use {device!r}: it needs a GPU that nvidia-smi lists, and the driver's"
+            " video library; in a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
+        )
+
+
+def require_fit(device: str, codec: str, first: VideoFrame) -> None:
+    """Decline, for any library, what NVDEC does not take. Some would use the CPU without saying so."""
+    name, bits = first.format.name, first.format.components[0].bits
+    if codec not in _SIDES or name not in _FORMATS or (bits > 8 and codec not in ("hevc", "vp9", "av1")):
+        raise Declined(f"{codec} in {name}")
+    if first.interlaced_frame:
+        raise Declined("interlaced")
+    smallest, largest = _SIDES[codec]
+    if not all(smallest <= side <= largest for side in (first.width, first.height)):
+        raise Declined(f"{codec} outside {smallest} to {largest} px")
+    # Where FFmpeg cannot ask the card at all, the other libraries may still use it.
+    if card_decodes(device, "h264") and not card_decodes(device, codec, name):
+        raise Declined(f"this GPU has no {bits}-bit {codec}")
+
+
+@cache
+def _accelerator(device: str, pid: int) -> tuple[HWAccel, HWAccel]:
+    """Settings for decoders, and a hold on the card's primary context, which spares each making its own.
+
+    FFmpeg refuses that context when torch has started it, with other flags than it wants.
+    """
+
+    def held(primary: str) -> tuple[HWAccel, HWAccel]:
+        options: dict[str, object] = {"primary_ctx": primary}
+        settings = HWAccel("cuda", str(gpu_number(device)), False, options, is_hw_owned=True)
+        return settings, settings.create(av.Codec("h264", "r"))
+
+    try:
+        return held("1")
+    except av.FFmpegError:
+        return held("0")
+
+
+def _context_on(device: str, codec: str) -> Any:
+    """A decoder whose pictures stay on the card."""
+    context = av.CodecContext.create(codec, "r", _accelerator(device, os.getpid())[0])
+    if not context.is_hwaccel:
+        raise Declined(f"FFmpeg has no {codec} for CUDA")
+    return context
+
+
+class NvdecDecoder:
+    """Only the wanted pictures leave the card, as the planes that PyAV gives."""
+
+    def __init__(self, source: MediaFile, pyav: PyAVDecoder, like: VideoFrame, device: str) -> None:
+        self._pyav, self._like = pyav, like
+        codec = pyav.stream.codec_context.codec.canonical_name
+        if codec not in _EXACT:
+            raise Declined(f"{codec} is not exact")
+        if like.width % 2 or like.height % 2:
+            raise Declined("odd size")
+        try:
+            self._context = _context_on(device, codec)
+        except av.FFmpegError as error:
+            raise Declined(f"CUDA did not start: {error.strerror}") from error
+        self._context.extradata = pyav.stream.codec_context.extradata
+        self._context.options, self._context.thread_count = {"max_pixels": str(MAX_FRAME_PIXELS)}, 1
+        if codec == "hevc":
+            self._context.options["err_detect"] = "explode"
+        for tag in COLOUR_TAGS:  # the container's hold where the stream has none
+            setattr(self._context, tag, getattr(like, tag))
 
     def decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
         wanted = set(index.pts[index.packet_of[run.frames]].tolist())
-        packets = with_headers(self._pyav.packets(index, run.packets))
-        with cuvid.borrowed_session(self._gpu, self._codec, self._like.format.components[0].bits) as session:
-            yield from _Parser(self._gpu, self._codec, session, self._like, wanted).outputs(packets)
+        try:
+            for picture in self._pictures(self._pyav.packets(index, run.packets)):
+                # One that is not wanted counts as decoded, and nobody looks at it.
+                planes = self._download(picture) if picture.pts in wanted else ...
+                yield Output(picture.pts, planes, picture.is_corrupt)
+        except av.FFmpegError as error:
+            raise Declined(f"FFmpeg: {error.strerror}") from error
+
+    def _pictures(self, packets: Iterator[av.Packet]) -> Iterator[VideoFrame]:
+        self._context.flush_buffers()
+        for packet in packets:
+            yield from self._context.decode(packet)
+        yield from self._context.decode(None)
+
+    def _download(self, picture: VideoFrame) -> Planes:
+        like, bits = self._like, self._like.format.components[0].bits
+        if any(getattr(picture, tag) != getattr(like, tag) for tag in (*COLOUR_TAGS, "interlaced_frame")):
+            raise Declined("colours or interlacing change")
+        picture = picture.reformat(format=picture.sw_format, threads=1)
+        if _BITS.get(picture.format.name) != bits:
+            raise Declined("size or format changes")
+        dtype = np.uint8 if bits == 8 else np.uint16
+        luma, chroma = (np.frombuffer(plane, dtype).reshape(plane.height, -1) for plane in picture.planes)
+        luma, chroma = luma[:, : picture.width], chroma[:, : picture.width]
+        if bits > 8:  # NVDEC keeps deep samples in the top bits of 16
+            luma, chroma = luma >> 16 - bits, chroma >> 16 - bits
+        return planes_like(like, luma, chroma[:, 0::2], chroma[:, 1::2])
 
     def close(self) -> None:
-        """The container is PyAV's, and sessions outlive files."""
-
-
-class _Parser:
-    """One run through the driver's parser, which calls back for each sequence header and picture."""
-
-    def __init__(
-        self, gpu: int, codec: str, session: cuvid.Session, like: av.VideoFrame, wanted: set[int]
-    ) -> None:
-        self._gpu, self._codec, self._session, self._like, self._wanted = gpu, codec, session, like, wanted
-        self._pts: int | None = None  # of the packet being parsed
-        self._pts_in: dict[int, int | None] = {}  # by surface
-        self._unchecked: set[int] = set()
-        self._corner = 0, 0
-        self._ready: list[Output] = []
-        self._error: BaseException | None = None
-
-    def outputs(self, packets: Iterable[tuple[int | None, bytes]]) -> Iterator[Output]:
-        handle, settings = c_void_p(), cuvid.ParserSettings(cuvid.CODECS[self._codec], cuvid.SURFACES)
-        callbacks = map(self._callback, (self._on_sequence, self._on_coded, self._on_shown))
-        settings.on_sequence, settings.on_coded, settings.on_shown = callbacks
-        cuvid.call("cuvidCreateVideoParser", byref(handle), byref(settings))
-        try:
-            for self._pts, data in packets:
-                yield from self._parse(handle, cuvid.Packet(cuvid.END_OF_PICTURE, len(data), data))
-            yield from self._parse(handle, cuvid.Packet(cuvid.END_OF_STREAM))
-        finally:
-            cuvid.call("cuvidDestroyVideoParser", handle)
-
-    def _parse(self, handle: c_void_p, packet: cuvid.Packet) -> list[Output]:
-        with cuvid.on_gpu(self._gpu):
-            try:
-                cuvid.call("cuvidParseVideoData", handle, byref(packet))
-            finally:
-                if self._error:
-                    raise self._error
-        ready, self._ready = self._ready, []
-        return ready
-
-    def _callback(self, handler: Callable[[int], int | None]) -> object:
-        def guarded(_: int, address: int) -> int:
-            try:
-                return 0 if self._error else handler(address) or 1
-            except BaseException as error:  # noqa: BLE001  it cannot pass through C, so `_parse` raises it
-                self._error = error
-                return 0
-
-        return cuvid.Callback(guarded)
-
-    def _on_sequence(self, address: int) -> int:
-        sequence, like = cuvid.Sequence.from_address(address), self._like
-        left, top, right, bottom = sequence.shown
-        found = right - left, bottom - top, 8 + sequence.extra_bits, sequence.chroma
-        if found != (like.width, like.height, like.format.components[0].bits, cuvid.CHROMA_420):
-            raise Declined("the stream changes its size or format")
-        if self._codec in _REORDERING and not _is_coloured_like(sequence, like):
-            raise Declined("the stream changes its colours")
-        self._corner = left, top
-        self._session.fit(sequence)
-        return cuvid.SURFACES
-
-    def _on_coded(self, address: int) -> None:
-        surface = cuvid.Coded.from_address(address).surface
-        if surface in self._unchecked:
-            self._session.require_whole(surface)
-        self._session.start(address)
-        self._pts_in[surface] = self._pts
-        self._unchecked.add(surface)
-
-    def _on_shown(self, address: int) -> None:
-        shown = cuvid.Shown.from_address(address)
-        if not shown.progressive or shown.surface not in self._pts_in:
-            raise Declined("a picture is interlaced, or was not decoded")
-        # The parser's own timestamps are dealt out in rising order, so one dropped picture shifts the rest.
-        pts = self._pts_in[shown.surface] if self._codec in _REORDERING else self._pts
-        if pts in self._wanted:
-            self._ready.append(Output(pts, self._download(shown.surface)))
-        else:
-            self._ready.append(Output(pts, ...))  # it counts as decoded, and nobody looks at it
-
-    def _download(self, surface: int) -> Planes:
-        luma, chroma = self._session.download(surface)
-        while self._unchecked:  # every picture that this one can depend on
-            self._session.require_whole(self._unchecked.pop())
-        left, top = self._corner
-        right, bottom = left + self._like.width, top + self._like.height
-        chroma = chroma[top // 2 : bottom // 2, left:right]
-        return planes_like(self._like, luma[top:bottom, left:right], chroma[:, 0::2], chroma[:, 1::2])
-
-
-def _is_coloured_like(sequence: Any, like: av.VideoFrame) -> bool:
-    """Where the stream leaves a tag unspecified, the container's holds for all pictures."""
-    tags = (sequence.matrix, like.colorspace), (sequence.transfer, like.color_trc)
-    same_range = bool(sequence.signal & cuvid.FULL_RANGE) == (like.color_range == ColorRange.JPEG)
-    return same_range and all(own in (first, *_UNSPECIFIED) for own, first in tags)
-
-
-def with_headers(packets: Iterable[av.Packet]) -> Iterator[tuple[int | None, bytes]]:
-    """Each packet's time and bytes, as a stream that can be decoded without its container."""
-    start_codes = None
-    for number, packet in enumerate(packets):
-        data, context = bytes(packet), packet.stream.codec_context
-        codec = context.codec.canonical_name
-        if codec in _REORDERING:
-            try:
-                start_codes = start_codes or BitStreamFilterContext(f"{codec}_mp4toannexb", packet.stream)
-                data = b"".join(map(bytes, start_codes.filter(av.Packet(data))))
-            except av.FFmpegError as error:
-                raise Declined from error
-        yield packet.pts, data if number else _headers(codec, context.extradata or b"") + data
-
-
-def _headers(codec: str, extradata: bytes) -> bytes:
-    """FFmpeg's filter gives H.264's parameter sets to IDR pictures alone, and an open GOP has none."""
-    if extradata.startswith((_START_CODE, _START_CODE[1:])):
-        return extradata
-    headers, at = b"", 5
-    if codec == "h264":
-        for count_mask in (0x1F, 0xFF):  # sequence sets, then picture sets
-            count, at = int.from_bytes(extradata[at : at + 1]) & count_mask, at + 1
-            for _ in range(count):
-                end = at + 2 + int.from_bytes(extradata[at : at + 2])
-                headers, at = headers + _START_CODE + extradata[at + 2 : end], end
-    return headers
+        """The container is PyAV's."""
+        del self._context
 
 
 open_decoder = NvdecDecoder

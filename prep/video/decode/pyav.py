@@ -10,9 +10,7 @@ from av.video.codeccontext import VideoCodecContext
 from av.video.stream import VideoStream
 
 from prep.errors import MediaError, Reason
-from prep.video.decode.cursor import Cursor
-from prep.video.decode.packets import PacketRun
-from prep.video.decode.verify import Output
+from prep.video.decode.plan import Cursor, Output, PacketRun
 from prep.video.index.aperture import read_aperture
 from prep.video.index.bitstream import classifier
 from prep.video.index.frame_index import FrameIndex
@@ -23,6 +21,7 @@ from prep.video.render.look import Notes
 
 # In these codecs the first packet names the encoder. FFmpeg must see it to work around that encoder's faults.
 NAMES_ITS_ENCODER = ("h264", "mpeg4")
+COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 # FFmpeg's own decoders for these codecs ignore WebM's alpha.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 
@@ -63,7 +62,7 @@ def configure(stream: VideoStream, threads: int, *, deblock: bool = True) -> Vid
     context = stream.codec_context
     if _has_separate_alpha(stream):
         context = cast(VideoCodecContext, av.CodecContext.create(_ALPHA_DECODERS[context.name], "r"))
-        for tag in ("colorspace", "color_range", "color_primaries", "color_trc"):
+        for tag in COLOUR_TAGS:
             setattr(context, tag, getattr(stream.codec_context, tag))
     if not context.is_open:
         context.options = {"max_pixels": str(MAX_FRAME_PIXELS)}

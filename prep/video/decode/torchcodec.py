@@ -11,10 +11,8 @@ from av import VideoFrame
 
 from prep.errors import UsageError
 from prep.video.decode import Declined, planes_like
-from prep.video.decode.cursor import Cursor
-from prep.video.decode.packets import PacketRun
+from prep.video.decode.plan import Cursor, Output, PacketRun
 from prep.video.decode.pyav import NAMES_ITS_ENCODER, PyAVDecoder
-from prep.video.decode.verify import Output
 from prep.video.index.frame_index import FrameIndex
 from prep.video.media_file import MediaFile
 
@@ -50,7 +48,7 @@ class TorchcodecDecoder(Cursor):
         try:
             self._open()
             if not self._on_host and self._would_use_the_cpu(device):
-                raise Declined
+                raise Declined("torchcodec would use the CPU")
             parameters = self._demuxer.streams[0].codec_parameters
             self._new_decoder = partial(
                 self._library.VideoPacketDecoder, parameters, device, num_ffmpeg_threads=pyav.threads
@@ -60,7 +58,7 @@ class TorchcodecDecoder(Cursor):
                 self._decoder.decode(next(self._demuxer))
                 self._decoder.drain()
         except (RuntimeError, ValueError, StopIteration) as error:
-            raise Declined from error
+            raise Declined("torchcodec cannot open it") from error
 
     def _would_use_the_cpu(self, device: str) -> bool:
         """A packet decoder falls back without a word. Only the library's whole-file decoder tells."""
@@ -72,7 +70,7 @@ class TorchcodecDecoder(Cursor):
 
     def decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
         if not self._on_host and self._may_drop_a_picture(index, run):
-            raise Declined
+            raise Declined("open GOP or hidden frames")
         try:
             self._decoder = self._decoder or self._new_decoder()
             self._decoder.reset()
@@ -82,7 +80,7 @@ class TorchcodecDecoder(Cursor):
         except (RuntimeError, ValueError, Declined) as error:
             if not self._on_host:
                 self._discard_decoder()
-            raise Declined from error
+            raise Declined(error if isinstance(error, Declined) else "torchcodec failed") from error
 
     def _may_drop_a_picture(self, index: FrameIndex, run: PacketRun) -> bool:
         """NVDEC's parser deals out timestamps itself, so a packet with no picture can shift the others'."""
@@ -104,7 +102,7 @@ class TorchcodecDecoder(Cursor):
             y, u, v = frame.planes
             return Output(frame.pts, planes_like(self._like, y, u, v, top_aligned=True))
         if frame.pixel_format.replace("yuvj", "yuv") != self._like.format.name.replace("yuvj", "yuv"):
-            raise Declined
+            raise Declined("size or format changes")
         y, u, v = (plane.numpy() for plane in frame.planes)
         return Output(frame.pts, planes_like(self._like, y, u, v))
 

@@ -9,9 +9,9 @@ from av import VideoFrame
 
 from prep.errors import UsageError
 from prep.video.decode import Declined, Planes, planes_like
-from prep.video.decode.packets import PacketRun
+from prep.video.decode.nvdec import gpu_number
+from prep.video.decode.plan import Output, PacketRun
 from prep.video.decode.pyav import PyAVDecoder
-from prep.video.decode.verify import Output
 from prep.video.index.frame_index import FrameIndex
 from prep.video.media_file import MediaFile
 
@@ -32,10 +32,10 @@ def load() -> ModuleType:
 class ValiDecoder:
     def __init__(self, source: MediaFile, pyav: PyAVDecoder, like: VideoFrame, device: str) -> None:
         if like.format.name not in _FORMATS:
-            raise Declined
+            raise Declined(f"VALI has no {like.format.name}")
         self._library, self._source, self._like = load(), source, like
         self._stream_index, self._start = pyav.stream.index, pyav.stream.start_time or 0
-        self._gpu = -1 if device == "cpu" else int(device.partition(":")[2] or 0)
+        self._gpu = -1 if device == "cpu" else gpu_number(device)
         self._seeks = True
         self._open()
         # VALI writes every picture into this one buffer.
@@ -53,16 +53,16 @@ class ValiDecoder:
         try:
             self._decoder = self._library.PyDecoder(self._file, {}, gpu_id=self._gpu)
         except (RuntimeError, ValueError) as error:
-            raise Declined from error
+            raise Declined("VALI cannot open it") from error
         self._pts: int | None = None  # of the picture in the buffer
         if (self._decoder.StreamIndex, *self._size) != (
             self._stream_index,
             self._like.width,
             self._like.height,
         ):
-            raise Declined
+            raise Declined("VALI sees another stream or size")
         if self._gpu >= 0 and (not self._decoder.IsAccelerated or self._size[0] % 2 or self._size[1] % 2):
-            raise Declined
+            raise Declined("odd size" if self._decoder.IsAccelerated else "VALI would use the CPU")
 
     def decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
         try:
@@ -72,7 +72,7 @@ class ValiDecoder:
                 self._advance()
         except (RuntimeError, Declined) as error:
             self._pts = 2**63  # wherever it is, the next run starts afresh
-            raise Declined from error
+            raise Declined(error if isinstance(error, Declined) else "VALI failed") from error
 
     def _reach(self, index: FrameIndex, entry: int) -> None:
         """Stop at the keyframe. In some containers seeks land early, which will do, or late."""
@@ -92,16 +92,16 @@ class ValiDecoder:
         while self._pts is None or self._pts < goal:
             self._advance()
         if self._pts != goal and self._seeks and index.frame_of[entry] >= 0:
-            raise Declined
+            raise Declined("VALI missed a keyframe")
 
     def _advance(self, seek: Any = None) -> None:
         data = self._library.PacketData()
         decode = self._decoder.DecodeSingleFrame if self._gpu < 0 else self._decoder.DecodeSingleSurface
         success, outcome = decode(self._buffer, data, seek)
         if not success or outcome != self._library.TaskExecInfo.SUCCESS:
-            raise Declined
+            raise Declined("VALI failed")
         if self._size != (self._like.width, self._like.height):
-            raise Declined
+            raise Declined("size or format changes")
         self._pts = data.pts
 
     def _planes(self) -> Planes:
@@ -109,7 +109,9 @@ class ValiDecoder:
         if self._gpu >= 0:
             import torch
 
-            rows = torch.from_dlpack(self._buffer.Planes[0]).clone()
+            # Given the plane, torch would pass it a stream's 64-bit handle, which VALI takes as a C int.
+            plane = self._buffer.Planes[0]
+            rows = torch.from_dlpack(plane.__dlpack__()).clone()
             torch.cuda.current_stream(rows.device).synchronize()  # VALI writes on a stream of its own
             return semi_planar(rows, self._like)
         samples = self._buffer.copy().view(

@@ -28,7 +28,7 @@ _MATRICES = {1: 1, 2: 6, 5: 6, 6: 6}  # BT.709 stays. Like FFmpeg, take an untag
 class Rendered(NamedTuple):
     pixels: Any  # HWC: a NumPy array, or a tensor if the picture was on a GPU; for a stored clip, maybe `Yuv`
     displayed: Size
-    from_pyav: bool
+    fell_back: str  # why PyAV decoded it, if another decoder was asked
 
 
 class Renderer:
@@ -39,6 +39,7 @@ class Renderer:
     def __call__(self, picture: VideoFrame | Planes) -> Rendered:
         tags = picture.like if isinstance(picture, Planes) else picture
         from_pyav = tags is picture
+        fell_back = self._video.fell_back if from_pyav else ""
         look = look_of(tags, self._video.pixel_aspect)
         placement = self._place(look.size)
         transfer = tags.color_trc if self._recipe.tonemap and tags.color_trc in (PQ, HLG) else None
@@ -47,7 +48,7 @@ class Renderer:
 
             picture = _crop_planes(picture, look.box) if look.box else picture
             pixels = render_on_device(picture, look, placement, self._recipe.interpolation, transfer)
-            return Rendered(pixels, look.size, from_pyav)
+            return Rendered(pixels, look.size, fell_back)
         frame = _refill(picture) if isinstance(picture, Planes) else picture
         alpha = _shows_alpha(frame)
         try:
@@ -61,8 +62,8 @@ class Renderer:
             if self._recipe.stores_clips and not (transfer or alpha) and _is_plain(frame, look, placement):
                 scaled = self._scale(frame, placement.scaled, "yuv420p").to_ndarray()
                 planes = scaled if from_pyav else scaled.copy()  # that frame is used again
-                return Rendered(Yuv(planes, _MATRICES[frame.colorspace]), look.size, from_pyav)
-            return Rendered(self._on_host(frame, look, placement, transfer, alpha), look.size, from_pyav)
+                return Rendered(Yuv(planes, _MATRICES[frame.colorspace]), look.size, fell_back)
+            return Rendered(self._on_host(frame, look, placement, transfer, alpha), look.size, fell_back)
         except av.FFmpegError as error:
             message = f"its {frame.width}x{frame.height} {frame.format.name} pictures cannot be made RGB"
             raise MediaError(Reason.UNSUPPORTED, f"{message}: {error.strerror}") from None

@@ -1,16 +1,76 @@
-"""Holding a decoder's output to the plan, so that a wrong frame is never passed on."""
+"""What every decoder shares: which packets some frames need, walking to them, and checking what comes out."""
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from prep.errors import MediaError, Reason
 from prep.video.decode import Declined, Planes
-from prep.video.decode.packets import PacketRun
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.render.look import notes_of
 
 T = TypeVar("T")
+
+# Reading through this many packets is about as quick as a seek.
+_NEAR = 16
+
+
+class PacketRun(NamedTuple):
+    """Reset the decoder, feed it `packets`, which start at a keyframe, drain it, and keep `frames`."""
+
+    packets: list[int]
+    frames: list[int]
+
+
+def plan(index: FrameIndex, frames: Iterable[int]) -> list[PacketRun]:
+    """One run per keyframe that a wanted frame starts from, in showing order."""
+    by_entry = groupby(sorted(set(frames)), lambda frame: int(index.entry_of[index.packet_of[frame]]))
+    runs = [(entry, list(wanted)) for entry, wanted in by_entry]
+    return [
+        PacketRun(index.needed(entry, {entry, *index.packet_of[wanted].tolist()}), wanted)
+        for entry, wanted in runs
+    ]
+
+
+class Cursor(ABC):
+    """A seek may land before or after its target, so each packet is recognised by its timestamp and size."""
+
+    _index: FrameIndex | None = None
+    _next = 0
+    _packets: Iterator[Any]
+
+    @abstractmethod
+    def _seek(self, pts: int | None) -> Iterator[Any]:
+        """The packets from at or before `pts`; for None, from the start of the file opened anew."""
+
+    @abstractmethod
+    def _size(self, packet: Any) -> int: ...
+
+    def packets(self, index: FrameIndex, numbers: list[int]) -> Iterator[Any]:
+        packet = None
+        if index is not self._index or not 0 <= numbers[0] - self._next <= _NEAR:
+            packet = self._find(index, numbers[0])
+        for number in numbers:
+            while self._next <= number:
+                packet = next(self._packets, None)
+                self._next += 1
+            if packet is None or (packet.pts, self._size(packet)) != (index.pts[number], index.size[number]):
+                raise UntrustedIndex
+            yield packet
+
+    def _find(self, index: FrameIndex, number: int) -> Any:
+        pts, size = int(index.pts[number]), index.size[number]
+        for target in (pts, pts - int(2 / index.time_base), None):
+            self._packets = self._seek(target)
+            for packet in self._packets:
+                if packet.pts == pts and self._size(packet) == size:
+                    self._index, self._next = index, number + 1
+                    return packet
+                if target is not None and (index.packet_with(packet.pts) or 0) > number:
+                    break
+        raise UntrustedIndex
 
 
 class Output(NamedTuple):
@@ -30,7 +90,7 @@ def _check_like_first(index: FrameIndex, packet: int, picture: Planes) -> None:
     """Other decoders' pictures are shown as the file's first is. PyAV gets those for which that is wrong."""
     first = notes_of(picture.like)
     if first.separate_alpha or first.turn != index.turns.get(packet):
-        raise Declined
+        raise Declined("transparent, or turned on the way")
 
 
 def verified(
