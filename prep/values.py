@@ -21,7 +21,7 @@ class Span(NamedTuple):
     start: float | None = None
     end: float | None = None
     key: str = ""  # the sample's key, which seeds `random` sampling
-    # Times count as a player's do, from the start of the file. Those of released plans count from here.
+    # Times count as a player's do. Those of released plans count from the first picture.
     from_first_picture: bool = False
 
 

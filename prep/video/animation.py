@@ -28,6 +28,7 @@ _UNSTATED_MILLISECONDS = 100  # how long browsers show a frame whose duration is
 class Animation:
     """It has the methods of `OpenVideo`. Each frame is drawn over the last, so all are decoded in order."""
 
+    codec = "animation"
     pixel_aspect = Fraction(1)
     declared_rate = None
     has_sample_table = False
@@ -61,6 +62,9 @@ class Animation:
 
     def index(self, start: float = 0, until: float | None = None) -> FrameIndex:
         return self._index
+
+    def lead(self, index: FrameIndex) -> int:
+        return 0
 
     @cached_property
     def _index(self) -> FrameIndex:

@@ -26,7 +26,7 @@ _FLASH_FRAMES, _FLASH_SECONDS = 5, 0.5
 
 
 def cut_spans(
-    media: Media,
+    media: Media | MediaFile,
     spans: Sequence[Span],
     recipe: Recipe,
     *,
@@ -39,7 +39,7 @@ def cut_spans(
     """
     results: dict[int, list[Span] | MediaError] = {}
     try:
-        source = MediaFile(media, beat)
+        source = media if isinstance(media, MediaFile) else MediaFile(media, beat)
         if source.is_still:
             return [[span] for span in spans]
         with open_footage(source, threads=threads) as video:
@@ -48,7 +48,7 @@ def cut_spans(
                     index = index_for(video, [spans[position] for position in group])
                     for position in group:
                         try:
-                            results[position] = _cut(video, index, spans[position], recipe, beat)
+                            results[position] = _cut(video, index, spans[position], recipe, source.beat)
                         except MediaError as error:
                             results[position] = error
                         except UntrustedIndex:
@@ -80,7 +80,9 @@ def _cut(
         longest = index.to_ticks(recipe.max_clip)
         _check_count(sum(ceil((b - a) / longest) for a, b in pieces))
         pieces = [part for piece in pieces for part in _equal_parts(piece, longest)]
-    clips = [Span(index.to_seconds(a), index.to_seconds(b)) for a, b in pieces if b - a >= shortest]
+    clips = [
+        span._replace(start=index.on_clock(a), end=index.on_clock(b)) for a, b in pieces if b - a >= shortest
+    ]
     if not clips:
         raise MediaError(
             Reason.FILTER_DURATION, f"no part of it is as long as min_clip, {recipe.min_clip:g} s"

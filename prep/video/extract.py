@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any, Literal, NamedTuple
 
 import av
@@ -30,13 +31,13 @@ Narrow = Callable[[Sequence[float], float], list[int]] | None
 
 class _Choice(NamedTuple):
     frames: list[int]  # fewer than the recipe's when the rest are to be interpolated
-    start: float
-    end: float
+    start: Fraction  # in ticks
+    end: Fraction
     fps: float
 
 
 def extract_clips(
-    media: Media,
+    media: Media | MediaFile,
     spans: Sequence[Span],
     recipe: Recipe,
     *,
@@ -48,7 +49,7 @@ def extract_clips(
     """Each span's position with its clip or its error, once, as soon as it is ready."""
     pending = set(range(len(spans)))
     try:
-        source = MediaFile(media)
+        source = media if isinstance(media, MediaFile) else MediaFile(media)
         if source.is_still:
             still = _still(source, recipe)
             yield from ((position, still) for position in range(len(spans)))
@@ -102,7 +103,9 @@ def _stretch(
             pictures = [rendered[number] for number in choice.frames]
             spoiled = [picture for picture in pictures if isinstance(picture, MediaError)]
             result = spoiled[0] if spoiled else _clip(index, choice, pictures, recipe, device)
-            yield position, _with_sound(result, source, index) if recipe.audio and not spoiled else result
+            if recipe.audio and not spoiled:
+                result = _with_sound(result, source, index, choice)
+            yield position, result
             users.subtract(choice.frames)
             for number in set(choice.frames):
                 if not users[number]:
@@ -118,12 +121,12 @@ def _choose(video: Footage, index: FrameIndex, span: Span, recipe: Recipe, narro
     if recipe.stores_clips:
         frames = stored_frames(index, start, end, recipe.store_fps, fps, limited=not narrow)
         if narrow:
-            frames = [frames[at] for at in narrow([index.to_seconds(index.ticks[n]) for n in frames], fps)]
+            frames = [frames[at] for at in narrow([index.on_clock(index.ticks[n]) for n in frames], fps)]
     elif recipe.short_clips == "interpolate" and 1 < len(on_screen) < recipe.frame_count:
         frames = list(on_screen)
     else:
         frames = sample(index, start, end, recipe, span.key)
-    return _Choice(frames, index.to_seconds(start), index.to_seconds(end), fps)
+    return _Choice(frames, start, end, fps)
 
 
 def _check_filter(
@@ -148,7 +151,7 @@ def _check_size(recipe: Recipe, displayed: Size) -> None:
 def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: Recipe, device: str) -> Clip:
     pixels = [picture.pixels for picture in pictures]
     on_host = [isinstance(frame, np.ndarray | Yuv) for frame in pixels]
-    times = [index.to_seconds(index.ticks[frame]) for frame in choice.frames]
+    times = [index.on_clock(index.ticks[frame]) for frame in choice.frames]
     places = [(position, 0.0) for position in range(len(pixels))]
     if recipe.short_clips == "interpolate" and len(pixels) < recipe.frame_count:
         real = [frame if isinstance(frame, np.ndarray) else frame.cpu().numpy() for frame in pixels]
@@ -167,8 +170,8 @@ def _clip(index: FrameIndex, choice: _Choice, pictures: list[Rendered], recipe: 
         frame_indices=tuple(index.first_frame + choice.frames[at] for at, _ in places),
         timestamps=tuple(times[at] + (share and share * (times[at + 1] - times[at])) for at, share in places),
         synthetic=tuple(share > 0 for _, share in places),
-        start=choice.start,
-        end=choice.end,
+        start=index.on_clock(choice.start),
+        end=index.on_clock(choice.end),
         fps=choice.fps,
         width=pictures[0].displayed[0],
         height=pictures[0].displayed[1],
@@ -184,10 +187,11 @@ def as_rgb(picture: Yuv | np.ndarray) -> np.ndarray:
     return frame.to_ndarray(format="rgb24", threads=1)
 
 
-def _with_sound(clip: Any, source: MediaFile, index: FrameIndex) -> Clip | MediaError:
+def _with_sound(clip: Any, source: MediaFile, index: FrameIndex, choice: _Choice) -> Clip | MediaError:
+    start, end = index.to_seconds(choice.start), index.to_seconds(choice.end)
     origin = None if index.origin is None else index.to_seconds(index.origin)
     try:
-        return replace(clip, sound=read_sound(source, clip.start, clip.end, origin, index.clock_restarts))
+        return replace(clip, sound=read_sound(source, start, end, origin, index.clock_restarts))
     except MediaError as error:
         return error
 

@@ -134,9 +134,18 @@ class MediaFile:
         container.close()  # FFmpeg hides a size that is over the limit, but the rejection should name it
         return self._open({"skip_frame": "all"})
 
-    def _open(self, codec_options: dict[str, str]) -> InputContainer:
+    @property
+    def is_described_in_header(self) -> bool:
+        return self.is_mp4 or self.head.startswith(matroska.MAGIC)
+
+    def probed_start(self) -> int | None:
+        """The first moment of any stream, in microseconds. `open` may not read far enough to know it."""
+        with self._open({"max_pixels": str(MAX_FRAME_PIXELS)}, probe=True) as container:
+            return container.start_time
+
+    def _open(self, codec_options: dict[str, str], *, probe: bool = False) -> InputContainer:
         options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-        if self.is_mp4 or self.head.startswith(matroska.MAGIC):
+        if self.is_described_in_header and not probe:
             # These headers say all that is needed, so probing need not decode a frame.
             options["probesize"] = "32"
             codec_options["skip_frame"] = "all"

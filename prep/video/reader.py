@@ -15,12 +15,14 @@ import torch
 from prep.errors import MediaError, UsageError, require_choice
 from prep.pixels.geometry import Placement, Size, place
 from prep.recipe import Recipe
+from prep.values import Span
 from prep.video.decode import choose_decoder
 from prep.video.footage import Footage, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Renderer
 from prep.video.render.look import look_of
+from prep.video.spans import index_for
 
 
 class VideoReader:
@@ -90,13 +92,16 @@ class VideoReader:
 
     @property
     def duration(self) -> float:
-        return self._index.to_seconds(self._index.end)
+        """When the last frame leaves the screen."""
+        return self._index.on_clock(self._index.end)
 
     @property
     def timestamps(self) -> torch.Tensor:
-        """When each frame appears, in seconds from frame 0."""
+        """When each frame appears, in seconds as a player counts them."""
         base = self._index.time_base
-        return torch.from_numpy(self._index.ticks * float(base.numerator) / base.denominator)
+        return torch.from_numpy(
+            (self._index.ticks + self._index.lead) * float(base.numerator) / base.denominator
+        )
 
     @property
     def width(self) -> int:
@@ -126,12 +131,12 @@ class VideoReader:
         return self._read(lambda: [self._checked(index) for index in asked])
 
     def read_frames_at(self, seconds: Iterable[float]) -> torch.Tensor:
-        """The frames that are on screen at these times."""
+        """The frames that are on screen at these times. Before the first appears, that is the one."""
         asked = [float(time) for time in seconds]
         return self._read(lambda: [self._frame_at(time) for time in asked])
 
     def _scan(self) -> FrameIndex:
-        return self._open().index()
+        return index_for(self._open(), [Span()])
 
     def _checked(self, index: int) -> int:
         if not -len(self) <= index < len(self):
@@ -141,7 +146,7 @@ class VideoReader:
     def _frame_at(self, time: float) -> int:
         if not 0 <= time < self.duration:
             raise IndexError(f"{time:g} s is outside {self._name}, which lasts {self.duration:g} s")
-        return self._index.frame_at(self._index.to_ticks(time))
+        return max(self._index.frame_at(self._index.to_ticks(time) - self._index.lead), 0)
 
     def _read(self, choose: Callable[[], list[int]]) -> torch.Tensor:
         with self._lock, self._naming():

@@ -82,6 +82,24 @@ class OpenVideo:
             index = self._in_order[1]
         return replace(index, truncated=True) if not index.truncated and self._is_cut_short else index
 
+    def lead(self, index: FrameIndex) -> int:
+        """The ticks from where a player and `ffmpeg -ss` begin to count, to the first picture."""
+        if index.origin is None or (self._source.is_described_in_header and index.origin <= 0):
+            return 0  # the usual file, which then needs no second look
+        if self._start is None:
+            return 0
+        return max(index.origin - round(Fraction(self._start, av.time_base) / index.time_base), 0)
+
+    @cached_property
+    def _start(self) -> int | None:
+        container: Any = self._pyav.stream.container
+        start = container.start_time
+        if not self._source.is_described_in_header:
+            return start
+        if start is None or (start > 0 and len(container.streams) > 1):
+            start = self._source.probed_start()
+        return start and max(start, 0)  # an encoder's warm-up before 0 is not played
+
     @cached_property
     def _is_cut_short(self) -> bool:
         stream = self._pyav.stream

@@ -49,7 +49,7 @@ def working(makers: dict[str, Callable[[], Any]]) -> dict[str, Any]:
     for name, make in makers.items():
         try:
             contenders[name] = make()
-        except Exception:  # noqa: BLE001
+        except Exception:
             print(f"{name} is left out:\n{traceback.format_exc()}", flush=True)
             if name == next(iter(makers)):
                 raise

@@ -82,7 +82,7 @@ class Output(NamedTuple):
 
 
 def damage(index: FrameIndex, frame: int) -> MediaError:
-    number, seconds = index.first_frame + frame, index.to_seconds(index.ticks[frame])
+    number, seconds = index.first_frame + frame, index.on_clock(index.ticks[frame])
     return MediaError(Reason.DAMAGED, f"frame {number} ({seconds:.3f} s), or one it depends on, is damaged")
 
 

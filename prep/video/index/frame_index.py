@@ -42,9 +42,10 @@ class FrameIndex:
     first_frame: int = 0
     truncated: bool = False  # the file ends before the video does
     origin: int | None = None  # frame 0 on the container's clock, where that is known
+    lead: int = 0  # frame 0 on the clock that spans count by
     clock_restarts: bool = False  # the container's times begin again, as in recordings that were joined
     turns: dict[int, Matrix | None] = field(default_factory=dict)  # by packet, if the stream orients itself
-    # `cheapest` counts every AV1 packet as needed: a version 1 dataset must be repaired with the same frames.
+    # `cheapest` counts every AV1 packet as needed: a released dataset must be mended with the same frames.
     all_backbone: bool = False
 
     def __len__(self) -> int:
@@ -96,6 +97,10 @@ class FrameIndex:
 
     def to_seconds(self, ticks: int | Fraction | np.integer) -> float:
         return float((ticks if isinstance(ticks, Fraction) else int(ticks)) * self.time_base)
+
+    def on_clock(self, ticks: int | Fraction | np.integer) -> float:
+        """In the seconds that spans count."""
+        return self.to_seconds(ticks + self.lead)
 
     def frame_at(self, tick: Fraction) -> int:
         """The frame on screen at that moment."""

@@ -143,7 +143,6 @@ def build_index(stream: VideoStream, scan: Scan, origin: int | None = None, skip
         truncated=scan.cut_short,
         origin=zero,
         turns=_turns(stream, scan),
-        all_backbone=stream.codec_context.codec.canonical_name == "av1",
     )
 
 
