@@ -133,9 +133,13 @@ def test_av1_packets_that_store_no_reference_are_skipped(tmp_path, coding, fallb
         assert run.packets == sorted(set(range(34)) - unused | {33})
         assert [decode(video, [frame])[frame] for frame in range(34)] == plain_checksums(path)
     assert not fallbacks
-    # With every packet counted, a segment's first frame is its cheapest, skippable or not.
-    [(_, clip)] = extract_clips(path, [Span(0, 30 / 24)], Recipe(size=48, frames=2, sampling="cheapest"))
-    assert clip.frame_indices == (0, 15)
+    # Released plans count every packet, so a segment's first frame is its cheapest, skippable or not.
+    spans = [Span(0, 30 / 24, from_first_picture=released) for released in (True, False)]
+    clips = dict(extract_clips(path, spans, Recipe(size=48, frames=2, sampling="cheapest")))
+    assert clips[0].frame_indices == (0, 15)
+    with OpenVideo(MediaFile(path)) as video:
+        costs = [len(plan(video.index(), [frame])[0].packets) for frame in range(30)]
+    assert costs[clips[1].frame_indices[1]] == min(costs[15:])
 
 
 @st.composite
