@@ -163,6 +163,8 @@ class Hub:
             handler.answer(404, X_Error_Code="EntryNotFound", **headers)
         elif path.endswith(_IN_GIT):
             self._send(handler, path, data, **headers)
+        elif "xet-fileinfo" in (handler.headers["Accept"] or ""):
+            handler.answer(200, X_Linked_Size=len(data), **headers)
         else:
             self._blobs[oid := hashlib.sha256(data).hexdigest()] = data
             location = f"{self.cdn}/{oid}?name={quote(path, safe='')}&Signature=%7E{self.signature}%2f"

@@ -3,16 +3,12 @@
 import asyncio
 import os
 import threading
-import time
 from concurrent.futures import Future
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from functools import partial
 from typing import IO
-from weakref import WeakValueDictionary
 
 import aiohttp
-from aiohttp.helpers import netrc_from_env, proxies_from_env
-from yarl import URL
 
 from prep.errors import MediaError, Reason
 from prep.media.disk import new_file
@@ -25,12 +21,6 @@ _IN_MEMORY = 512 << 10
 _OPT_OUTS = ("noai", "noimageai")
 # Any other word before a colon names the crawler that the directives after it are for.
 _DIRECTIVES_WITH_VALUES = ("max-image-preview", "max-snippet", "max-video-preview", "unavailable_after")
-
-
-@dataclass
-class _Host:
-    connections: asyncio.Semaphore
-    quiet_until: float = 0.0  # a Retry-After holds for every request to the host
 
 
 class _Body:
@@ -71,13 +61,11 @@ class Downloader:
     def __init__(
         self, folder: str, *, connections: int, timeout: float, max_gb: float, ignore_noai: bool = False
     ) -> None:
-        self._connections, self._timeout, self._max_gb = connections, timeout, max_gb
-        self._folder, self._ignore_noai = folder, ignore_noai
-        self._hosts: WeakValueDictionary[str | None, _Host] = WeakValueDictionary()
+        self._folder, self._max_gb, self._ignore_noai = folder, max_gb, ignore_noai
+        self._client = http.Client(connections, timeout, keeps_cookies=False)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self._session = asyncio.run_coroutine_threadsafe(self._open(), self._loop).result()
 
     def start(self, url: str, *, to_file: bool = False) -> "Future[str | bytes | MediaError]":
         """The content if it is small, else the temporary file that it arrives in, or why it did not."""
@@ -89,68 +77,30 @@ class Downloader:
         self._thread.join()
         self._loop.close()
 
-    async def _open(self) -> aiohttp.ClientSession:
-        # aiohttp would look for both again for each request, in threads, which costs more than the request.
-        configured = bool(proxies_from_env() or netrc_from_env())
-        return await http.open_session(
-            self._timeout, cookie_jar=aiohttp.DummyCookieJar(), trust_env=configured
-        )
-
     async def _close(self) -> None:
         running = asyncio.all_tasks() - {asyncio.current_task()}
         for download in running:
             download.cancel()
         await asyncio.gather(*running, return_exceptions=True)
-        await self._session.close()
+        await self._client.close()
 
     async def _download(self, url: str, in_memory: int) -> str | bytes | MediaError:
-        try:
-            return await self._persist(url, in_memory)
-        except MediaError as error:
-            return error
-
-    async def _persist(self, url: str, in_memory: int) -> str | bytes:
         for attempt in range(_ATTEMPTS):
             if attempt:
                 await asyncio.sleep(_FIRST_PAUSE * 2 ** (attempt - 1))
             try:
-                return await self._attempt(http.exact_url(url), in_memory)
-            except TimeoutError:
-                cause = "the server stalled, or took longer than --timeout"
-            except (ValueError, aiohttp.NonHttpUrlClientError) as error:
-                raise MediaError(Reason.DOWNLOAD_FAILED, f"not a usable http(s) URL: {error}") from None
-            except http.MetadataAddressError as error:
-                raise MediaError(Reason.DOWNLOAD_FAILED, str(error)) from None
-            except aiohttp.ClientPayloadError:
-                cause = "the server cut the transfer off"
-            except (aiohttp.ClientError, PassingError) as error:
-                cause = str(error) or type(error).__name__
-        raise MediaError(Reason.DOWNLOAD_FAILED, f"{cause}, in {_ATTEMPTS} attempts")
+                return await self._client.get(url, partial(self._save, in_memory))
+            except PassingError as error:
+                cause = str(error)
+            except http.RequestError as error:
+                return MediaError(Reason.DOWNLOAD_FAILED, str(error))
+            except MediaError as error:
+                return error
+        return MediaError(Reason.DOWNLOAD_FAILED, f"{cause}, in {_ATTEMPTS} attempts")
 
-    async def _attempt(self, url: URL, in_memory: int) -> str | bytes:
-        # Redirects are followed here, so that each host's limit holds for requests sent on to it.
-        for _ in range(http.REDIRECTS + 1):
-            host = self._hosts.setdefault(url.host, _Host(asyncio.Semaphore(self._connections)))
-            async with host.connections:
-                while (pause := host.quiet_until - time.monotonic()) > 0:
-                    await asyncio.sleep(pause)
-                async with self._session.get(url, allow_redirects=False) as response:
-                    if response.status == 200:
-                        return await self._save(response, in_memory)
-                if onward := http.redirect(url, response):
-                    url = onward
-                    continue
-                answer, pause = http.status_line(response), http.asked_pause(response.headers)
-                if response.status not in http.TRY_AGAIN:
-                    raise MediaError(Reason.DOWNLOAD_FAILED, answer)
-                if pause > self._timeout:
-                    raise MediaError(Reason.DOWNLOAD_FAILED, f"{answer}, and to wait longer than --timeout")
-                host.quiet_until = max(host.quiet_until, time.monotonic() + pause)
-                await asyncio.sleep(pause)
-                raise PassingError(answer)
-        raise MediaError(Reason.DOWNLOAD_FAILED, f"more than {http.REDIRECTS} redirects")
-
-    async def _save(self, response: aiohttp.ClientResponse, in_memory: int) -> str | bytes:
+    async def _save(self, in_memory: int, response: aiohttp.ClientResponse) -> str | bytes:
+        if response.status != 200:
+            raise http.RequestError(http.status_line(response))
         if not self._ignore_noai and (directive := _opt_out(response.headers.getall("X-Robots-Tag", []))):
             raise MediaError(
                 Reason.OPTED_OUT,

@@ -131,16 +131,6 @@ def test_only_a_large_body_touches_the_disk_and_a_cut_one_leaves_nothing(tmp_pat
     assert (file.read_bytes(), list(tmp_path.iterdir()), len(asked)) == (large, [file], 3)
 
 
-def test_a_proxy_in_the_environment_is_used(tmp_path, monkeypatch):
-    with (
-        http_server(lambda handler: handler.answer(200, b"direct")) as url,
-        http_server(lambda handler: handler.answer(200, b"by proxy")) as proxy,
-    ):
-        monkeypatch.setenv("http_proxy", proxy)
-        monkeypatch.setenv("no_proxy", "")
-        assert fetch(url, tmp_path) == b"by proxy"
-
-
 def test_a_redirect_does_not_lead_to_a_metadata_address(tmp_path, monkeypatch):
     """A server of our own, under a name that is made to count as one, stands in for it."""
     monkeypatch.setattr(http, "is_metadata_address", "localhost".__eq__)

@@ -1,9 +1,10 @@
+import time
 from types import SimpleNamespace
 
 import pytest
 
 from prep import build_dataset
-from prep.media.remote import transfer
+from prep.media.remote import http, transfer
 from tests.built import write_manifest
 from tests.hub import running_hub
 from tests.media import write_video
@@ -15,6 +16,9 @@ def pauses(monkeypatch):
     """The pauses between attempts, which are noted and not waited for."""
     asked = []
     monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=asked.append))
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + sum(asked))
+    monkeypatch.setattr(http, "time", clock)
+    monkeypatch.setattr("prep.media.locations._made", {})  # they remember proxies, and each host's pause
     return asked
 
 

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -136,6 +137,24 @@ def test_a_build_to_the_hub_takes_one_commit(hub, clips, local, tmp_path):
     prep_here("select", f"{url}/v1", f"{url}/v2", "--where", '"row" < 3')
     prep_here("verify", f"{url}/v2")
     assert (len(DatasetReader(f"{url}/v2")), len(repo.history)) == (3, 2)
+
+
+@pytest.mark.parametrize(("words", "seconds"), [("about 1 hour", 3600), ("44 minutes", 2640)])
+def test_the_limit_on_commits_is_waited_out(words, seconds, hub, pauses, caplog):
+    said = "You have exceeded the rate limit for repository commits (128 per hour)."
+    said += f" You can retry this action in {words}."
+    store, commit = Store(hub.add("one/out")), hub._commit
+
+    def limited(handler, *arguments):
+        if sum(pauses) >= seconds:
+            return commit(handler, *arguments)
+        body = json.dumps({"error": said}).encode()
+        return handler.answer(429, body, Content_Type="application/json", RateLimit='"api";r=912;t=80')
+
+    hub._commit = limited
+    store.write("a.bin", b"kept")
+    assert (hub.repos["one/out"].files, pauses) == ({"a.bin": b"kept"}, [seconds])
+    assert f"Waiting {seconds // 60} minutes" in caplog.text
 
 
 def test_a_build_to_the_hub_resumes_from_a_commit_in_the_middle(hub, clips, local, monkeypatch):

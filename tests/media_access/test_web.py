@@ -1,5 +1,6 @@
 import gzip
 import io
+import os
 import random
 import shutil
 import tarfile
@@ -9,7 +10,6 @@ import zipfile
 from contextlib import closing
 from email.utils import formatdate
 from ipaddress import ip_network
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,6 +28,7 @@ from prep.media.download import Downloader
 from prep.media.ref import MediaRef
 from prep.media.remote import file as remote_file
 from prep.media.remote import http
+from prep.media.remote.web import WebFileSystem
 from prep.media.store import Store
 from prep.media.tar import TarMember
 from prep.recipe import Recipe
@@ -38,6 +39,12 @@ from tests.servers import file_server, http_server
 MEMBER = tarfile.TarInfo("a.mp4")
 MEMBER.size = 300_000 - 512
 DATA = MEMBER.tobuf() + random.Random(0).randbytes(MEMBER.size)
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
 
 
 def opened(url):
@@ -117,6 +124,60 @@ def test_a_refusal_is_not_a_missing_file(status, attempts):
     assert raised.value.reason == "unreadable"
 
 
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("a", "aws-chunked"), ("a", "UTF-8"), ("a.csv.gz", "gzip"), ("a.tgz?sig=1", "gzip")],
+)
+def test_an_encoding_that_is_no_compression_in_transit_leaves_bytes_and_ranges_alone(name, encoding):
+    stored, sent = gzip.compress(DATA), []
+    with http_server(lambda one: one.answer_range(stored, sent.append, Content_Encoding=encoding)) as url:
+        assert (Store(f"{url}/{name}").read_range("", 1000, 10), sent) == (stored[1000:1010], [10])
+        assert Store(f"{url}/{name}").read("") == opened(f"{url}/{name}") == stored
+
+
+def downloaded(url, folder):
+    with closing(Downloader(folder, connections=1, timeout=60, max_gb=1)) as downloader:
+        return downloader.start(url).result()
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({"http_proxy": "http://PROXY"}, b"by proxy"),
+        ({"http_proxy": "PROXY"}, b"by proxy"),
+        ({"ALL_PROXY": "PROXY"}, b"by proxy"),
+        ({"https_proxy": "PROXY"}, b"direct"),
+        ({"ALL_PROXY": "PROXY", "no_proxy": "127.0.0.1"}, b"direct"),
+    ],
+)
+def test_a_proxy_in_the_environment(variables, expected, tmp_path, monkeypatch, no_proxies):
+    with (
+        http_server(lambda handler: handler.answer(200, b"direct")) as url,
+        http_server(lambda handler: handler.answer(200, b"by proxy")) as proxy,
+    ):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value.replace("PROXY", proxy.removeprefix("http://")))
+        assert Store(url).read("a") == downloaded(url, tmp_path) == expected
+
+
+def test_logins_go_only_where_they_belong(tmp_path, monkeypatch, no_proxies):
+    def echo(handler):
+        handler.answer(
+            200, f"{handler.headers['Authorization']}|{handler.headers['Proxy-Authorization']}".encode()
+        )
+
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login a password b\ndefault login c password d\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    with http_server(echo) as url:
+        assert downloaded(url, tmp_path) == b"Basic YTpi|None"
+        assert downloaded(url.replace("127.0.0.1", "localhost"), tmp_path) == b"None|None"
+        monkeypatch.setenv("http_proxy", url)
+        with_token = WebFileSystem(headers={"Authorization": "Bearer token"})
+        assert with_token.cat_file(f"{url}/a") == b"Bearer token|Basic YTpi"
+        monkeypatch.setenv("http_proxy", url.replace("http", "socks5"))
+        assert "name an HTTP proxy" in downloaded(url, tmp_path).message
+
+
 def test_a_broken_transfer_goes_on_from_where_it_was():
     asked, taken = [], threading.Event()
 
@@ -144,17 +205,19 @@ def test_a_missing_file_and_an_empty_one():
             store.open("absent")
 
 
-def test_the_pause_that_a_server_asks_for_is_kept(pauses, monkeypatch):
-    monkeypatch.setattr("prep.media.locations._made", {})  # it remembers the pauses of each host
-    monkeypatch.setattr("prep.media.remote.web.time", SimpleNamespace(monotonic=time.monotonic, sleep=float))
+def test_the_pause_that_a_server_asks_for_is_kept(pauses, monkeypatch, request):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    time.tzset()
+    request.addfinalizer(lambda: (monkeypatch.undo(), time.tzset()))
     headers = [{"Retry_After": 7}, {"Retry_After": formatdate(time.time() + 100, usegmt=True)}]
+    headers += [{"Retry_After": time.asctime(time.gmtime(time.time() + 300))}]
     headers += [{"RateLimit": '"api";r=0;t=55'}, {"Retry_After": "soon"}, {"Retry_After": 86400}]
     with (
         http_server(lambda handler: handler.answer(429, **headers.pop(0))) as url,
         pytest.raises(OSError, match="429 Too Many Requests, and to wait 86,400 s"),
     ):
         Store(url).read("a")
-    assert pauses == [7, pytest.approx(100, abs=30), 55, 2]
+    assert pauses == [7, pytest.approx(100, abs=30), pytest.approx(300, abs=30), 55, 4]
 
 
 def test_a_far_range_of_a_server_without_ranges_is_refused_by_name(monkeypatch):
@@ -208,6 +271,8 @@ def test_which_addresses_are_the_cloud_s_own():
     refused = [
         "169.254.169.254",
         "169.254.170.2",
+        "2852039166",
+        "0xa9.254.1.1",
         "::ffff:169.254.169.254",
         "fd00:ec2::254",
         "100.100.100.200",

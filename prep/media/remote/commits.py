@@ -1,4 +1,4 @@
-"""Writing to a repository of the hub, which takes only about a hundred commits in an hour."""
+"""Writing to a repository of the hub, which takes only 128 commits in an hour."""
 
 import errno
 import io
@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+
 from prep.media.disk import read_at
-from prep.media.remote import http
-from prep.media.remote.transfer import Answer, PassingError, retrying
+from prep.media.remote.transfer import Answer
 
 _EVERY = 60.0
 _MOST_FILES = 100  # the hub advises no more for one commit
@@ -26,16 +27,9 @@ class Commits:
     """
 
     def __init__(
-        self,
-        endpoint: str,
-        kind: str,
-        name: str,
-        revision: str,
-        refuse: Callable[[int, Any], None],
-        changed: Callable[[], None],
+        self, commit: Callable[[Callable[[], list[Any]]], None], changed: Callable[[], None]
     ) -> None:
-        self._endpoint, self._refuse, self._changed = endpoint, refuse, changed
-        self._target: dict[str, Any] = {"repo_id": name, "repo_type": kind, "revision": revision}
+        self._send, self._changed = commit, changed
         self._waiting: dict[str, io.BufferedReader | None] = {}  # None is a file to remove
         self._lock = threading.RLock()
         self._due = 0.0
@@ -111,16 +105,15 @@ class Commits:
         if not self._waiting:
             return
         try:
-            retrying(self._send)
+            self._send(self._operations)
         except BaseException:
             if not self.batching:  # within a batch they stay, or a later write would go up without them
                 self._clear()
             raise
         self._clear()
 
-    def _send(self) -> None:
-        from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-
+    def _operations(self) -> list[Any]:
+        """The library changes them, so each attempt needs its own."""
         operations: list[Any] = []
         for path, file in self._waiting.items():
             if not file:
@@ -130,18 +123,7 @@ class Commits:
             # Equal files, which are small ones, are all sent from one of them by several threads at once.
             is_small = os.fstat(file.fileno()).st_size <= _SMALL
             operations.append(CommitOperationAdd(path, file.read() if is_small else file))
-        try:
-            message = f"Update {len(operations)} file{'s' * (len(operations) > 1)} with prep"
-            HfApi(self._endpoint).create_commit(operations=operations, commit_message=message, **self._target)
-        except Exception as error:  # the hub's HTTP client changes between its releases
-            if (response := getattr(error, "response", None)) is None:
-                raise PassingError(f"the commit did not reach the hub: {error}") from error
-            self._refuse(response.status_code, response.headers)
-            said = getattr(error, "server_message", None)
-            cause = f"the hub answered {response.status_code} to a commit" + (f" ({said})" if said else "")
-            if response.status_code in http.TRY_AGAIN:
-                raise PassingError(cause, http.asked_pause(response.headers)) from error
-            raise OSError(errno.EIO, cause) from error
+        return operations
 
     def _clear(self) -> None:
         self._changed()

@@ -1,39 +1,44 @@
 """Repositories of the Hugging Face hub, at `hf://` URLs.
 
-The hub's own file system fetches megabytes for each small read, lists a folder to open a file, and makes a
-commit of each write. The hub limits all three.
+`huggingface_hub` speaks to the hub. Its file system is not used: it fetches megabytes for each small read,
+lists a folder to open a file, and makes a commit of each write. The hub limits all three.
 """
 
 import errno
-import json
+import logging
 import os
 import posixpath
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from threading import Lock
-from typing import Any
-from urllib.parse import quote, unquote
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
-import aiohttp
 from fsspec import AbstractFileSystem
-from fsspec.asyn import sync
+from huggingface_hub import HfApi, RepoFile, errors, get_hf_file_metadata, hf_hub_url
+from huggingface_hub.utils import build_hf_headers
 
 from prep.media.remote import http
 from prep.media.remote.commits import Commits
 from prep.media.remote.file import RangedReads
-from prep.media.remote.transfer import END, Answer, PassingError, retrying
-from prep.media.remote.web import WebFileSystem, check_status, gather_body
+from prep.media.remote.transfer import Answer, PassingError, retrying
+from prep.media.remote.web import Server
 
+_Result = TypeVar("_Result")
 _PATH = re.compile(
     r"((?:(dataset|space|model)s/)?+([\w.-]+/[\w.-]+)(?:@(refs/convert/\w+|refs/pr/\d+|[^/]+))?)(?:/(.*))?",
     re.DOTALL,
 )
 _TRUSTED_FOR = 2.0  # seconds, before we ask again whether the repository has a new commit
 _SIBLINGS = 3  # once so many folders have been listed side by side, the rest are listed together
+_LONGEST_PAUSE = 3600.0
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN"
+# The limit on commits is told in words alone. The headers are about another limit, which is not used up.
+_RETRY_IN = re.compile(r"retry (?:this action )?in \D*(\d+) (minute|hour)")
 
 # The size of each file in a folder by its name, and None for a folder.
 _Listing = dict[str, int | None]
@@ -42,13 +47,10 @@ _Listing = dict[str, int | None]
 class Repository:
     """One revision. What is learnt about it holds until an answer shows another commit."""
 
-    def __init__(self, web: WebFileSystem, kind: str, name: str, revision: str) -> None:
-        from huggingface_hub import constants
-
-        self._web, self._name, self._kind, self._revision = web, name, kind, revision
-        self._endpoint = (os.environ.get("HF_ENDPOINT") or constants.ENDPOINT).rstrip("/")
-        self._offline = constants.HF_HUB_OFFLINE
-        self.commits = Commits(self._endpoint, kind, name, revision, self._refuse, self.forget)
+    def __init__(self, server: Server, kind: str, name: str, revision: str) -> None:
+        self._server, self._api = server, HfApi(os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
+        self._which: dict[str, Any] = {"repo_id": name, "repo_type": kind, "revision": revision}
+        self.commits = Commits(self._create_commit, self.forget)
         self._commit: str | None = None
         self._resolving = [Lock() for _ in range(64)]
         self.forget()
@@ -62,8 +64,6 @@ class Repository:
     def request_range(self, path: str, start: int, stop: int) -> Answer:
         if answer := self.commits.read(path, start):
             return answer
-        if (start, stop) == (0, END):
-            return self._answer(self._file_url(path), start, stop)
         # The hub counts the requests that it redirects, and its CDN does not, so the CDN's address is kept.
         if start and (known := self._locations.get(path)):
             try:
@@ -107,9 +107,12 @@ class Repository:
             together = self._listed_in[parent] > _SIBLINGS
             top, found = parent if together else folder, defaultdict[str, _Listing](dict)
             try:
-                for entry in self._tree(top, recursive=together):
-                    above, _, name = entry["path"].rpartition("/")
-                    found[above][name] = entry["size"] if entry["type"] == "file" else None
+                entries = partial(
+                    self._api.list_repo_tree, path_in_repo=top, recursive=together, **self._which
+                )
+                for entry in retrying(partial(self._ask, lambda: list(entries()))):
+                    above, _, name = entry.path.rpartition("/")
+                    found[above][name] = entry.size if isinstance(entry, RepoFile) else None
             except FileNotFoundError:
                 if not top:
                     raise
@@ -124,82 +127,69 @@ class Repository:
         self._seen_at = time.monotonic()
         return before is not None and before == self._commit
 
-    def _tree(self, folder: str, *, recursive: bool) -> Iterator[dict[str, Any]]:
-        async def page(response: aiohttp.ClientResponse) -> tuple[Any, str]:
-            text = await gather_body(response.content.read, END)
-            if not response.content.at_eof():
-                raise PassingError("the server cut the transfer off")
-            onward = re.search(r'<([^>]+)>\s*;\s*rel="?next', response.headers.get("Link", ""))
-            return json.loads(text), onward[1] if onward else ""
-
-        url = f"{self._endpoint}/api/{self._kind}s/{self._name}/tree/{quote(self._revision, safe='')}"
-        url += f"/{quote(folder, safe='')}" * bool(folder) + "?recursive=true" * recursive
-        while url:
-            entries, url = retrying(lambda url=url: sync(self._web.loop, page, self._send("GET", url)))  # type: ignore[misc]
-            yield from entries
-
     def _resolve(self, path: str) -> str:
-        """Where a file's bytes are. The hub redirects within itself by paths, and to its CDN by URLs."""
-        url = self._file_url(path)
-        for _ in range(http.REDIRECTS):
-            response = self._send("HEAD", url, follow=False)
-            self._web.release(response)
-            if not (onward := http.redirect(http.exact_url(url), response)):
-                break
-            url = str(onward)
-            if "://" in response.headers["Location"].partition("?")[0]:
-                break
-        return url
+        """Where a file's bytes are."""
+        url = hf_hub_url(filename=path, endpoint=self._api.endpoint, **self._which)
+        # By default the library asks for Xet's description of a file, which lacks the CDN's address.
+        found = self._ask(partial(get_hf_file_metadata, url, headers={"Accept": "*/*"}, timeout=30))
+        self._note(found.commit_hash)
+        return found.location
 
-    def _file_url(self, path: str) -> str:
-        kind = "" if self._kind == "model" else f"{self._kind}s/"
-        return f"{self._endpoint}/{kind}{self._name}/resolve/{quote(self._revision, safe='')}/{quote(path)}"
-
-    def _answer(self, url: str, start: int, stop: int) -> Answer:
-        return self._web.answer(url, start, stop, self._headers(url), self._check)
-
-    def _send(self, method: str, url: str, *, follow: bool = True) -> aiohttp.ClientResponse:
-        return self._web.send(method, url, self._headers(url), self._check, follow=follow)
-
-    def _headers(self, url: str) -> dict[str, str]:
-        """The token goes to the hub alone."""
-        if self._offline:
-            raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set")
-        return self._authorization if url.startswith(f"{self._endpoint}/") else {}
-
-    @cached_property
-    def _authorization(self) -> dict[str, str]:
-        from huggingface_hub import constants, get_token
-
-        token = None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token()
-        return {"Authorization": f"Bearer {token}"} if token else {}
-
-    def _check(self, response: aiohttp.ClientResponse) -> None:
-        if commit := response.headers.get("X-Repo-Commit"):
+    def _note(self, commit: str | None) -> None:
+        if commit:
             if commit != self._commit:
                 self.forget()
             self._commit, self._seen_at = commit, time.monotonic()
-        if str(response.url).startswith(f"{self._endpoint}/"):
-            self._refuse(response.status, response.headers)
-        check_status(response)
 
-    def _refuse(self, status: int, headers: Any) -> None:
-        """Raises for the answers that concern the whole repository."""
-        code, login = headers.get("X-Error-Code"), "log in with `hf auth login`, or set HF_TOKEN"
-        if code == "GatedRepo":
-            page = self._file_url("").partition("/resolve/")[0]
-            cause = f"{self._name} is gated: ask for access at {page}, and {login}"
-        elif code == "RevisionNotFound":
-            cause = f"{self._name} has no revision {self._revision!r}"
-        elif code == "RepoNotFound" or status == 401:  # the hub does not tell a stranger which it is
-            cause = (
-                f"the hub has no {self._kind} {self._name}, or it is private: check the name, and {login}."
-                " A repository to write to must be created first"
-            )
-        else:
-            return
-        self.__dict__.pop("_authorization", None)  # the user may log in and try again
+    def _answer(self, url: str, start: int, stop: int) -> Answer:
+        """The token goes to the hub alone."""
+        is_hub = url.startswith(f"{self._api.endpoint}/")
+        return self._server.answer(url, start, stop, build_hf_headers() if is_hub else {})
+
+    def _create_commit(self, operations: Callable[[], list[Any]]) -> None:
+        create = partial(self._api.create_commit, commit_message="Update files with prep", **self._which)
+        retrying(partial(self._ask, lambda: create(operations=operations())))
+
+    def _ask(self, call: Callable[[], _Result]) -> _Result:
+        """One attempt at a call of the library's, whose errors become ours."""
+        name, kind = self._which["repo_id"], self._which["repo_type"]
+        try:
+            return call()
+        except errors.GatedRepoError:
+            page = f"{self._api.endpoint}/{f'{kind}s/' * (kind != 'model')}{name}"
+            cause = f"{name} is gated: ask for access at {page}, and {_LOG_IN}"
+        except errors.RevisionNotFoundError:
+            cause = f"{name} has no revision {self._which['revision']!r}"
+        except errors.HfHubHTTPError as error:
+            if not isinstance(error, errors.RepositoryNotFoundError) and error.response.status_code != 401:
+                self._note(error.response.headers.get("X-Repo-Commit"))
+                raise _failure(error) from None
+            cause = f"the hub has no {kind} {name}, or it is private: check the name, and {_LOG_IN}."
+            cause += " A repository to write to must be created first"
+        except errors.OfflineModeIsEnabled:
+            raise OSError(errno.ENETDOWN, "HF_HUB_OFFLINE is set") from None
+        except ValueError:
+            raise
+        except Exception as error:  # the library's HTTP client, and so its errors, change between releases
+            raise PassingError(f"the hub was not reached: {error}") from error
         raise OSError(errno.EACCES, cause)
+
+
+def _failure(error: errors.HfHubHTTPError) -> Exception:
+    status, said = error.response.status_code, error.server_message or ""
+    cause = f"the hub answered {status}" + f" ({said})" * bool(said)
+    if status == 404 and error.response.request.method != "POST":
+        return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    if status not in http.TRY_AGAIN:
+        return OSError(errno.EACCES if status == 403 else errno.EIO, cause)
+    pause = http.asked_pause(error.response.headers)
+    if words := _RETRY_IN.search(said):
+        pause = max(pause, int(words[1]) * {"minute": 60, "hour": 3600}[words[2]])
+    if pause > _LONGEST_PAUSE:
+        return OSError(errno.EIO, f"{cause}, and to wait {pause:,.0f} s")
+    if pause >= 60:
+        logging.getLogger("prep").warning("Waiting %.0f minutes, because %s.", pause / 60, cause)
+    return PassingError(cause, pause)
 
 
 class HubFileSystem(RangedReads, AbstractFileSystem):
@@ -207,8 +197,7 @@ class HubFileSystem(RangedReads, AbstractFileSystem):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self._web = WebFileSystem()
-        self._web.kwargs = {}  # what the user has configured for other servers is not for the hub
+        self._server = Server(http.Client())
         self._repositories: dict[tuple[str, str, str], Repository] = {}
 
     def locate(self, path: str) -> tuple[Repository, str]:
@@ -217,7 +206,7 @@ class HubFileSystem(RangedReads, AbstractFileSystem):
             raise OSError(errno.EINVAL, "an address on the hub has the form hf://datasets/OWNER/NAME/PATH")
         key = parts[2] or "model", parts[3], unquote(parts[4] or "main")
         if key not in self._repositories:
-            self._repositories.setdefault(key, Repository(self._web, *key))
+            self._repositories.setdefault(key, Repository(self._server, *key))
         return self._repositories[key], parts[5] or ""
 
     def request_range(self, path: str, start: int, stop: int) -> Answer:

@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 _Result = TypeVar("_Result")
 _ATTEMPTS = 6
 _FIRST_PAUSE = 0.25
-LONGEST_PAUSE = 600.0  # the hub counts requests in windows of five minutes
 _SKIPPED_AT_ONCE = 4 << 20
 END = sys.maxsize  # where a range stops that runs to the end of its file
 
@@ -47,16 +46,10 @@ def retrying(attempt: Callable[[], _Result]) -> _Result:
         try:
             return attempt()
         except PassingError as error:
-            _pause(error, failures)
+            if failures >= _ATTEMPTS:
+                raise OSError(errno.EIO, f"{error}, in {_ATTEMPTS} attempts") from None
+            time.sleep(max(error.pause, _FIRST_PAUSE * 2 ** (failures - 1)))
     raise AssertionError
-
-
-def _pause(error: PassingError, failures: int) -> None:
-    if error.pause > LONGEST_PAUSE:
-        raise OSError(errno.EIO, f"{error}, and to wait {error.pause:,.0f} s") from None
-    if failures >= _ATTEMPTS:
-        raise OSError(errno.EIO, f"{error}, in {_ATTEMPTS} attempts") from None
-    time.sleep(max(error.pause, _FIRST_PAUSE * 2 ** (failures - 1)))
 
 
 class Transfer:

@@ -3,24 +3,24 @@
 import errno
 import os
 import re
-import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
-from urllib.request import getproxies
+from urllib.parse import urljoin
 
 import aiohttp
-from fsspec.asyn import sync
-from fsspec.implementations.http import HTTPFileSystem
-from yarl import URL
+from fsspec import AbstractFileSystem
+from fsspec.asyn import get_loop, sync
 
 from prep.media.remote import http
 from prep.media.remote.file import RangedReads
-from prep.media.remote.transfer import END, LONGEST_PAUSE, Answer, PassingError, retrying
+from prep.media.remote.transfer import END, Answer, PassingError, retrying
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](?:(\d+)-\d+|\*)/(?:(\d+)|\*)")
-Check = Callable[[aiohttp.ClientResponse], None]
+_LINK = re.compile(r"""<a\s[^>]*?href=["']([^"'?#]+)""", re.IGNORECASE)
+_COMPRESSIONS = ("gzip", "deflate", "br", "zstd")  # those that aiohttp undoes
 
 
 def range_header(start: int, stop: int) -> dict[str, str]:
@@ -34,126 +34,85 @@ async def gather_body(read: Callable[[int], Awaitable[bytes]], size: int) -> byt
         while size and (part := await read(min(size, 1 << 20))):
             parts.append(part)
             size -= len(part)
-    except Exception as error:  # each client has its own errors for a connection that breaks
+    except Exception as error:  # S3's client has its own errors for a connection that breaks
         if not parts:
             stalled = isinstance(error, TimeoutError)
             raise PassingError(f"the server {'stalled' if stalled else 'cut the transfer off'}") from error
     return b"".join(parts)
 
 
-def check_status(response: aiohttp.ClientResponse) -> None:
-    status = response.status
-    if status in (404, 410):
+async def _checked(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+    if (status := response.status) in (404, 410):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
-    if status in http.TRY_AGAIN:
-        raise PassingError(http.status_line(response), http.asked_pause(response.headers))
-    if status >= 400 and status != 416:
+    if status not in (200, 203, 206, 416):  # such as the page that a firewall sends with 202
         raise OSError(errno.EACCES if status in (401, 403) else errno.EIO, http.status_line(response))
+    return response
 
 
-@contextmanager
-def _connecting() -> Iterator[None]:
-    try:
-        yield
-    except (aiohttp.ClientSSLError, http.MetadataAddressError) as error:
-        raise OSError(errno.EIO, str(error)) from None
-    except ValueError as error:
-        raise OSError(errno.EINVAL, f"not a usable http(s) URL: {error}") from None
-    except (aiohttp.ClientError, TimeoutError) as error:
-        raise PassingError(str(error) or "the server stalled") from None
+def _close(loop: Any, client: http.Client) -> None:
+    with suppress(Exception):  # the process is ending
+        sync(loop, client.close, timeout=0.1)
 
 
-class WebFileSystem(RangedReads, HTTPFileSystem):
-    """fsspec's own never tries again, takes a refusal for a missing file, and relies on ranges."""
+class Server:
+    """The client, for threads. `options` are those of a request."""
 
-    cachable = False
+    def __init__(self, client: http.Client, **options: Any) -> None:
+        self._client, self._options, self._loop = client, options, get_loop()
+        weakref.finalize(self, _close, self._loop, client)
 
-    def __init__(self, **options: Any) -> None:
-        # aiohttp looks for a proxy before each request, which is too slow to do for nothing.
-        session = partial(http.open_session, trust_env=bool(getproxies().keys() & {"http", "https"}))
-        super().__init__(get_client=session, **options)
-        self._quiet_until: dict[str | None, float] = {}  # a pause that a host asks for holds for all threads
+    def answer(self, url: str, start: int, stop: int, headers: Mapping[str, str]) -> Answer:
+        def get(more: dict[str, str]) -> aiohttp.ClientResponse:
+            return sync(self._loop, self._client.get, url, _checked, {**headers, **more}, **self._options)
 
-    def request_range(self, path: str, start: int, stop: int) -> Answer:
-        return self.answer(path, start, stop)
+        def is_inflated() -> bool:
+            encoding = response.headers.get("Content-Encoding", "").lower()
+            return encoding in _COMPRESSIONS and not http.is_gzip_file(url)
 
-    def answer(
-        self, url: str, start: int, stop: int, headers: Mapping[str, str] = {}, check: Check = check_status
-    ) -> Answer:
-        response = self.send("GET", url, {**headers, **range_header(start, stop)}, check)
-        packed = response.headers.get("Content-Encoding", "identity") != "identity"
-        if packed and response.status != 200:  # a range of compressed bytes cannot be inflated
-            self.release(response)
-            response = self.send("GET", url, headers, check)
-        if response.status not in (200, 203, 206, 416):  # such as the page that a firewall sends with 202
-            self.release(response)
-            raise OSError(errno.EIO, http.status_line(response))
-        read = partial(sync, self.loop, gather_body, response.content.read)
-        close, version = partial(self.release, response), response.headers.get("ETag")
+        response = get(range_header(start, stop))
+        if is_inflated() and response.status != 200:  # a range of compressed bytes cannot be inflated
+            self._loop.call_soon_threadsafe(response.release)
+            response = get({})
+        read = partial(sync, self._loop, gather_body, response.content.read)
+        close, etag = partial(self._loop.call_soon_threadsafe, response.release), response.headers.get("ETag")
         sent = _CONTENT_RANGE.match(response.headers.get("Content-Range", ""))
         if not sent and response.status not in (206, 416):
-            return Answer(0, None if packed else response.content_length, read, close, version, True)
+            return Answer(0, None if is_inflated() else response.content_length, read, close, etag, True)
         size = int(sent[2]) if sent and sent[2] else None
         if response.status == 416:  # the file ends before the range
             return Answer(start, start if size is None else size, lambda _: b"", close)
-        return Answer(int(sent[1]) if sent and sent[1] else start, size, read, close, version)
+        return Answer(int(sent[1]) if sent and sent[1] else start, size, read, close, etag)
 
-    def send(
-        self, method: str, url: str, headers: Mapping[str, str], check: Check, *, follow: bool = True
-    ) -> aiohttp.ClientResponse:
-        """One attempt. The caller releases the response."""
-        with _connecting():
-            target, headers = http.exact_url(url), {**self.kwargs.get("headers", {}), **headers}
-            for _ in range(http.REDIRECTS + 1):
-                response = self._send_once(method, target, headers, check)
-                if not (follow and (onward := http.redirect(target, response))):
-                    return response
-                self.release(response)
-                if onward.origin() != target.origin():
-                    headers = {
-                        k: v for k, v in headers.items() if k.lower() not in ("authorization", "cookie")
-                    }
-                target = onward
-        raise OSError(errno.EIO, f"more than {http.REDIRECTS} redirects")
 
-    def release(self, response: aiohttp.ClientResponse) -> None:
-        self.loop.call_soon_threadsafe(response.release)
+class WebFileSystem(RangedReads, AbstractFileSystem):
+    """fsspec's own never tries again, takes a refusal for a missing file, and relies on ranges."""
 
-    def info(self, path: str, **_: Any) -> dict[str, Any]:
-        # Not HEAD, which a signature for GET does not cover.
-        answer = retrying(lambda: self.request_range(path, 0, 1))
-        answer.close()
-        return {"name": path, "size": answer.size, "type": "file"}
+    protocol, cachable = ("http", "https"), False
+
+    def __init__(self, **options: Any) -> None:
+        """`options` come from the user's fsspec configuration."""
+        super().__init__(**options)
+        passed = {name: options[name] for name in ("auth", "cookies", "proxy", "ssl") if name in options}
+        self._server = Server(http.Client(**options.get("client_kwargs", {})), **passed)
+        self._headers = options.get("headers", {})
+
+    @classmethod
+    def _strip_protocol(cls, path: str) -> str:
+        return path
+
+    def request_range(self, path: str, start: int, stop: int) -> Answer:
+        return self._server.answer(path, start, stop, self._headers)
 
     def exists(self, path: str, **_: Any) -> bool:
-        try:
-            return bool(self.info(path))
+        try:  # not with HEAD, which a signature for GET does not cover
+            retrying(lambda: self.request_range(path, 0, 1)).close()
         except FileNotFoundError:
             return False
+        return True
 
-    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
-        def attempt() -> list[Any]:
-            with _connecting():
-                return sync(self.loop, self._ls, path, detail)
-
-        return retrying(attempt)
-
-    def _raise_not_found_for_status(self, response: aiohttp.ClientResponse, url: str) -> None:
-        check_status(response)
-
-    def _send_once(self, method: str, url: URL, headers: Mapping[str, str], check: Check) -> Any:
-        async def request() -> aiohttp.ClientResponse:
-            options = self.kwargs | {"headers": headers, "allow_redirects": False}
-            return await (await self.set_session()).request(method, url, **options)
-
-        if (pause := self._quiet_until.get(url.host, 0) - time.monotonic()) > 0:
-            time.sleep(pause)
-        response = sync(self.loop, request)
-        try:
-            check(response)
-        except BaseException as error:
-            self.release(response)
-            if isinstance(error, PassingError) and 0 < error.pause <= LONGEST_PAUSE:
-                self._quiet_until[url.host] = time.monotonic() + error.pause
-            raise
-        return response
+    def ls(self, path: str, **_: Any) -> list[dict[str, Any]]:
+        """What the folder's page links to inside it. Such a page has no sizes."""
+        folder = f"{path.rstrip('/')}/"
+        links = _LINK.findall(self.cat_file(path).decode(errors="replace"))
+        urls = dict.fromkeys(urljoin(folder, link) for link in links)
+        return [{"name": url, "size": None} for url in urls if url.startswith(folder)]
