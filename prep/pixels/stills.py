@@ -1,23 +1,32 @@
 """Still images, turned upright and fitted to the recipe's size. The pixels are always Pillow's."""
 
+import os
 import struct
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from importlib import import_module
 from typing import IO
 
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import ExifTags, Image
 
 from prep.pixels.colour import to_8_bits, to_rgb
-from prep.pixels.compiled import kernels_take
 from prep.pixels.geometry import Box, Placement, Size, place
 from prep.pixels.image_files import explained, open_image
-from prep.pixels.jpeg import decode_jpeg
 from prep.recipe import Recipe
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 of its size only if that leaves the resize this much to do.
 _DRAFT_MARGINS = {"exact": 1.5, "fast": 1.0}
 _PILLOW = int(Image.__version__.partition(".")[0])
-_MOST_COPIED = 2**25  # pixels; Pillow scales a larger picture where it is
+# The pixels of a picture that our resize takes. A smaller one does not repay loading numba, and Pillow scales
+# a larger one where it is, without a copy.
+_COMPILED = range(2**16, 2**25)
+_MOST_READ = 64 << 20  # bytes at once; Pillow reads a longer picture in pieces
+_PIECE = 4 << 20  # libjpeg takes a slower way through the end of each piece that it is handed
+_LEAST_SIDE = 16  # below it, two of libjpeg's scales can give the same size
 # By EXIF orientation. From 5 on, width and height change places.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -32,14 +41,29 @@ _TURNS = {
 _Picture = Image.Image | np.ndarray  # an array is RGB `[H, W, 3]`
 
 
-def read_still(file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
+def read_still(
+    file: IO[bytes], recipe: Recipe, beat: Callable[[], None] = lambda: None
+) -> tuple[NDArray[np.uint8], Size]:
     """The fitted picture, and the displayed size of the original."""
     with explained():
         image = open_image(file)
+    if image.width * image.height >= _COMPILED.start:
+        _load_resize(beat)
+    with explained():
         if image.format in ("JPEG", "MPO"):
             return _read_jpeg(image, file, recipe)
         image = upright(image)
         return fit_image(image, recipe), image.size
+
+
+def _load_resize(beat: Callable[[], None]) -> None:
+    """The first load on a machine compiles for seconds. `beat` keeps that off this file's time limit."""
+    if "prep.pixels.resize" not in sys.modules:
+        with ThreadPoolExecutor(1) as thread:
+            loading = thread.submit(import_module, "prep.pixels.resize")
+            while wait([loading], 0.05).not_done:
+                beat()
+            loading.result()
 
 
 def _read_jpeg(image: Image.Image, file: IO[bytes], recipe: Recipe) -> tuple[NDArray[np.uint8], Size]:
@@ -55,11 +79,38 @@ def _read_jpeg(image: Image.Image, file: IO[bytes], recipe: Recipe) -> tuple[NDA
             # The last row and column of a reduced JPEG are partly padding, so it is scaled before it turns.
             scaled = placement.scaled if displayed == stored else placement.scaled[::-1]
             visible = _before_turn(placement.visible, placement.scaled, orientation)
-            picture = decode_jpeg(image, file, stored)
+            picture = _decode_jpeg(image, file, stored)
             picture = _scale_and_crop(picture, scaled, visible, recipe.interpolation, drafted[1][2:])
             return placement.pad(np.asarray(_turned(picture, orientation))), displayed
-    picture = _turned(decode_jpeg(image, file, stored), orientation)
+    picture = _turned(_decode_jpeg(image, file, stored), orientation)
     return apply_placement(picture, placement, recipe.interpolation), displayed
+
+
+def _decode_jpeg(image: Image.Image, file: IO[bytes], stored: Size) -> Image.Image | np.ndarray:
+    """`to_rgb(image)` for a JPEG that Pillow has opened from `file`, and may have reduced from `stored`.
+
+    Pillow decodes whatever is unusual or damaged, and so decides what becomes of it.
+    """
+    is_usual = image.mode == "RGB" and "progressive" not in image.info and min(stored) >= _LEAST_SIDE
+    pixels = _decode_sound(file, image.size) if is_usual else None
+    if pixels is None or pixels.shape[1::-1] != image.size:
+        image.decodermaxblock = _PIECE  # type: ignore[attr-defined]
+        return to_rgb(image)
+    if not image.info.get("icc_profile"):
+        return pixels
+    (decoded := Image.fromarray(pixels)).info = image.info
+    return to_rgb(decoded)
+
+
+def _decode_sound(file: IO[bytes], size: Size) -> np.ndarray | None:
+    """Straight into an array, which saves two copies. None when libjpeg has any complaint."""
+    length = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    data = file.read(min(length, _MOST_READ))
+    try:
+        return simplejpeg.decode_jpeg(data, min_width=size[0], min_height=size[1], strict=True)
+    except ValueError:
+        return None
 
 
 def fit_image(image: Image.Image, recipe: Recipe) -> NDArray[np.uint8]:
@@ -130,8 +181,8 @@ def _scale_and_crop(
     (left, top, right, bottom), extent, area = visible, extent or (width, height), width * height
     if size == extent == (width, height):
         return np.asarray(picture)[top:bottom, left:right]
-    if _scales_across_first((width, height), size) and area <= _MOST_COPIED and kernels_take(area):
-        from prep.pixels.compiled.resize import scale_and_crop
+    if _scales_across_first((width, height), size) and area in _COMPILED:
+        from prep.pixels.resize import scale_and_crop
 
         return scale_and_crop(np.asarray(picture), size, visible, interpolation, extent)
     return np.asarray(_scale_with_pillow(_as_image(picture), size, visible, _filter(interpolation), *extent))

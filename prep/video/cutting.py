@@ -11,10 +11,9 @@ from av.video.reformatter import VideoReformatter
 from prep.errors import MediaError, Reason
 from prep.recipe import Recipe
 from prep.values import Span
-from prep.video.footage import Footage, open_footage
+from prep.video.footage import Footage, clamp, index_for, open_footage, stretches
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
-from prep.video.spans import clamp, index_for, stretches
 
 Piece = tuple[Fraction, Fraction]  # start and end, in ticks
 

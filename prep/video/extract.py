@@ -16,13 +16,12 @@ from prep.pixels.stills import read_still
 from prep.recipe import Recipe
 from prep.values import Clip, Span, Yuv
 from prep.video.audio import read_sound
-from prep.video.footage import Footage, open_footage
+from prep.video.footage import Footage, clamp, index_for, open_footage, stretches
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Rendered, Renderer
 from prep.video.render.look import look_of
 from prep.video.sampling import sample, stored_frames
-from prep.video.spans import clamp, index_for, stretches
 
 Results = Iterator[tuple[int, Clip | MediaError]]
 # From the times of the frames that a clip would store, and the source's rate, the places of those to decode.
@@ -72,7 +71,7 @@ def extract_clips(
 
 def _still(source: MediaFile, recipe: Recipe) -> Clip:
     with source.file() as file:
-        pixels, size = read_still(file, recipe)
+        pixels, size = read_still(file, recipe, source.beat)
     _check_size(recipe, size)
     count = 1 if recipe.stores_clips else recipe.frames or 1
     frames = pixels[None].repeat(count, axis=0)

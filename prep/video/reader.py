@@ -17,12 +17,11 @@ from prep.pixels.geometry import Placement, Size, place
 from prep.recipe import Recipe
 from prep.values import Span
 from prep.video.decode import choose_decoder
-from prep.video.footage import Footage, open_footage
+from prep.video.footage import Footage, index_for, open_footage
 from prep.video.index.frame_index import FrameIndex, UntrustedIndex
 from prep.video.media_file import Media, MediaFile
 from prep.video.render.host import Renderer
 from prep.video.render.look import look_of
-from prep.video.spans import index_for
 
 
 class VideoReader:

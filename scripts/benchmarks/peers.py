@@ -24,6 +24,7 @@ import webdataset
 from PIL import Image
 from torchcodec import transforms
 from torchcodec.decoders import VideoDecoder
+from torchvision.io import decode_image
 from torchvision.transforms import v2
 
 from benchmarks.harness import Timing
@@ -82,7 +83,8 @@ def pyav(
     with av.open(job.path, metadata_errors="replace") as container:
         stream = container.streams.video[0]
         stream.thread_count, stream.thread_type = 1, "AUTO"
-        wanted = [(stream.start_time or 0) + round(time / stream.time_base) for time in job.times.values()]
+        zero = (container.start_time or 0) / av.time_base
+        wanted = [round((zero + time) / stream.time_base) for time in job.times.values()]
         yield from _fitted(job, find(job, stream, wanted))
 
 
@@ -152,6 +154,11 @@ def pillow(job: PeerTask, draft: bool = False) -> Any:
     return [np.asarray(FIT(image if image.mode == "RGB" else image.convert("RGB")))]
 
 
+def torchvision(job: PeerTask) -> Any:
+    """The quickest that we know of with a whole decode, as ours is: it resizes bytes in vector code."""
+    return [FIT(decode_image(job.path, mode="RGB")).permute(1, 2, 0).contiguous().numpy()]
+
+
 VIDEO_PEERS: dict[str, Callable[[PeerTask], Any]] = {
     "torchcodec, exact": partial(torchcodec, seek_mode="exact"),
     "torchcodec, approximate": partial(torchcodec, seek_mode="approximate"),
@@ -165,7 +172,8 @@ KEYFRAME_PEERS = {
     "PyAV, the keyframes' packets alone": partial(pyav, find=_keyframes),
     "FFmpeg, skip_frame nokey": partial(ffmpeg, keyframes=True),
 }
-STILL_PEERS = {"Pillow + torchvision": pillow, "Pillow's draft + torchvision": partial(pillow, draft=True)}
+DRAFT = "Pillow's draft + torchvision"
+STILL_PEERS = {"Pillow + torchvision": pillow, "torchvision": torchvision, DRAFT: partial(pillow, draft=True)}
 PEERS = VIDEO_PEERS | KEYFRAME_PEERS | STILL_PEERS
 _writer: list[webdataset.TarWriter] = []
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks.commands import build_cpu_time
 from benchmarks.harness import Bench, Race, Timing
-from benchmarks.peers import FIT, SIZE, STILL_PEERS
+from benchmarks.peers import DRAFT, FIT, SIZE, STILL_PEERS
 from benchmarks.workload import Workload
 from prep import VideoReader
 
@@ -23,7 +23,8 @@ def run(bench: Bench) -> None:
             tiles.append(reader[len(reader) // 2].numpy())
     large(bench, tiles)
     web = Workload(bench.scratch / "web", _small(bench.scratch, tiles, (640, 480)), bench.seconds / 2)
-    web.race(bench, "640x480 stills", STILL_PEERS, unit="images", fast=True)
+    web.aside[DRAFT] = "decodes at half the size, as --decoding fast does"
+    web.race(bench, "640x480 stills", STILL_PEERS, 1.1, unit="images", fast=True)
     for size in ((SIZE, SIZE), (320, 240)):
         tiny(bench, tiles, size)
 
@@ -38,7 +39,7 @@ def large(bench: Bench, tiles: list[np.ndarray]) -> None:
         Image.fromarray(pixels).save(path := bench.scratch / f"{number}.jpg", quality=90)
         rows.append((path, "a caption"))
     title = f"12-megapixel stills of {path.stat().st_size / 1e6:.1f} MB"
-    Workload(bench.scratch / "large", rows, bench.seconds).race(bench, title, STILL_PEERS, 1.3, unit="images")
+    Workload(bench.scratch / "large", rows, bench.seconds).race(bench, title, STILL_PEERS, unit="images")
 
 
 def _small(folder: Path, tiles: list[np.ndarray], size: tuple[int, int]) -> list[tuple[Path, str]]:

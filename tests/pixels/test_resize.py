@@ -8,8 +8,7 @@ import pytest
 from PIL import Image, ImageFile
 
 from prep import MediaError, Recipe
-from prep.pixels import compiled, jpeg
-from prep.pixels.compiled import jpeg_eighth, resize
+from prep.pixels import resize, stills
 from prep.pixels.stills import read_still
 from tests.media import paint
 from tests.mutation import mangled
@@ -66,14 +65,13 @@ def paths(monkeypatch):
             patch.setattr(module, name, watched)
 
         with monkeypatch.context() as patch:
-            patch.setattr(compiled, "_loaded", False)
-            patch.setattr(jpeg, "_decode_sound", lambda *_: None)
+            patch.setattr(stills, "_COMPILED", range(2**40, 0))
+            patch.setattr(stills, "_decode_sound", lambda *_: None)
             expected = outcome(file, recipe)
         with monkeypatch.context() as patch:
-            patch.setattr(compiled, "_loaded", True)
+            patch.setattr(stills, "_COMPILED", range(2**40))
             watch(resize, "scale_and_crop")
-            watch(jpeg_eighth, "decode_eighth")
-            watch(jpeg.simplejpeg, "decode_jpeg")
+            watch(stills.simplejpeg, "decode_jpeg")
             watch(Image.core, "jpeg_decoder")
             assert outcome(file, recipe) == expected
         return ran
@@ -95,13 +93,14 @@ def test_the_resize_gives_pillows_bytes():
         assert np.array_equal(pixels, expected.crop((left, top, right, bottom)))
 
 
-def test_an_eighth_has_pillows_pixels():
-    rng = random.Random(0)
-    for _ in range(150):
-        source = picture(rng, rng.randint(16, 150), rng.randint(16, 150))
-        image = Image.open(file := saved(source, "JPEG", **jpeg_options(rng)))
-        image.draft(None, (1, 1))
-        assert np.array_equal(jpeg_eighth.decode_eighth(file.getvalue()), image)
+def test_a_pictures_size_alone_says_which_resize_it_gets(monkeypatch):
+    widths, scale = [], resize.scale_and_crop
+    monkeypatch.setattr(
+        resize, "scale_and_crop", lambda p, *rest: widths.append(len(p[0])) or scale(p, *rest)
+    )
+    for size in [(320, 240), (200, 150)] * 2:
+        read_still(saved(PAINTED.resize(size), "PNG"), Recipe(size=64))
+    assert widths == [320, 320]
 
 
 def test_any_still_and_recipe_give_what_pillow_alone_gives(paths):
@@ -125,7 +124,7 @@ def test_any_still_and_recipe_give_what_pillow_alone_gives(paths):
         assert "scale_and_crop" in ran or max(image.size) > 1.5 * min(image.size)
         assert ("jpeg_decoder" in ran) == (kind == "JPEG" and (mode != "RGB" or options["progressive"]))
         seen |= ran
-    assert {"decode_eighth", "decode_jpeg"} < seen
+    assert "decode_jpeg" in seen
 
 
 @pytest.mark.parametrize("size", [(2, 900), (900, 2), (1, 1), (3, 9), (15, 15), (8, 801), (17, 1800)])
@@ -135,14 +134,14 @@ def test_thin_and_minute_pictures(paths, size, mode):
         paths(saved(picture(random.Random(0), *size), kind), Recipe(size=8, resize=mode))
 
 
-@pytest.mark.parametrize(("size", "path"), [(4, "decode_eighth"), (40, "decode_jpeg")])
-def test_a_damaged_jpeg_keeps_the_outcome_that_pillow_gives_it(paths, size, path):
+@pytest.mark.parametrize("size", [4, 40])
+def test_a_damaged_jpeg_keeps_the_outcome_that_pillow_gives_it(paths, size):
     rng, recipe, seen = random.Random(size), Recipe(size=size), []
     for _ in range(12):
         data = saved(picture(rng, 75, 60), "JPEG", **jpeg_options(rng)).getvalue()
-        assert path in paths(BytesIO(data + b"what a phone appends\xff\xd9"), recipe)
+        assert "decode_jpeg" in paths(BytesIO(data + b"what a phone appends\xff\xd9"), recipe)
         for cut in (data[:-1], data[:-2], data[:-40], data[:-40] + b"\xff\xd9"):
             assert "jpeg_decoder" in paths(BytesIO(cut), recipe)
         for end in [min(len(data), 700), len(data)] * 30:
             seen += paths(BytesIO(mangled(data[:end], rng, 3) + data[end:]), recipe)
-    assert min(seen.count(path), seen.count("jpeg_decoder")) > 30
+    assert min(seen.count("decode_jpeg"), seen.count("jpeg_decoder")) > 30
