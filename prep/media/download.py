@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import partial
 from typing import IO
@@ -17,6 +17,7 @@ from prep.media.remote.transfer import PassingError
 
 _ATTEMPTS = 4
 _FIRST_PAUSE = 0.5
+_LOOKUPS = 256  # of names at once. A dead one can take seconds, and asyncio has only a few threads for them
 _IN_MEMORY = 512 << 10
 _OPT_OUTS = ("noai", "noimageai")
 # Any other word before a colon names the crawler that the directives after it are for.
@@ -62,8 +63,9 @@ class Downloader:
         self, folder: str, *, connections: int, timeout: float, max_gb: float, ignore_noai: bool = False
     ) -> None:
         self._folder, self._max_gb, self._ignore_noai = folder, max_gb, ignore_noai
-        self._client = http.Client(connections, timeout, keeps_cookies=False)
+        self._client = http.Client(connections, timeout, many_hosts=True)
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(ThreadPoolExecutor(_LOOKUPS))
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 

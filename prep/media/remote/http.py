@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
+from functools import cached_property, lru_cache
 from ipaddress import ip_address, ip_network
 from typing import Any, TypeVar
 from urllib.parse import quote, urljoin
@@ -45,10 +45,10 @@ class Client:
     """For one event loop. `seconds` limits a request, and `options` are those of `aiohttp.ClientSession`."""
 
     def __init__(
-        self, connections: int = END, seconds: float | None = None, keeps_cookies: bool = True, **options: Any
+        self, connections: int = END, seconds: float | None = None, many_hosts: bool = False, **options: Any
     ) -> None:
         self._connections, self._seconds, self._options = connections, seconds, options
-        self._jar = aiohttp.CookieJar if keeps_cookies else aiohttp.DummyCookieJar
+        self._many_hosts, self._origin = many_hosts, lru_cache(1024)(_checked_origin)
         self._slots: WeakValueDictionary[str | None, asyncio.Semaphore] = WeakValueDictionary()
         self._quiet_until: dict[str | None, float] = {}  # a pause that a host asks for holds for all requests
         # aiohttp's `trust_env` would look for both again for each request, which costs more than the request.
@@ -65,7 +65,7 @@ class Client:
     ) -> _Result:
         """One attempt. `use` gets the answer that all redirects lead to, and reads it all or releases it."""
         try:
-            url = _exact_url(address)
+            url = self._exact(address)
             # Such a file's own compression is often given as its encoding.
             options["auto_decompress"] = not is_gzip_file(address)
             # Redirects are followed here, so that each host's limits hold for requests sent on to it.
@@ -96,10 +96,12 @@ class Client:
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
+        # Idle connections to thousands of hosts would use up the files that a process may have open.
+        idle, jar = (1, aiohttp.DummyCookieJar()) if self._many_hosts else (15, None)
         ours: dict[str, Any] = {
-            "connector": aiohttp.TCPConnector(limit=0, resolver=_Resolver()),
+            "connector": aiohttp.TCPConnector(limit=0, resolver=_Resolver(), keepalive_timeout=idle),
             "timeout": aiohttp.ClientTimeout(total=self._seconds, sock_connect=_STALL, sock_read=_STALL),
-            "cookie_jar": self._jar(),
+            "cookie_jar": jar,
             "max_line_size": _LONGEST_HEADER,
             "max_field_size": _LONGEST_HEADER,
         }
@@ -125,7 +127,14 @@ class Client:
             raise PassingError(status_line(response), pause)
         if response.status // 100 != 3 or not (location := response.headers.get("Location")):
             return None
-        return _exact_url(location if _PARTS.match(location) else urljoin(str(url), location))
+        return self._exact(location if _PARTS.match(location) else urljoin(str(url), location))
+
+    def _exact(self, text: str) -> URL:
+        """The path and query as they are written, since a signature covers them. Raises `ValueError`."""
+        if not (parts := _PARTS.fullmatch(text.strip())):
+            raise ValueError(text)
+        rest = _MUST_BE_QUOTED.sub(lambda match: quote(match[0], errors="surrogateescape"), parts[2])
+        return URL(self._origin(parts[1]) + rest, encoded=True)
 
     def _proxy(self, url: URL) -> URL | None:
         named = self._proxies.get(url.scheme) or self._proxies.get("all")
@@ -196,11 +205,7 @@ def _refuse_metadata(host: str) -> None:
         raise RequestError(f"{host} is a link-local or cloud metadata address, which prep never asks")
 
 
-def _exact_url(text: str) -> URL:
-    """The path and query as they are written, since a signature covers them. Raises `ValueError`."""
-    if not (parts := _PARTS.fullmatch(text.strip())):
-        raise ValueError(text)
-    origin = URL(parts[1])
+def _checked_origin(text: str) -> str:
+    origin = URL(text)
     _refuse_metadata(origin.raw_host or "")  # aiohttp does not take an address to the resolver
-    rest = _MUST_BE_QUOTED.sub(lambda match: quote(match[0], errors="surrogateescape"), parts[2])
-    return URL(f"{str(origin).rstrip('/')}{rest}", encoded=True)
+    return str(origin).rstrip("/")
