@@ -9,13 +9,14 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
-from datetime import datetime
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
 from prep.builder.plan.inherited import lineage
+from prep.columns.cells import TYPES, converted, joined, type_of
+from prep.columns.cells import is_no_number as is_no_number
+from prep.columns.cells import is_number as is_number
 from prep.columns.sources import MANIFEST, ahead
 from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo
@@ -30,24 +31,21 @@ ORIGIN = {"kind": "manifest"}
 MAX_COLUMNS = 1000
 _PREFIX = "manifest_"  # in the stored files, where a column of the manifest's must not be taken for `key`
 _TYPED_FORMAT = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
-_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
-_NUMBER = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|-?inf(inity)?")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d+)?(?P<zone>Z|[-+]\d\d(:?\d\d)?)?)?")
-_NO_VALUE = ("", "na", "n/a", "#n/a", "nan", "null", "none")
-_WIDER = {"BIGINT": "DOUBLE", "BIGINT[]": "DOUBLE[]", "DATE": "TIMESTAMP"}
-_LISTS: dict[str, set[type]] = {"": set(), "BIGINT[]": {int}, "DOUBLE[]": {int, float}, "VARCHAR[]": {str}}
-_TYPES = ("", "VARCHAR", "VARCHAR[]", "BOOLEAN", "JSON", "TIMESTAMPTZ", *_WIDER, *_WIDER.values())
 
 Types = dict[str, str]  # DuckDB's type for each column, or "" for one that has had no value
 
 
 class ManifestColumns:
-    """`spare` is a temporary folder, for when the dataset is read-only or another command writes to it."""
+    """`spare` is a temporary folder, for when the dataset is read-only or another command writes to it.
+
+    Without `keep`, nothing is written to the dataset.
+    """
 
     prefix = "manifest"
 
-    def __init__(self, reader: DatasetReader, spare: Store, progress: Progress) -> None:
+    def __init__(self, reader: DatasetReader, spare: Store, progress: Progress, keep: bool = True) -> None:
         self._reader, self._progress = reader, progress
+        self._keep = keep and not is_hub(reader.store.root)  # a command that only reads must make no commits
         self._kept, self._spare = Annotation(reader.store, MANIFEST), Annotation(spare, MANIFEST)
 
     @cached_property
@@ -61,7 +59,7 @@ class ManifestColumns:
             found |= self._derive(missing)
         types: Types = {}
         for noted in dict.fromkeys(found[shard.name] for shard in shards):
-            types |= {name: _joined(types.get(name, ""), kind) for name, kind in noted}
+            types |= {name: joined(types.get(name, ""), kind) for name, kind in noted}
         return dict(list(types.items())[:MAX_COLUMNS])
 
     @property
@@ -87,8 +85,7 @@ class ManifestColumns:
         return pa.Table.from_arrays(columns, fields)
 
     def converted(self, field: str, cell: str) -> str:
-        kind = self.types[field] or "VARCHAR"
-        return f"TRY_CAST({f'TRY_CAST({cell} AS JSON)' if kind.endswith('[]') else cell} AS {kind})"
+        return converted(cell, self.types[field])
 
     def table(
         self, keys: list[str], rows: Iterable[tuple[int, str]], at_least: Mapping[str, str]
@@ -107,7 +104,7 @@ class ManifestColumns:
                         cell if isinstance(cell, str) else json.dumps(cell, ensure_ascii=False)
                     )
                     if types[name] != "VARCHAR":
-                        types[name] = _joined(types[name], _type_of(cell, typed))
+                        types[name] = joined(types[name], type_of(cell, typed))
         fields = [pa.field(_PREFIX + name, pa.string(), metadata={"type": types[name]}) for name in columns]
         return pa.table([keys, *columns.values()], schema=pa.schema([("key", pa.string()), *fields]))
 
@@ -135,7 +132,7 @@ class ManifestColumns:
             return shard.name, _noted(table)
 
         with ExitStack() as stack:
-            if not is_hub(reader.store.root):  # A command that only reads must not make commits there.
+            if self._keep:
                 with suppress(OSError, PrepError):
                     stack.enter_context(locked(reader.store, "reading-of-columns", self._progress))
                     homes.append(self._kept)
@@ -143,54 +140,7 @@ class ManifestColumns:
             yield from stage.counting(ahead(reader, derive, shards))
 
 
-def is_number(cell: str) -> str:
-    """The SQL condition for text that is written as a number."""
-    return f"regexp_full_match(lower(trim({cell})), '{_NUMBER.pattern}')"
-
-
-def is_no_number(cell: str) -> str:
-    """The SQL condition for a cell that has made its column text."""
-    return f"NOT {is_number(cell)} AND lower(trim({cell})) NOT IN {_NO_VALUE}"
-
-
 def _noted(table: pa.Table) -> tuple[tuple[str, str], ...]:
     """A type goes into SQL, so one that we did not write is taken for text."""
     kinds = ((one.name, (one.metadata or {}).get(b"type", b"").decode()) for one in list(table.schema)[1:])
-    return tuple((name.removeprefix(_PREFIX), kind if kind in _TYPES else "VARCHAR") for name, kind in kinds)
-
-
-def _joined(one: str, other: str) -> str:
-    if one == other or not one or not other:
-        return one or other
-    wider = _WIDER.get(one, one)
-    return wider if wider == _WIDER.get(other, other) else "VARCHAR"
-
-
-def _type_of(cell: Any, typed: bool) -> str:
-    if isinstance(cell, str):
-        return _type_of_text(cell, typed)
-    if isinstance(cell, bool):
-        return "BOOLEAN"
-    if isinstance(cell, int):
-        return "BIGINT" if -(2**63) <= cell < 2**63 else "VARCHAR"
-    if isinstance(cell, list):
-        kinds = frozenset(type(item) for item in cell if item is not None)
-        return next((name for name, allowed in _LISTS.items() if kinds <= allowed), "JSON")
-    return "DOUBLE" if isinstance(cell, float) else "JSON"
-
-
-def _type_of_text(cell: str, typed: bool) -> str:
-    """Only what is written as numbers are is a number, so that 007 and +4471 stay as they are."""
-    if moment := _MOMENT.fullmatch(cell):
-        with suppress(ValueError):
-            datetime.fromisoformat(cell)
-            return "DATE" if len(cell) == 10 else "TIMESTAMPTZ" if moment["zone"] else "TIMESTAMP"
-    if cell in ("Infinity", "-Infinity"):  # JSON has no such number, so the shards hold it as text.
-        return "DOUBLE"
-    if typed or len(word := cell.strip().lower()) > 40:
-        return "VARCHAR"
-    if _INTEGER.fullmatch(word):
-        return _type_of(int(word), typed)
-    if _NUMBER.fullmatch(word):
-        return "DOUBLE"
-    return "BOOLEAN" if word in ("true", "false") else "" if word in _NO_VALUE else "VARCHAR"
+    return tuple((name.removeprefix(_PREFIX), kind if kind in TYPES else "VARCHAR") for name, kind in kinds)

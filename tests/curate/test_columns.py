@@ -143,7 +143,7 @@ def test_an_unfinished_annotation_names_the_command_that_finishes_it(data):
 @pytest.mark.parametrize(
     ("expression", "named"),
     [
-        ("lable = 'cat'", 'phash, "aesthetic score", id, label'),
+        ("lable = 'cat'", '"aesthetic score", id, label'),
         ("id > 5", "is text, as it holds '007'"),
         ("aesthetic score > 5", "double quotes"),
         ("label > 5", "is text, as it holds 'cat'"),
