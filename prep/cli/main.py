@@ -19,12 +19,10 @@ from prep.cli import (
     eval,
     inspect,
     report,
-    rewrite,
     score,
     search,
     select,
     tokenizer,
-    verify,
 )
 from prep.cli.output import say
 from prep.errors import PrepError, UsageError
@@ -53,9 +51,9 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     for verb in (
-        *(build.build, inspect.inspect, verify.verify, report.report),
+        *(build.build, inspect.inspect, inspect.verify, report.report),
         *(embed.embed, score.score, caption.caption, annotate.annotate, search.search),
-        *(select.select, rewrite.rewrite),
+        *(select.select, select.rewrite, select.merge),
     ):
         app.command()(verb)
     app.command("eval")(eval.evaluate)

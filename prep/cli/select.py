@@ -1,11 +1,16 @@
-"""`prep select`."""
+"""`prep select`, `prep rewrite` and `prep merge`, which make a dataset from others."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
 from prep.cli.output import say
+from prep.curate.options import MergeOptions, RewriteOptions, SelectOptions
+from prep.dataset.info import DatasetInfo
+from prep.errors import UsageError
 
 Where = Annotated[str | None, Option(metavar="SQL", help='Such as "score > 0.2 and motion > 0.01".')]
 Similar = Annotated[
@@ -14,60 +19,56 @@ Similar = Annotated[
 Model = Annotated[str | None, Option(metavar="FOLDER|ID", help="Whose embeddings, if there are several.")]
 
 
+@with_flags(SelectOptions)
 def select(
     out: Out,
     new: Annotated[str | None, Argument(help="A new folder or URL for the selected samples.")] = None,
-    keys: Annotated[str | None, Option(metavar="FILE", help="Keep the samples with these keys.")] = None,
-    where: Where = None,
-    not_in: Annotated[
-        list[str] | None,
-        Option(metavar="OTHER", help="Drop the videos that this dataset has. May be repeated."),
-    ] = None,
-    dedup: Annotated[bool, Option("--dedup", help="Keep one of each group of copies.")] = False,
-    similar: Similar = None,
-    model: Model = None,
-    cap: Annotated[int | None, Option(metavar="N", help="Keep at most N for each value of --per.")] = None,
-    per: Annotated[str | None, Option(metavar="SQL", help="Such as source, or a column of labels.")] = None,
-    top: Annotated[
-        float | None, Option(metavar="SHARE", help="Keep this share, the highest by --by.")
-    ] = None,
-    by: Annotated[str | None, Option(metavar="SQL", help="Higher is better: score, or -motion.")] = None,
-    split: Annotated[str | None, Option(metavar="train|val", help="One side of a split by video.")] = None,
-    val_share: Annotated[
-        float | None, Option(metavar="SHARE", help="Of videos in val.  [default: 0.1]")
-    ] = None,
-    seed: Annotated[int | None, Option(metavar="N", help="Draws the split.  [default: 0]")] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Count what each step drops, and copy nothing.")
-    ] = False,
+    **flags: Any,
 ) -> None:
-    """Copy some samples into a new dataset, without decoding. The steps run in the order below."""
-    from prep.cli.summary import show_dataset
+    """Choose samples and captions for a view or a copy. The steps run in the order below."""
     from prep.curate.select import select_dataset
 
-    result = select_dataset(
-        out,
-        new,
-        keys=keys,
-        where=where,
-        not_in=not_in or (),
-        dedup=dedup,
-        similar=similar,
-        model=model,
-        cap=cap,
-        per=per,
-        top=top,
-        by=by,
-        split=split,
-        val_share=val_share,
-        seed=seed,
-        dry_run=dry_run,
-        progress=True,
-    )
-    steps = "".join(f"; {step} dropped {count:,}" for step, count in result.dropped.items())
-    total = result.kept + sum(result.dropped.values())
-    say(f"{'Would keep' if dry_run else 'Kept'} {result.kept:,} of {total:,} samples{steps}.")
-    if new and result.dataset:
-        show_dataset(new, result.dataset)
-    for note in result.notes:
+    result = select_dataset(out, new, progress=True, **flags)
+    say(result.summary)
+    _show(new or "", result.dataset, result.notes)
+
+
+@with_flags(RewriteOptions)
+def rewrite(
+    out: Out,
+    new: Annotated[str, Argument(help="A new folder or URL for the rewritten dataset.")],
+    more: Annotated[list[str] | None, Argument(hidden=True, metavar="COLUMN")] = None,
+    **flags: Any,
+) -> None:
+    """Copy a dataset with other captions or another tokenizer, without decoding."""
+    from prep.curate.rewrite import rewrite_dataset
+
+    # An option takes one value, so the further columns of `--captions a b` arrive as arguments.
+    if more and len(flags.get("captions", ())) != 1:
+        raise UsageError(f"{more[0]!r} is unexpected: several columns go after one --captions")
+    flags["captions"] = [*flags.get("captions", ()), *(more or ())]
+    result = rewrite_dataset(out, new, progress=True, **flags)
+    _show(new, result.dataset, result.notes)
+
+
+@with_flags(MergeOptions)
+def merge(
+    folders: Annotated[
+        list[str], Argument(metavar="A B ... NEW", help="Datasets or views, and then a new folder or URL.")
+    ],
+    **flags: Any,
+) -> None:
+    """Copy datasets of one recipe into one, without decoding."""
+    from prep.curate.merge import merge_datasets
+
+    result = merge_datasets(folders[:-1], folders[-1], progress=True, **flags)
+    _show(folders[-1], result.dataset, result.notes)
+
+
+def _show(new: str, info: DatasetInfo | None, notes: Sequence[str]) -> None:
+    from prep.cli.summary import show_dataset
+
+    if info:
+        show_dataset(new, info)
+    for note in notes:
         say(note, error=True)

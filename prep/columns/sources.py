@@ -1,9 +1,8 @@
 """Where the columns of a dataset are stored: in the build's tables, and in annotations."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
@@ -11,13 +10,13 @@ from prep.dataset.annotations import Annotation, Origin, annotations_of, sample_
 from prep.dataset.history import command
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
+from prep.dataset.reader import ahead as ahead
 from prep.dataset.table import SampleRow
 from prep.errors import DatasetError, UsageError
 
 MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
 NUMBER = "number"  # the column that counts through all shards
 _VERBS = {"embedding": "embed", "text": "embed", "score": "score", "caption": "caption"}
-_Result = TypeVar("_Result")
 
 
 class ColumnSource(Protocol):
@@ -116,15 +115,3 @@ def history_of(reader: Selection) -> list[str]:
     """The commands that led to the dataset, and those that have added columns since."""
     added = (source.command("OUT") for source in annotated_columns(reader))
     return reader.info.history + [line for line in added if line and line not in reader.info.history]
-
-
-def ahead(
-    reader: Selection, read: Callable[[ShardInfo], _Result], shards: Sequence[ShardInfo]
-) -> Iterator[_Result]:
-    """`map`, with several shards under way where each read waits on a network."""
-    if not reader.store.remote:
-        yield from map(read, shards)
-        return
-    with ThreadPoolExecutor(16) as threads:
-        for first in range(0, len(shards), 64):
-            yield from threads.map(read, shards[first : first + 64])

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import duckdb
 import numpy as np
@@ -36,30 +36,50 @@ _QUOTING = """A name such as "end" or "aesthetic score" goes in double quotes, a
 _NOT_ONE_VALUE = "it must give one value for each sample"
 
 
+class Rows(ColumnSource, Protocol):
+    """Any number of rows for each sample. Its columns come first, and the sample's are repeated."""
+
+    def __len__(self) -> int: ...
+
+    def owners(self, shard: ShardInfo) -> pa.ChunkedArray:
+        """For each row, the place of its sample in the shard."""
+
+
 class SampleTable:
     """`samples` has `number`, the build's columns, each annotation's, and the manifest's own.
 
     Of two with one name, the earlier keeps it, and the later gets its source's name in front.
+    With `keep`, the manifest's columns are stored in the dataset once they have been read from its shards.
     """
 
-    def __init__(self, reader: Selection, progress: Progress | None = None) -> None:
-        self.reader, self.progress = reader, progress or Progress(False)
+    def __init__(
+        self,
+        reader: Selection,
+        progress: Progress | None = None,
+        *,
+        keep: bool = True,
+        rows: Rows | None = None,
+    ) -> None:
+        self.reader, self.progress, self.keep = reader, progress or Progress(False), keep
+        self._rows, self._count = rows, len(reader if rows is None else rows)
         self.annotations = list(annotated_columns(reader))
         self._folder = tempfile.TemporaryDirectory(prefix="prep-")
         self.manifest = ManifestColumns(_with_own_rows(reader), Store(self._folder.name), self.progress)
         self._sources: list[ColumnSource] = []
         self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
         self._loaded: dict[str, tuple[str, str]] = {}  # each name's table and column in the database
+        if rows is not None:
+            self._add(rows)
         self._add(BuiltColumns(reader))
         for source in self.annotations:
             self._add(source)
-        limit = max(256 << 20, 32 * len(reader))  # Beyond this the database moves columns to its folder.
+        limit = max(256 << 20, 32 * self._count)  # Beyond this the database moves columns to its folder.
         self._database = duckdb.connect(
             config={"temp_directory": f"{self._folder.name}/spill", "memory_limit": f"{limit}B"}
         )
         self._run("SET enable_progress_bar = false")
         self._run("SET GLOBAL TimeZone = 'UTC'")  # An expression keeps the same samples on every machine.
-        self._run(f"CREATE VIEW samples AS SELECT range AS {NUMBER} FROM range({len(reader)})")
+        self._run(f"CREATE VIEW samples AS SELECT range AS {NUMBER} FROM range({self._count})")
         # An expression is about this table, and has no business with files or extensions.
         self._run("SET enable_external_access = false; SET lock_configuration = true")
 
@@ -119,6 +139,15 @@ class SampleTable:
         columns = [self._columns[name] for name in dict.fromkeys(names) if name in self._columns]
         theirs = {name.lower(): name for name in self.manifest.glimpse(1)} if columns else {}
         for name, source, _ in columns:
+            for other in self._columns.values():
+                if (
+                    other.field.lower() == name.lower()
+                    and other.source in self.annotations
+                    and other.name != name
+                ):
+                    self.progress.tell(
+                        f"{name} is prep's own column here. The one you added is {other.name}."
+                    )
             if source is not self.manifest and name.lower() in theirs:
                 self.progress.tell(
                     f"{name} is prep's own column here. The manifest's is manifest_{theirs[name.lower()]}."
@@ -128,7 +157,7 @@ class SampleTable:
     def numbers_where(self, expression: str | None, flag: str = "--where") -> np.ndarray:
         """The rising numbers of the samples for which an SQL condition holds."""
         if expression is None:
-            return np.arange(len(self.reader))
+            return np.arange(self._count)
         with self._asking(flag, expression) as (values, kind):
             if kind != "BOOLEAN":
                 raise UsageError(f"{_asked(flag, expression)} gives {kind}, not true or false")
@@ -155,6 +184,26 @@ class SampleTable:
                     np.float64,
                 )
             return self._fetch(values, "coalesce(value::DOUBLE, 'nan')", np.float64)
+
+    def ranks_that_differ(self, flag: str, expression: str, *, strictly: bool = False) -> np.ndarray:
+        """Refuses a constant, and a column with no value. `strictly` also refuses one with a single value."""
+        ranks = self.ranks(flag, expression)
+        if np.isnan(ranks).all():
+            raise UsageError(f"{_asked(flag, expression)} cannot rank: it has no value for any sample")
+        if (ranks == ranks[0]).all():
+            if not self.named_in(expression) and (len(ranks) > 1 or "(" not in expression):
+                raise UsageError(f"{_asked(flag, expression)} cannot rank: it is a constant. {_QUOTING}")
+            if strictly and len(ranks) > 1:
+                raise UsageError(f"{_asked(flag, expression)} cannot rank: it is the same for every sample")
+        return ranks
+
+    def texts(self, flag: str, expression: str) -> pa.ChunkedArray:
+        """Each sample's value as text, or NULL where it is missing or empty."""
+        with self._asking(flag, expression) as (values, _):
+            found = values.order(NUMBER).select("nullif(value::VARCHAR, '')").to_arrow_table()[0]
+            if len(found) != self._count:
+                raise duckdb.InvalidInputException(_NOT_ONE_VALUE)
+            return found
 
     def groups(self, flag: str, expression: str) -> np.ndarray:
         """For each sample a number that is the same wherever the expression is."""
@@ -187,7 +236,8 @@ class SampleTable:
             assert level.parent is not None
             return level.narrowed(shard, of(level.parent, level.parent_shard(shard)))
 
-        return of(self.reader, shard)
+        table = of(self.reader, shard)
+        return table if self._rows is None or source is self._rows else table.take(self._rows.owners(shard))
 
     def _add(self, source: ColumnSource) -> None:
         if source not in self._sources:
@@ -277,7 +327,7 @@ class SampleTable:
             raise UsageError(f"{_asked(flag, expression)}: {cause}. {advice}".strip()) from None
 
     def _fetch(self, values: Any, sql: str, dtype: type[np.generic]) -> np.ndarray:
-        found, count = np.empty(len(self.reader), dtype), 0
+        found, count = np.empty(self._count, dtype), 0
         for batch in values.select(f"{NUMBER}, {sql}").to_arrow_reader(1 << 16):
             found.put(np.from_dlpack(batch[0]).view(np.int64), np.from_dlpack(batch[1]))
             count += len(batch)

@@ -1,26 +1,36 @@
-"""`select_dataset`, which is `prep select`."""
+"""`select_dataset`, which is `prep select`: it writes what the steps have kept as a view, or as a copy."""
 
+import hashlib
 import os
-from collections.abc import Sequence
-from contextlib import closing
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from prep.curate.choose import Selection, Sieve
-from prep.curate.copying import Copy, write_copy
-from prep.curate.keys import Keys
-from prep.curate.table import SampleTable
-from prep.dataset.info import DatasetInfo
-from prep.dataset.lock import require_own_folder
-from prep.dataset.reader import DatasetReader
+from prep.columns.sources import history_of
+from prep.columns.table import SampleTable
+from prep.curate.choose import Sieve
+from prep.curate.copying import ADDED_CAPTIONS, Columns, Copy, Source, new_dataset, rows_held, write_copy
+from prep.curate.options import SelectOptions
+from prep.dataset.annotations import CAPTIONS, Annotation, Origin
+from prep.dataset.history import command, without_secrets
+from prep.dataset.info import FORMAT_VERSION, INFO_FILE, PAIRS_FILE, DatasetInfo, ShardInfo
+from prep.dataset.lock import DatasetLock, require_own_folder
+from prep.dataset.reader import Selection, ahead, arrow_numbers
+from prep.dataset.view import KEYS_FILE, CaptionFiles, parent_of
 from prep.errors import PrepError, UsageError
 from prep.media.locations import absolute
 from prep.media.store import Store
 from prep.progress import Progress
-from prep.text.pretrained import load_pretrained
 
 Location = str | os.PathLike[str]
+_KEYS = pa.schema({"key": pa.string(), "place": pa.uint32()})
+_SHARDS_IN_A_GROUP = 256
 
 
 @dataclass(frozen=True)
@@ -31,48 +41,148 @@ class SelectResult:
     pairs: pa.Table  # each sample that was dropped as a copy, and its match
     notes: tuple[str, ...]  # what the command would print beside its summary
 
+    @property
+    def summary(self) -> str:
+        steps = "".join(f"; {step} dropped {count:,}" for step, count in self.dropped.items())
+        total = self.kept + sum(self.dropped.values())
+        return f"{'Kept' if self.dataset else 'Would keep'} {self.kept:,} of {total:,} samples{steps}."
+
+    def __repr__(self) -> str:
+        return "\n".join([self.summary, *self.notes])
+
 
 def select_dataset(
-    out: Location,
-    new: Location | None = None,
-    *,
-    keys: Keys | None = None,
-    where: str | None = None,
-    not_in: Location | Sequence[Location] = (),
-    dedup: bool = False,
-    similar: float | str | None = None,
-    model: Location | None = None,
-    cap: int | None = None,
-    per: str | None = None,
-    top: float | None = None,
-    by: str | None = None,
-    split: str | None = None,
-    val_share: float | None = None,
-    seed: int | None = None,
-    dry_run: bool = False,
-    progress: bool = False,
+    out: Location, new: Location | None = None, *, progress: bool = False, **flags: Any
 ) -> SelectResult:
-    """Copy some samples of the dataset `out` into `new`. The keywords are the flags of `prep select`."""
-    others = tuple(map(absolute, [not_in] if isinstance(not_in, str | os.PathLike) else not_in))
-    named = None if model is None else os.fspath(model)
-    selection = Selection(
-        keys, where, others, dedup, similar, named, cap, per, top, by, split, val_share, seed
-    )
-    reader, shown, info = DatasetReader(out), Progress(progress), None
+    """Choose samples of the dataset `out` for `new`. The keywords are the flags of `prep select`."""
+    options = SelectOptions(**flags)
+    options = options.replace(not_in=tuple(map(absolute, options.others)))
+    reader, shown, info = Selection(out), Progress(progress), None
     if new is not None:
         require_own_folder(Store(new), "select")
-    elif not dry_run:
+    elif not options.dry_run:
         raise UsageError("name a new folder for the selected samples, or pass --dry-run")
+    parent = parent_of(Store(new), reader.store) if options.view and new is not None else None
     files = reader.pretrained_files()
-    with closing(SampleTable(reader, shown)) as table:
-        choice = Sieve(table, selection)
-        if new is not None and not dry_run:
-            if not len(choice.numbers):
-                steps = ", ".join(f"{step} dropped {count:,}" for step, count in choice.dropped.items())
+    with ExitStack() as stack:
+        scratch = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-")))
+        table = stack.enter_context(closing(SampleTable(reader, shown, keep=not options.dry_run)))
+        sieve = Sieve(table, options, scratch, stack)
+        if sieve.dropped_captions:
+            shown.tell(f"Single captions dropped: {sieve.dropped_captions:,}.")
+        if sieve.bequest and sieve.bequest.count:
+            shown.tell(f"Captions taken over from copies of the same media: {sieve.bequest.count:,}.")
+        if new is not None and not options.dry_run:
+            if not len(sieve.numbers):
+                steps = ", ".join(f"{step} dropped {count:,}" for step, count in sieve.dropped.items())
                 raise PrepError(f"no sample of {reader.store.root} is left ({steps}), so nothing was written")
-            _, tokenizer = load_pretrained(reader.recipe.replace(tokenizer=reader.store.root))
-            record = choice.record | {"dropped": choice.dropped}
-            copy = Copy("select", choice.numbers, record, reader.recipe, tokenizer, files, table.annotations)
-            copy.pairs = choice.pairs if dedup or others else None
-            info = write_copy(table, Store(new), copy)
-    return SelectResult(info, len(choice.numbers), choice.dropped, choice.pairs, tuple(shown.notes))
+            info = reader.info.model_copy(update=_how_made(sieve, options) | {"view": parent})
+            with new_dataset(Store(new), "select", shown) as lock:
+                if options.dedup or options.not_in:
+                    with lock.store.create(PAIRS_FILE) as file:
+                        pq.write_table(sieve.pairs, file, compression="zstd")
+                info = (_write_view if options.view else _write_copy)(lock, table, sieve, info, files)
+    return SelectResult(info, len(sieve.numbers), sieve.dropped, sieve.pairs, tuple(shown.notes))
+
+
+def _how_made(sieve: Sieve, options: SelectOptions) -> dict[str, Any]:
+    root, given = sieve.reader.store.root, options.given()
+    history = [*history_of(sieve.reader), command("select", [root, "NEW"], given)]
+    given.pop("view", None)
+    if options.not_in:
+        given["not_in"] = list(map(without_secrets, options.others))
+    if similar := sieve.similar:
+        given |= {"similar": similar.cosine, "model": similar.model}
+        given |= {"not_in_similar": similar.not_in_cosine} if options.not_in else {}
+    record = {key: without_secrets(one) if isinstance(one, str) else one for key, one in given.items()}
+    return {
+        "history": history,
+        "selection": {"from": without_secrets(root), **record, "dropped": sieve.dropped},
+    }
+
+
+def _columns(sieve: Sieve, chosen: Selection, name: str, *, inherited: bool = True) -> Columns:
+    """An annotation of the chosen samples. Without `inherited`, only where it is not the parent's."""
+    annotation, starts = (
+        Annotation(chosen, name),
+        dict(zip((one.name for one in chosen.shards), chosen.starts, strict=False)),
+    )
+    head = annotation.first_head(chosen.shards)
+    bequest = sieve.bequest if head and CAPTIONS in head[1].names else None
+
+    def read(shard: ShardInfo) -> tuple[Origin, pa.Table] | None:
+        numbers = sieve.numbers[starts[shard.name] :][: shard.samples]
+        found = bequest.scored(name, numbers) if bequest else None
+        return found or (annotation.read(shard) if inherited else None)
+
+    return read
+
+
+def _write_copy(
+    lock: DatasetLock, table: SampleTable, sieve: Sieve, info: DatasetInfo, files: dict[str, bytes]
+) -> DatasetInfo:
+    chosen = sieve.reader.only(sieve.numbers, sieve.captions)
+    annotations = {one.prefix: _columns(sieve, chosen, one.prefix) for one in table.annotations}
+    names = sieve.fence.names_for(sieve.videos, chosen)
+    return write_copy(lock, Copy([Source(table, chosen, annotations)], info, files, sieve.fence, names))
+
+
+def _write_view(
+    lock: DatasetLock, table: SampleTable, sieve: Sieve, info: DatasetInfo, files: dict[str, bytes]
+) -> DatasetInfo:
+    new, parent, old = lock.store, sieve.reader, sieve.reader.info.counts
+    chosen = parent.only(sieve.numbers, sieve.captions)
+    one_each = old.captions == old.samples and not old.uncaptioned and not chosen.changes_captions
+
+    def examine(shard: ShardInfo) -> tuple[ShardInfo, pa.Table, np.ndarray]:
+        index = chosen.index(shard)
+        facts = {"index_sha256": parent.content_digest(shard, index), "bytes": int(index["size"].sum())}
+        keys = pa.table([index["key"].tolist(), arrow_numbers(chosen.places(shard))], _KEYS.names)
+        captions = np.ones(len(index)) if one_each else chosen.columns(shard, ["captions"])[0].to_numpy()
+        return shard.model_copy(update=facts), keys.cast(_KEYS), captions
+
+    shards, held, counts, listed = [], [], Counter[str](), pa.BufferOutputStream()
+    deltas = {"key": "DELTA_BYTE_ARRAY", "place": "DELTA_BINARY_PACKED"}
+    with (
+        lock.progress.stage("Listing samples", "shards", len(chosen.shards)) as stage,
+        pq.ParquetWriter(
+            listed, _KEYS, compression="zstd", use_dictionary=False, column_encoding=deltas
+        ) as writer,
+    ):
+        for shard, keys, captions in stage.counting(ahead(chosen, examine, chosen.shards)):
+            shards.append(shard)
+            held.append(keys)
+            counts.update(captions=int(captions.sum()), uncaptioned=int((captions == 0).sum()))
+            if len(held) == _SHARDS_IN_A_GROUP or len(shards) == len(chosen.shards):
+                writer.write_table(pa.concat_tables(held))
+                held = []
+            if shard.table_sha256:
+                new.write(CaptionFiles.file(shard), sieve.captions.store.read(CaptionFiles.file(shard)))
+    for source in table.annotations if sieve.bequest else ():
+        own = _columns(sieve, chosen, source.prefix, inherited=False)
+        for shard in chosen.shards:
+            if found := own(shard):
+                Annotation(new, source.prefix).write(shard, *found)
+    files = files | {KEYS_FILE: listed.getvalue().to_pybytes()}
+    for name, data in files.items():
+        new.write(name, data)
+
+    # Only the shards have the tokens, so a view's are its parent's in proportion.
+    share = counts["captions"] / max(old.captions, 1)
+    counts.update(
+        {name: round(share * getattr(old, name)) for name in ("tokens", "unknown_tokens", "cut_captions")}
+    )
+    rows = min(counts["captions"] + counts["uncaptioned"], rows_held(parent.info))
+    counts.update(samples=len(chosen), unselected=old.unselected + rows_held(parent.info) - rows)
+    added = counts["captions"] + counts["uncaptioned"] - rows
+    changes = {
+        "format_version": FORMAT_VERSION,
+        "counts": old.model_copy(update=counts),
+        "selection": info.selection | ({ADDED_CAPTIONS: added} if added else {}) | sieve.fence.write(new),
+        "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+        "shards": shards,
+    }
+    info = info.model_copy(update=changes)
+    lock.check()
+    new.write(INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
+    return info

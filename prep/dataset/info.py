@@ -9,6 +9,7 @@ from prep.recipe import Recipe
 FORMAT_VERSION = 3  # what is written; every earlier one is read
 INFO_FILE = "dataset.json"
 REJECTED_FILE = "rejected.jsonl"
+PAIRS_FILE = "pairs.parquet"
 # The file that shows a folder to be the work of each command that makes datasets.
 MARKS = {
     "build": "plan/made-by-prep",

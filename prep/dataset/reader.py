@@ -7,12 +7,13 @@ import json
 import os
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import accumulate
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from pydantic import ValidationError
@@ -36,6 +37,8 @@ _CHUNK = 8 << 20
 _WORTH_A_REQUEST = 2 << 20  # a server sends fewer unwanted bytes sooner than it answers again
 # Each process has its own, since a fork may come while one is held.
 _INDEX_LOCKS: defaultdict[tuple[int, int], Lock] = defaultdict(Lock)
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 MISMATCH = "it does not match its checksum"
 
 
@@ -366,6 +369,16 @@ def read_info(store: Store) -> DatasetInfo:
     except (ValueError, RecursionError) as error:
         cause = str(error)
     raise DatasetError(f"{url} is damaged: {cause}")
+
+
+def ahead(reader: Selection, read: Callable[[_Item], _Result], items: Sequence[_Item]) -> Iterator[_Result]:
+    """`map`, with several items under way where each read waits on a network."""
+    if not reader.whole.store.remote:
+        yield from map(read, items)
+        return
+    with ThreadPoolExecutor(16) as threads:
+        for first in range(0, len(items), 64):
+            yield from threads.map(read, items[first : first + 64])
 
 
 def read_checked(store: Store, name: str, sha256: str) -> bytes:

@@ -6,12 +6,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
 from prep.dataset.commit import checksum, journal
 from prep.dataset.info import INFO_FILE, MARKS, REJECTED_FILE, ShardInfo
-from prep.dataset.reader import MISMATCH, DatasetReader, read_checked
+from prep.dataset.reader import MISMATCH, Selection, read_checked
 from prep.dataset.sample import split_shard
 from prep.dataset.table import decode_table
 from prep.errors import DatasetError
@@ -24,7 +25,7 @@ _THREADS = 4
 
 
 def verify_dataset(
-    reader: DatasetReader, counting: Callable[[Iterable[ShardInfo]], Iterable[ShardInfo]] = iter
+    reader: Selection, counting: Callable[[Iterable[ShardInfo]], Iterable[ShardInfo]] = iter
 ) -> Iterator[str]:
     """A message for each problem. `counting` sees the shards go by, for a progress bar."""
     store, info = reader.store, reader.info
@@ -32,7 +33,8 @@ def verify_dataset(
     yield from _check_lists(reader, ". Remove it to have it written again" * repairable)
     members = {*reader.payload.suffixes, "tokens.npy", "txt", "json"}
     with ThreadPoolExecutor(_THREADS) as threads:
-        results = threads.map(lambda shard: check_shard(store, shard, members), info.shards)
+        check = partial(_check_chosen, reader) if info.view else partial(check_shard, store, members=members)
+        results = threads.map(check, info.shards)
         for shard, problem in zip(counting(info.shards), results, strict=True):
             if problem and repairable:
                 with suppress(OSError):  # storage that is read-only can still be verified
@@ -68,13 +70,23 @@ def check_shard(store: Store, shard: ShardInfo, members: set[str] | None = None)
     return None if digest.hexdigest() == shard.sha256 else f"{store.url(name)} is damaged: {MISMATCH}"
 
 
+def _check_chosen(view: Selection, shard: ShardInfo) -> str | None:
+    """A view is sound when its own samples are, whatever has happened to its parent's others."""
+    try:
+        view.table(shard)
+        deque(view.samples(shard, range(shard.samples)), 0)
+    except DatasetError as error:
+        return str(error)
+    return None
+
+
 def _passing_through(see: Callable[[bytes], None], chunks: Iterator[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
         see(chunk)
         yield chunk
 
 
-def _check_lists(reader: DatasetReader, remedy: str) -> Iterator[str]:
+def _check_lists(reader: Selection, remedy: str) -> Iterator[str]:
     store, info, noted = reader.store, reader.info, journal(reader.store)
     counted = {"samples": len(reader)}
     for name, sha256 in info.files.items():

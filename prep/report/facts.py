@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from prep.dataset.info import REJECTED_FILE, DatasetInfo
 from prep.text.fit import TokenFit
 
-_BOOKKEEPING = ("dropped", "shards", "added_captions")
+_BOOKKEEPING = ("dropped", "shards", "added_captions", "fence", "first_rows")
+_MADE = {"select": "Selected", "rewrite": "Rewritten", "merge": "Merged"}
 
 
 def counted(count: int, noun: str) -> str:
@@ -24,6 +25,8 @@ def made_by(info: DatasetInfo) -> str:
     """The command that began the dataset."""
     if info.selection.keys() & {"captions", "tokenizer", "context_length"}:
         return "rewrite"
+    if "with" in info.selection:
+        return "merge"
     return "select" if info.selection else "build"
 
 
@@ -36,7 +39,10 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     counts, recipe, fit = info.counts, info.recipe, token_fit(info)
     shards, captions = counted(len(info.shards), "shard"), counted(counts.captions, "caption")
     size = human_bytes(sum(shard.bytes for shard in info.shards))
+    shards += " of another dataset" * bool(info.view)
     yield "Samples", f"{counts.samples:,} with {captions}, in {shards} ({size})"
+    if counts.uncaptioned:
+        yield "Uncaptioned", counted(counts.uncaptioned, "sample")
     yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
     reasons = _tally(counts.reasons)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
@@ -56,7 +62,7 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     if info.selection:
         given = {key: value for key, value in info.selection.items() if key not in _BOOKKEEPING}
         yield (
-            "Selected" if made_by(info) == "select" else "Rewritten",
+            "View" if info.view else _MADE[made_by(info)],
             ", ".join(f"{key}: {_listed(value)}" for key, value in given.items()),
         )
     if dropped := info.selection.get("dropped"):

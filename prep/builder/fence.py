@@ -1,0 +1,182 @@
+"""What an append must keep out of one side of a split, or out of a selection that `--not-in` has cleaned."""
+
+import io
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep.builder.videos import CUT, MEDIA, STEM, Names, Videos, in_val, link, name_links, places_in, texts
+from prep.dataset.commit import published_info
+from prep.dataset.info import PAIRS_FILE
+from prep.dataset.reader import Selection
+from prep.errors import PrepError
+from prep.media.store import Store
+
+FENCE = "fence"  # its key in a dataset's `selection`
+BARRED_FILE = "plan/barred.npy"
+_WAY_THROUGH = (
+    "build the new rows into a new folder, `prep select` from that with {}, and `prep merge` the two"
+)
+
+
+class Split(NamedTuple):
+    side: str
+    share: float
+    seed: int
+
+    def holds(self, names: Iterable[str]) -> np.ndarray:
+        return in_val(names, self.share, self.seed) == (self.side == "val")
+
+
+@dataclass(frozen=True)
+class Fence:
+    """A selection of a selection has both their fences. A new video goes to the side that it draws."""
+
+    splits: tuple[Split, ...] = ()
+    barred: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # rising links
+    obstacle: str | None = None  # why no append can be made safe, and what to do instead
+    names: Names = field(default_factory=Names.joined)  # the videos that were there when it was split
+    root: str = ""
+
+    @classmethod
+    def load(cls, store: Store) -> Self | None:
+        """None when anything may be appended."""
+        if not (info := published_info(store)) or not info.selection:
+            return None
+        fence = cls.of(Selection(store.root))
+        if fence.splits:
+            fence = replace(fence, names=Names.joined([Names.stored(store), fence.names]))
+        return (
+            replace(fence, root=store.root) if fence.splits or len(fence.barred) or fence.obstacle else None
+        )
+
+    @classmethod
+    def of(cls, reader: Selection) -> Self:
+        """`names` has only those that a released selection did not store."""
+        if FENCE not in (record := reader.info.selection):
+            return cls._of_released(reader) if record else cls()
+        fence = cls(tuple(Split(*one) for one in record[FENCE].get("splits", ())))
+        fence = replace(fence, obstacle=record[FENCE].get("obstacle"))
+        if reader.parent is not None and FENCE not in reader.whole.info.selection:
+            fence = replace(fence, names=cls.of(reader.whole).names)
+        if checksum := record[FENCE].get("barred"):
+            try:
+                fence = fence.barring(np.load(io.BytesIO(reader.read_checked(BARRED_FILE, checksum))))
+            except PrepError as error:
+                fence = fence.blocked(
+                    f"what --not-in kept out is not known ({error}). Restore that file, or", "--not-in"
+                )
+        return fence
+
+    @property
+    def refusal(self) -> str | None:
+        return self.obstacle and f"nothing can be appended to {self.root}, as {self.obstacle}"
+
+    def admits(self, media_id: str | None, cut_from: str | None, source: str, media_root: str) -> bool:
+        _, stem, spelling = name_links(source, media_root)
+        links = np.array([link(MEDIA, media_id), link(CUT, cut_from), stem, spelling], np.uint64)
+        if (places_in(self.barred, links) >= 0).any():
+            return False
+        *sure, spelled = places_in(self.names.links, links).tolist()
+        known = [at for at in sure if at >= 0] or [spelled] * (spelled >= 0)
+        names = [self.names.videos[at].as_py() for at in known] or [cut_from or media_id or source]
+        return all(split.holds(names).all() for split in self.splits)
+
+    def keeps_out(self, links: np.ndarray) -> np.ndarray:
+        """For each link, whether it is of a video that is known to belong outside."""
+        outside, places = places_in(self.barred, links) >= 0, places_in(self.names.links, links)
+        known = self.names.videos.take(places[places >= 0])
+        for split in self.splits:
+            outside[places >= 0] |= ~split.holds(texts(known))
+        return outside
+
+    def names_for(self, videos: Videos, chosen: Selection) -> Names:
+        """What a copy must store of its whole dataset's videos. An append to a side must know both sides."""
+        return Names.joined(
+            [videos.names_for(None if self.splits else chosen.numbers_in_whole()), self.names]
+        )
+
+    def barring(self, *links: np.ndarray) -> Self:
+        barred = np.unique(np.concatenate([self.barred, *links]))
+        return replace(self, barred=barred[barred != 0])
+
+    def within(self, *splits: Split) -> Self:
+        return replace(self, splits=tuple(dict.fromkeys([*self.splits, *splits])))
+
+    def blocked(self, cause: str, flags: str) -> Self:
+        return replace(self, obstacle=self.obstacle or f"{cause} {_WAY_THROUGH.format(flags)}")
+
+    def write(self, store: Store) -> dict[str, Any]:
+        """Gives its entry for `selection`."""
+        record: dict[str, Any] = {"splits": list(map(list, self.splits)), "obstacle": self.obstacle}
+        if len(self.barred):
+            np.save(file := io.BytesIO(), self.barred)
+            store.write(BARRED_FILE, file.getvalue())
+            record["barred"] = sha256(file.getvalue()).hexdigest()
+        return {FENCE: {key: value for key, value in record.items() if value}}
+
+    @classmethod
+    def _of_released(cls, reader: Selection, below: tuple[str, ...] = ()) -> Self:
+        """Releases recorded only their flags, so the datasets that those name are asked."""
+        record, fence = reader.info.selection, cls()
+        parent = _released_parent(reader, below)
+        if parent is not None and parent.info.selection:
+            fence = cls._of_released(parent, (*below, reader.store.root))
+        if side := record.get("split"):
+            split = Split(side, record.get("val_share", 0.1), record.get("seed", 0))
+            fence = fence.within(split)
+            if parent is None:
+                fence = fence.blocked(
+                    f"it is one side of {record['from']}, which is gone and alone knew the other."
+                    " Put that back, or",
+                    f"--split {side} --val-share {split.share} --seed {split.seed} --not-in OTHER_SIDE",
+                )
+            else:
+                fence = replace(fence, names=Names.joined([Videos(parent).names_for(None), fence.names]))
+        for location in record.get("not_in", ()):
+            try:
+                fence = fence.barring(*links_of(Videos(next(_moved(reader, location)))))
+            except StopIteration:
+                fence = fence.blocked(
+                    f"it must keep out {location}, which is gone. Put that back, or", "--not-in"
+                )
+        if record.get("not_in") and parent is not None:
+            fence = fence.barring(*links_of(Videos(parent.only(_dropped_by_not_in(reader, parent)))))
+        return fence
+
+
+def links_of(videos: Videos, numbers: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
+    """What an appended sample would share with these."""
+    return [links[numbers] for links in (videos.media, videos.cut, videos.of_released(STEM))]
+
+
+def _moved(reader: Selection, location: str) -> Any:
+    """The dataset at a recorded place, and then the one of that name beside `reader`."""
+    for place in (location, f"{os.path.dirname(reader.store.root)}/{os.path.basename(location)}"):
+        with suppress(PrepError):
+            yield Selection(place)
+
+
+def _released_parent(reader: Selection, below: tuple[str, ...]) -> Selection | None:
+    first = reader.columns(reader.shards[0], ["key", "source"]).to_pylist()[0]
+    for parent in _moved(reader, reader.info.selection["from"]):
+        if parent.store.root not in (*below, reader.store.root):
+            with suppress(PrepError):
+                if any(first in parent.columns(one, list(first)).to_pylist() for one in parent.shards):
+                    return parent
+    return None
+
+
+def _dropped_by_not_in(reader: Selection, parent: Selection) -> np.ndarray:
+    keys = set()
+    with suppress(OSError, pa.ArrowException):
+        pairs = pq.ParquetFile(pa.BufferReader(reader.store.read(PAIRS_FILE))).read(["key", "step"])
+        keys = {one["key"].encode() for one in pairs.to_pylist() if one["step"] == "--not-in"}
+    return np.flatnonzero([key in keys for one in parent.shards for key in parent.index(one)["key"].tolist()])
