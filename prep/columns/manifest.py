@@ -15,8 +15,6 @@ import pyarrow as pa
 
 from prep.builder.plan.inherited import lineage
 from prep.columns.cells import TYPES, converted, joined, type_of
-from prep.columns.cells import is_no_number as is_no_number
-from prep.columns.cells import is_number as is_number
 from prep.columns.sources import MANIFEST, ahead
 from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo

@@ -11,7 +11,8 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from prep.columns.manifest import ManifestColumns, is_no_number, is_number
+from prep.columns.cells import is_no_number, is_number
+from prep.columns.manifest import ManifestColumns
 from prep.columns.sources import (
     NUMBER,
     AnnotatedColumns,
@@ -20,12 +21,11 @@ from prep.columns.sources import (
     ColumnSource,
     UnfinishedAnnotation,
     add_names,
-    ahead,
     annotated_columns,
 )
 from prep.dataset.annotations import SCORE
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import Selection, arrow_numbers
+from prep.dataset.reader import Selection, ahead, arrow_numbers
 from prep.errors import UsageError
 from prep.media.store import Store
 from prep.progress import Progress
@@ -64,7 +64,7 @@ class SampleTable:
         self._rows, self._count = rows, len(reader if rows is None else rows)
         self.annotations = list(annotated_columns(reader))
         self._folder = tempfile.TemporaryDirectory(prefix="prep-")
-        self.manifest = ManifestColumns(_with_own_rows(reader), Store(self._folder.name), self.progress)
+        self.manifest = ManifestColumns(_with_own_rows(reader), Store(self._folder.name), self.progress, keep)
         self._sources: list[ColumnSource] = []
         self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
         self._loaded: dict[str, tuple[str, str]] = {}  # each name's table and column in the database

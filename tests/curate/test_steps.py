@@ -2,13 +2,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from prep import build_dataset
+from prep import UsageError, build_dataset
 from prep.curate.select import select_dataset
 from prep.dataset.annotations import embeddings
 from prep.dataset.reader import DatasetReader
 from tests.built import snapshot, write_manifest
 from tests.commands import prep_here as prep
-from tests.curate.planted import TINY, embed, kept, rows, score
+from tests.curate.planted import TINY, annotate, embed, kept, rows, score
 from tests.curate.test_columns import columns
 
 APART = [0, 45, 90, 135, 180, 225, 270, 315]
@@ -57,8 +57,9 @@ def test_keys_come_from_a_list_or_a_table(data, tmp_path, content):
 def test_a_dry_run_counts_each_step_as_the_real_one_does(data, tmp_path):
     flags = "--where", "row > 0", "--dedup", "--cap", 2, "--per", "label", "--top", 0.6, "--by", "views"
     counts = "3 of 8 samples; --where dropped 1; --dedup dropped 1; --cap dropped 1; --top dropped 2."
+    before = snapshot(data)
     assert f"Would keep {counts}" in prep("select", data, tmp_path / "new", "--dry-run", *flags)
-    assert not (tmp_path / "new").exists()
+    assert not (tmp_path / "new").exists() and snapshot(data) == before
     assert f"Kept {counts}" in prep("select", data, tmp_path / "new", *flags)
     assert "1 by --cap, 2 by --top" in prep("inspect", tmp_path / "new")
     assert pairs(tmp_path / "new") == [(6, 1, "hash")]
@@ -118,6 +119,10 @@ def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(dat
         (("--top", 0.5), "--by"),
         (("--top", 30, "--by", "views"), "0.3"),
         (("--by", "views"), "--top"),
+        (("--top", 0.5, "--by", "'views'"), "constant"),
+        (("--dedup", "--by", "NULL::INT + views"), "no value"),
+        (("--top", 0.5, "--by", "motion"), "same for every sample"),
+        (("--where", " + ".join(["views"] * 5000) + " > 0"), "too long"),
         (("--cap", 3), "--per"),
         (("--similar", 0.9), "--dedup"),
         (("--dedup", "--similar", 95), "cosine"),
@@ -128,8 +133,34 @@ def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(dat
     ],
 )
 def test_wrong_options_are_explained_and_write_nothing(data, tmp_path, flags, named):
-    assert named in prep("select", data, tmp_path / "new", *flags, status=2)
+    printed = prep("select", data, tmp_path / "new", *flags, status=2)
+    assert named in printed and len(printed) < 600
     assert not (tmp_path / "new").exists()
+
+
+def test_python_names_a_wrong_keyword_and_takes_a_deep_condition(data):
+    with pytest.raises(UsageError, match=r"'wher' \(did you mean 'where'"):
+        select_dataset(data, wher="true")
+    result = select_dataset(data, dry_run=True, where=" + ".join(["row"] * 600) + " > 600")
+    assert repr(result) == "Would keep 6 of 8 samples; --where dropped 2."
+
+
+def test_a_users_column_named_like_an_id_stays_reachable(pictures, tmp_path):
+    rows = [(pictures / f"{n}.png", "x", n) for n in range(3)]
+    manifest = write_manifest(tmp_path / "m.csv", rows, ("image", "caption", "media_id"))
+    build_dataset(manifest, out := tmp_path / "out", **TINY)
+    annotate(out, "cut_from", {"kind": "table"}, ["a", "b", "a"])
+    assert kept(out, where="manifest_media_id > 0 AND cut_from_cut_from = 'a'") == [2]
+    notes = " ".join(select_dataset(out, dry_run=True, where="media_id <> cut_from").notes)
+    assert "manifest_media_id" in notes and "cut_from_cut_from" in notes
+
+
+def test_a_copy_counts_its_tokens_as_a_build_does(pictures, tmp_path):
+    texts = ["a", "a b", "a b c", "a b c d", "a b c d e", "a \u2603 b", "\u2603 " * 9]
+    rows = [(pictures / f"{n}.png", text) for n, text in enumerate(texts)]
+    flags = TINY | {"context_length": 6}
+    built = build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", **flags).dataset.counts
+    assert built.cut_captions and select_dataset(tmp_path / "out", tmp_path / "new").dataset.counts == built
 
 
 def test_pictures_that_only_share_a_name_inside_their_tables_are_not_copies(pictures, tmp_path):
