@@ -1,39 +1,80 @@
 """`prep.open`: the commands that work on a built dataset, as methods."""
 
+import base64
+import html
+import io
+import json
+import operator
 import os
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
-from prep.annotate.annotator import Annotator, RunOptions
+from prep.annotate.annotator import Annotator, Model, evenly_spaced
 from prep.annotate.caption import captioner
-from prep.annotate.embed import embedder
-from prep.annotate.evaluate import evaluate_dataset
-from prep.annotate.function import BatchFunction, function_annotator
+from prep.annotate.embed import embedder, scorer
+from prep.annotate.evaluate import Figures, evaluate_dataset
+from prep.annotate.function import annotate_with
 from prep.annotate.join import table_annotator
+from prep.annotate.options import (
+    CaptionOptions,
+    EmbedOptions,
+    EvalOptions,
+    FunctionOptions,
+    RunOptions,
+    ScoreOptions,
+    SearchOptions,
+)
 from prep.annotate.run import AnnotationResult, annotate_dataset
-from prep.annotate.score import scorer
 from prep.annotate.search import search_dataset
+from prep.columns.table import SampleTable
 from prep.curate.rewrite import RewriteResult, rewrite_dataset
 from prep.curate.select import SelectResult, select_dataset
-from prep.curate.table import SampleTable
-from prep.dataset.annotations import SCORE, embeddings
+from prep.dataset.annotations import embeddings
 from prep.dataset.info import DatasetInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.verify import verify_dataset
 from prep.errors import DatasetError, UsageError
 from prep.progress import Progress
 from prep.report.page import write_report
 
 Location = str | os.PathLike[str]
+_SHOWN_FRAMES = 8
+_ROW = '<tr><th>{}</th><td style="text-align:left">{}</td></tr>'
 
 
 def open(out: Location) -> "BuiltDataset":
-    """A built dataset's folder or URL. docs/annotating.md shows what can be done with it."""
+    """The folder or URL of a dataset or a view. docs/annotating.md shows what can be done with it."""
     return BuiltDataset(out)
+
+
+class OpenedSample(dict[str, Any]):
+    """A sample's columns, its `captions`, and its uint8 `frames` `[T, H, W, 3]`, which a notebook shows."""
+
+    def __repr__(self) -> str:
+        return repr(self | {"frames": f"uint8 {list(self['frames'].shape)}"})
+
+    def _repr_html_(self) -> str:
+        pictures = []
+        for frame in self["frames"][evenly_spaced(len(self["frames"]), _SHOWN_FRAMES)]:
+            Image.fromarray(frame).save(file := io.BytesIO(), "JPEG", quality=90)
+            source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+            pictures.append(
+                f'<img src="{source}" style="display:inline;max-height:224px;margin:0 2px 2px 0">'
+            )
+        rows = [("caption", text) for text in self["captions"]]
+        rows += [
+            (name, value) for name, value in self.items() if name not in ("frames", "captions", "caption")
+        ]
+        cells = "".join(
+            _ROW.format(html.escape(name), html.escape(str(value)[:1000])) for name, value in rows
+        )
+        # Without these classes, a notebook would set what stands between two dollar signs as a formula.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(pictures)}<table>{cells}</table></div>'
 
 
 class BuiltDataset:
@@ -43,16 +84,31 @@ class BuiltDataset:
     """
 
     def __init__(self, out: Location) -> None:
-        self._root = DatasetReader(out).store.root
+        self._root = Selection(out).store.root
 
     def __fspath__(self) -> str:
         return self._root
 
     def __repr__(self) -> str:
-        return f"prep.open({self._root!r})"
+        counts = self.info.counts
+        return f"<{counts.samples:,} samples with {counts.captions:,} captions: prep.open({self._root!r})>"
 
     def __len__(self) -> int:
         return len(self._reader())
+
+    def __getitem__(self, which: int | str) -> OpenedSample:
+        """A sample, by its place in `table` or by its key."""
+        reader = self._reader()
+        number = _number_of(reader, which) if isinstance(which, str) else operator.index(which)
+        if not -len(reader) <= number < len(reader):
+            raise IndexError(f"sample {number} is out of range: {self._root} has {len(reader):,}")
+        one = reader.only(np.array([number % len(reader)]))
+        with closing(SampleTable(one)) as table:
+            [row] = table.arrow([column.name for column in table.columns(manifest=False)]).to_pylist()
+        about = (sample := one.sample(0)).description()
+        for name, value in json.loads(about["extra"][0]).items():
+            row[f"manifest_{name}" if name in (*row, "frames") else name] = value
+        return OpenedSample(row, captions=about["captions"], frames=np.array(reader.payload.pictures(sample)))
 
     @property
     def info(self) -> DatasetInfo:
@@ -71,81 +127,40 @@ class BuiltDataset:
             list(embeddings(self._reader(), None if model is None else os.fspath(model))[1])
         )
 
-    def embed(
-        self, model: Location, *, name: str | None = None, progress: bool = False, **flags: Any
-    ) -> AnnotationResult:
-        return self._run(embedder(model, name), Progress(progress), flags)
+    def embed(self, model: Model, *, progress: bool = False, **flags: Any) -> AnnotationResult:
+        """`model` is a name, a path, or an object with `encode_image` or `encode_video`."""
+        return self._run(embedder, model, EmbedOptions(**flags), Progress(progress))
 
-    def score(
-        self, model: Location, *, name: str = SCORE, progress: bool = False, **flags: Any
-    ) -> AnnotationResult:
-        return self._run(scorer(model, name), Progress(progress), flags)
+    def score(self, model: Model, *, progress: bool = False, **flags: Any) -> AnnotationResult:
+        return self._run(scorer, model, ScoreOptions(**flags), Progress(progress))
 
-    def caption(
-        self,
-        model: Location,
-        *,
-        prompt: str | None = None,
-        frames: int = 8,
-        max_tokens: int = 64,
-        name: str = "generated_caption",
-        batch_size: int = 4,
-        progress: bool = False,
-        **flags: Any,
-    ) -> AnnotationResult:
-        annotator = captioner(
-            self._reader(), model, name, prompt=prompt, frames=frames, max_tokens=max_tokens
-        )
-        return self._run(annotator, Progress(progress), flags | {"batch_size": batch_size})
+    def caption(self, model: Location, *, progress: bool = False, **flags: Any) -> AnnotationResult:
+        return self._run(captioner, model, CaptionOptions(**flags), Progress(progress))
 
-    def annotate(
-        self,
-        source: Location | BatchFunction,
-        *,
-        name: str | None = None,
-        columns: Sequence[str] | None = None,
-        prefix: str = "",
-        encoding: str | None = None,
-        progress: bool = False,
-        **flags: Any,
-    ) -> AnnotationResult:
-        """Add the columns of a table's file, or of a function of a batch.
+    def annotate(self, source: Any, *, progress: bool = False, **flags: Any) -> AnnotationResult:
+        """Add the columns of a table, or of a function of a batch.
 
         The function gets a dict of `keys`, `frames` (a uint8 `[T, H, W, 3]` array for each sample),
         `captions` (a list for each) and `device`. It gives a value for each sample, or a dict of columns.
         """
-        shown = Progress(progress)
-        if isinstance(source, str | os.PathLike):
-            chosen: dict[str, Any] = {"columns": columns, "prefix": prefix, "encoding": encoding}
-            return self._run(table_annotator(self._reader(), source, shown, name, **chosen), shown, flags)
-        if not callable(source):
+        reader, shown = self._reader(), Progress(progress)
+        if callable(source):
+            return annotate_with(reader, source, FunctionOptions(**flags), shown)
+        if not isinstance(source, str | os.PathLike):
             raise UsageError(f"annotate takes a table's file or a function, not {type(source).__name__}")
-        if columns or prefix or encoding:
-            raise UsageError("columns, prefix and encoding are for a table: a function's column has `name`")
-        return self._run(function_annotator(source, name), shown, flags)
+        chosen = {key: flags.pop(key) for key in ("name", "columns", "prefix", "encoding") if key in flags}
+        annotator = table_annotator(reader, source, shown, **chosen)
+        return annotate_dataset(reader, annotator, RunOptions(**flags), shown)
 
     def search(
-        self, text: str, *, model: Location | None = None, top: int = 10, device: str | None = None
+        self, text: str, *, model: Model | None = None, progress: bool = False, **flags: Any
     ) -> list[dict[str, Any]]:
         """What `prep search --json` prints."""
-        return search_dataset(self._reader(), text, model=model, top=top, device=device)
+        return search_dataset(self._reader(), text, model, SearchOptions(**flags), Progress(progress))
 
-    def eval(
-        self,
-        model: Location,
-        *,
-        classify: str | None = None,
-        template: str | None = None,
-        batch_size: int = 16,
-        device: str | None = None,
-        precision: str = "float32",
-        progress: bool = False,
-    ) -> dict[str, dict[str, float]]:
+    def eval(self, model: Model, *, progress: bool = False, **flags: Any) -> Figures:
         """What `prep eval --json` prints."""
-        options = RunOptions(batch_size=batch_size, device=device, precision=precision)
-        return evaluate_dataset(
-            self._reader(), model, options, Progress(progress), classify=classify, template=template
-        )
+        return evaluate_dataset(self._reader(), model, EvalOptions(**flags), Progress(progress))
 
     def select(self, new: Location | None = None, **flags: Any) -> SelectResult:
         """Copy some samples into `new`. `keys` may also be a list of keys."""
@@ -163,9 +178,19 @@ class BuiltDataset:
         if problems := list(verify_dataset(self._reader())):
             raise DatasetError("\n".join(problems))
 
-    def _reader(self) -> DatasetReader:
+    def _reader(self) -> Selection:
         """The dataset may have grown since it was opened."""
-        return DatasetReader(self._root)
+        return Selection(self._root)
 
-    def _run(self, annotator: Annotator, progress: Progress, flags: dict[str, Any]) -> AnnotationResult:
-        return annotate_dataset(self._reader(), annotator, RunOptions(**flags), progress)
+    def _run(
+        self, make: Callable[..., Annotator], model: Model, options: RunOptions, progress: Progress
+    ) -> AnnotationResult:
+        reader = self._reader()
+        return annotate_dataset(reader, make(reader, model, options, progress), options, progress)
+
+
+def _number_of(reader: Selection, key: str) -> int:
+    for shard, start in zip(reader.shards, reader.starts, strict=False):
+        if len(places := np.flatnonzero(reader.index(shard)["key"] == key.encode(errors="replace"))):
+            return start + int(places[0])
+    raise KeyError(f"{reader.store.root} has no sample with the key {key!r}")

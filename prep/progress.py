@@ -17,7 +17,7 @@ _LOG_EVERY = 30.0
 
 @dataclass
 class Stage:
-    """The build only counts; another thread draws."""
+    """The work only counts; another thread draws. Without a `unit`, there is nothing to count."""
 
     verb: str
     unit: str
@@ -26,6 +26,11 @@ class Stage:
     done: int = 0
     rejected: int = 0
     started: float = field(default_factory=time.monotonic)
+    detail: str = ""  # how far the work is within a batch
+    lasting: bool = False  # whether finer steps leave `detail` as it is
+
+    def advance(self, count: int) -> None:
+        self.done, self.detail, self.lasting = self.done + count, "", False
 
     def counting(self, items: Iterable[_Item]) -> Iterator[_Item]:
         for item in items:
@@ -33,20 +38,31 @@ class Stage:
             yield item
 
     def status(self) -> str:
-        rate = self.done / max(time.monotonic() - self.started, 1e-3)
-        count = f"{self.before + self.done:,}" + (f"/{self.total:,}" if self.total else "")
-        parts = [f"{count} {self.unit}", f"{rate:,.1f} {self.unit}/s"]
-        if self.total and rate:
-            parts.append(f"{timedelta(seconds=round((self.total - self.before - self.done) / rate))} left")
-        return ", ".join(
-            [*parts, f"{self.rejected:,} rejected"] if self.rejected or self.unit == "clips" else parts
-        )
+        seconds, done = max(time.monotonic() - self.started, 1e-3), self.done
+        count = f"{self.before + done:,}" + (f"/{self.total:,}" if self.total else "")
+        parts = [f"{count} {self.unit}" if self.unit else ""]
+        if not done:
+            parts.append(f"{timedelta(seconds=round(seconds))} so far")
+        else:
+            rate = done / seconds
+            parts.append(f"{rate:,.1f} {self.unit}/s" if rate >= 0.5 else f"{1 / rate:,.1f} s each")
+            if self.total:
+                parts.append(f"{timedelta(seconds=round((self.total - self.before - done) / rate))} left")
+        if self.rejected or self.unit == "clips":
+            parts.append(f"{self.rejected:,} rejected")
+        return ", ".join(filter(None, [*parts, self.detail]))
 
 
 class Progress:
     def __init__(self, shown: bool) -> None:
         self._shown = shown
         self.notes: list[str] = []
+        self._stage: Stage | None = None
+
+    def step(self, detail: str, *, lasting: bool = False) -> None:
+        """Say how far a slow batch is. A `lasting` detail stays until the next one, or the batch's end."""
+        if self._stage and (lasting or not self._stage.lasting):
+            self._stage.detail, self._stage.lasting = detail, lasting
 
     def tell(self, message: str) -> None:
         """Keep what the user must hear at the end, even when no progress is shown."""
@@ -57,14 +73,16 @@ class Progress:
             print(printable(message), file=sys.stderr, flush=True)
 
     @contextmanager
-    def stage(self, verb: str, unit: str, total: int | None = None, before: int = 0) -> Iterator[Stage]:
+    def stage(self, verb: str, unit: str = "", total: int | None = None, before: int = 0) -> Iterator[Stage]:
         stage, finished = Stage(verb, unit, total, before), threading.Event()
         show = self._draw if self._shown and sys.stderr.isatty() else self._log
         thread = threading.Thread(target=show, args=(stage, finished), daemon=True)
         thread.start()
+        outer, self._stage = self._stage, stage
         try:
             yield stage
         finally:
+            self._stage = outer
             finished.set()
             thread.join()
 

@@ -1,5 +1,6 @@
 import json
 import unicodedata
+from types import SimpleNamespace
 
 from prep.cli.output import say, say_json
 from prep.progress import Progress
@@ -31,3 +32,15 @@ def test_errors_of_the_parser_and_of_a_verb():
     for arguments in ([HOSTILE], ["build", f"--{HOSTILE}"], ["build", "a", "b", "--size", HOSTILE]):
         assert is_one_plain_line(prep_here(*arguments, status=2))
     assert is_one_plain_line(prep_here("inspect", HOSTILE, status=2))
+
+
+def test_a_status_moves_within_a_batch_and_estimates_nothing_before_one_is_done(monkeypatch):
+    with (progress := Progress(False)).stage("Captioning", "samples", 8) as stage:
+        monkeypatch.setattr("prep.progress.time", SimpleNamespace(monotonic=lambda: stage.started + 100))
+        progress.step("layer 3/12")
+        assert stage.status() == "0/8 samples, 0:01:40 so far, layer 3/12"
+        progress.step("token 2/64", lasting=True)
+        progress.step("layer 1/30")
+        assert stage.status().endswith("token 2/64")
+        stage.advance(4)
+        assert stage.status() == "4/8 samples, 25.0 s each, 0:01:40 left"

@@ -1,46 +1,37 @@
-"""What a source of columns must say about itself, and how a run of one is executed."""
+"""What a source of columns says about itself, and what it reads of a shard."""
 
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
-from prep.dataset.annotations import Origin
+from prep.annotate.fingerprint import fingerprint
+from prep.annotate.options import RunOptions
+from prep.columns.sources import AnnotatedColumns, Column
+from prep.dataset.annotations import Origin, model_record
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
-from prep.errors import UsageError, require_choice
-from prep.values import Part
+from prep.dataset.reader import Selection
+from prep.dataset.sample import Sample
+from prep.engines.engine import usable_cores
+from prep.errors import UsageError
 
+if TYPE_CHECKING:
+    import torch
 
-@dataclass(frozen=True, kw_only=True)
-class RunOptions:
-    """docs/annotating.md explains each. None of them is part of a column's origin."""
+_Prepared = TypeVar("_Prepared")
 
-    batch_size: int = 16
-    device: str | None = None
-    precision: str = "float32"
-    replace: bool = False
-    part: str = "0/1"
-    engine: str = "local"
-    address: str | None = None
-    workers: int | None = None
-
-    def __post_init__(self) -> None:
-        require_choice("precision", self.precision, ("float32", "bfloat16", "float16"))
-        require_choice("engine", self.engine, ("local", "ray"))
-        Part.parse(self.part)
-        require_count("batch_size", self.batch_size)
-        if self.workers is not None:
-            require_count("workers", self.workers)
-        if self.engine == "local" and (self.address or self.workers):
-            raise UsageError("address and workers are for a Ray cluster: set engine to 'ray'")
-        if self.engine == "ray" and self.device not in (None, "cpu", "cuda"):
-            raise UsageError(f"device is {self.device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
-
-
+# A name or a path, or an object with `encode_text`, and `encode_image` or `encode_video`.
+Model = Any
 # Gives a shard's columns, without `key`, for one run of samples after another.
 ShardWork = Callable[[ShardInfo], Iterator[pa.Table]]
+PRECISION = "precision"  # in an origin, and in the metadata of the tables that a model gives
 
 
 @dataclass(frozen=True)
@@ -50,16 +41,88 @@ class Annotator:
     name: str  # of its folder
     origin: Origin
     columns: tuple[str, ...]  # those that are known before it runs
-    load: Callable[[DatasetReader, RunOptions], ShardWork]
+    load: Callable[[Selection, RunOptions], ShardWork]
     verb: str = "annotate"  # its command
     activity: str = "Annotating"  # the word beside its progress bar
-    repeatable: bool = True  # whether the same origin is sure to give the same values
+    lacks: Callable[[ShardInfo], bool] = lambda _: False  # whether a shard's columns leave something out
 
 
 def default_name(kind: str, source: str) -> str:
     return re.sub(r"[^a-z0-9]+", "_", f"{kind} {source}".lower())[:100].rstrip("_")
 
 
-def require_count(name: str, value: object) -> None:
-    if not isinstance(value, int) or value < 1:
-        raise UsageError(f"{name} is {value!r}; it must be a whole number above 0")
+def is_name(model: Model) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def model_object(model: Model) -> Any:
+    """The object that has the methods, which `DistributedDataParallel` keeps as its `module`."""
+    for one in (model, getattr(model, "module", None)):
+        if any(callable(getattr(one, f"encode_{what}", None)) for what in ("text", "image", "video")):
+            return one
+    raise UsageError(
+        f"the model is a {type(model).__name__}: give a name, a path, or an object with encode_text and"
+        " encode_image or encode_video. A function of a batch goes to `annotate`"
+    )
+
+
+def record_of(model: Model, processor: Any = None) -> Origin:
+    """What tells a model from any other."""
+    if is_name(model):
+        return model_record(model)
+    model = model_object(model)
+    state = model = getattr(model, "_orig_mod", model)  # as it was before `torch.compile`
+    if hasattr(model, "state_dict"):  # Its mode, its hooks and its trainer come and go.
+        settings = [(type(one), _settings(one)) for one in model.modules()]
+        state = settings, dict(model.state_dict())
+    return {"model": type(model).__name__, "weights": fingerprint((state, repr(processor))), "object": True}
+
+
+def _settings(module: Any) -> dict[str, Any]:
+    plain = {key: value for key, value in vars(module).items() if isinstance(value, str | int | float)}
+    return {key: value for key, value in plain.items() if key != "training" and not key.startswith("_")}
+
+
+def inputs_record(columns: Iterable[Column]) -> Origin:
+    """What was made from an annotation's values is stale once something else has replaced them."""
+    sources = [one.source.origin for one in columns if isinstance(one.source, AnnotatedColumns)]
+    return {"inputs": fingerprint(sources)} if sources else {}
+
+
+def prepared_batches(
+    reader: Selection,
+    shard: ShardInfo,
+    prepare: Callable[[list[Sample]], _Prepared],
+    size: int,
+    device: "torch.device",
+) -> Iterator[_Prepared]:
+    """`prepare` runs in other threads: one beside a model that needs the cores itself, and more for a GPU."""
+    threads = 1 if device.type == "cpu" else min(usable_cores(), 8)
+    samples = reader.samples(shard, range(shard.samples))
+    ahead: deque[Future[_Prepared]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        while batch := list(islice(samples, size)):
+            ahead.append(pool.submit(prepare, batch))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+
+
+def evenly_spaced(length: int, most: int) -> list[int]:
+    """The middles of equal stretches of `length` frames, or all of them when they are few."""
+    count = min(length, most)
+    return [(2 * number + 1) * length // (2 * count) for number in range(count)]
+
+
+def frames_of(reader: Selection, sample: Sample, most: int | None = None) -> np.ndarray:
+    """Evenly spaced uint8 frames: by default as many as the recipe names, which a stored clip exceeds."""
+    usual = reader.recipe.frame_count
+    stored = len(sample.description()["timestamps"]) if reader.recipe.stores_clips else usual
+    frames = reader.payload.pictures(sample, evenly_spaced(stored, most or usual))
+    # They may be a read-only view of the shard, which torch warns of and a user's function cannot change.
+    return np.require(frames, requirements="W")
+
+
+def shard_keys(reader: Selection, shard: ShardInfo) -> pa.Array:
+    return pa.array(reader.index(shard)["key"].tolist(), pa.string())

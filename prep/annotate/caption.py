@@ -1,57 +1,112 @@
 """Captions that a video-language model writes."""
 
-import os
+import re
+import weakref
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from prep.annotate.annotator import Annotator, RunOptions, ShardWork, require_count
-from prep.annotate.batches import evenly_spaced, frames_of, prepared_batches
+from prep.annotate.annotator import (
+    PRECISION,
+    Annotator,
+    Model,
+    ShardWork,
+    evenly_spaced,
+    frames_of,
+    inputs_record,
+    is_name,
+    prepared_batches,
+)
+from prep.annotate.options import CaptionOptions, RunOptions
+from prep.columns.table import SampleTable
 from prep.dataset.annotations import Origin, model_record
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
+from prep.progress import Progress
+
+# A column's name in braces, or in doubled ones to be left as text. Other braces, as in JSON, are text.
+_SLOT = re.compile(r"\{\{(\w[\w .-]*)\}\}|\{(\w[\w .-]*)\}")
+_LONGEST_CELL = 1000  # characters
 
 
-def captioner(
-    reader: DatasetReader,
-    model: str | os.PathLike[str],
-    name: str = "generated_caption",
-    *,
-    prompt: str | None = None,
-    frames: int = 8,
-    max_tokens: int = 64,
-) -> Annotator:
-    require_count("frames", frames)
-    require_count("max_tokens", max_tokens)
-    prompt = prompt or f"Describe this {_medium(reader)} in one sentence."
-    origin = {"kind": "caption", **model_record(model), "prompt": prompt}
-    origin |= {"frames": frames, "max_tokens": max_tokens}
-    return Annotator(name, origin, (name,), partial(_load, origin, name), "caption", "Captioning")
+def captioner(reader: Selection, model: Model, options: CaptionOptions, progress: Progress) -> Annotator:
+    if not is_name(model):
+        raise UsageError("caption takes a model's folder or hub id: give a model object to `annotate`")
+    prompt, inputs = options.prompt or f"Describe this {_medium(reader)} in one sentence.", {}
+    if names := _columns_in(prompt):
+        with closing(SampleTable(reader, progress)) as table:
+            inputs = inputs_record([table.column(name) for name in names])
+    origin = {"kind": "caption", **model_record(model), "prompt": prompt, **inputs}
+    origin |= {"frames": options.frames, "max_tokens": options.max_tokens}
+    load = partial(_load, origin, options.name, progress)
+    return Annotator(options.name, origin, (options.name,), load, "caption", "Captioning")
 
 
-def _medium(reader: DatasetReader) -> str:
+def _medium(reader: Selection) -> str:
     return "image" if reader.recipe.frames == 1 else "video"
 
 
-def _load(origin: Origin, name: str, reader: DatasetReader, options: RunOptions) -> ShardWork:
-    from prep.annotate.models import ModelFiles, inference
+def _columns_in(prompt: str) -> list[str]:
+    return list(dict.fromkeys(name for _, name in _SLOT.findall(prompt) if name))
+
+
+class _Prompts:
+    """Each sample's prompt. A cell stays text: it cannot hold the marks that structure a chat."""
+
+    def __init__(self, reader: Selection, prompt: str, marks: list[str]) -> None:
+        self._prompt, self._names = prompt, _columns_in(prompt)
+        self._marks = re.compile("|".join(map(re.escape, marks)))
+        self._starts = dict(zip((shard.name for shard in reader.shards), reader.starts, strict=False))
+        if self._names:
+            self._table = SampleTable(reader)
+            weakref.finalize(self, self._table.close)
+
+    def of(self, shard: ShardInfo) -> Iterator[str]:
+        columns = []
+        if self._names:
+            numbers = self._starts[shard.name] + np.arange(shard.samples)
+            columns = [one.to_pylist() for one in self._table.arrow(self._names, numbers).columns]
+        for place in range(shard.samples):
+            cells = {name: self._text(one[place]) for name, one in zip(self._names, columns, strict=True)}
+            yield _SLOT.sub(partial(_filled, cells), self._prompt)
+
+    def _text(self, cell: Any) -> str:
+        values = cell if isinstance(cell, list) else [cell]
+        return self._marks.sub(" ", ", ".join(str(one) for one in values if one is not None)[:_LONGEST_CELL])
+
+
+def _filled(cells: dict[str, str], slot: re.Match[str]) -> str:
+    return cells[slot[2]] if slot[2] else f"{{{slot[1]}}}"
+
+
+def _load(origin: Origin, name: str, progress: Progress, reader: Selection, options: RunOptions) -> ShardWork:
+    from prep.annotate.models import ModelFiles, inference, placed
 
     files, medium = ModelFiles(origin["model"]), _medium(reader)
-    model = files.weights("AutoModelForImageTextToText", options)
+    model = placed(partial(files.weights, "AutoModelForImageTextToText"), options, progress)
     # Generation carries on from the end of a row, so the shorter prompts of a batch are padded at the start.
     processor = files.load("AutoProcessor", padding_side="left")
     if not (hasattr(processor, f"{medium}_processor") and processor.chat_template):
         raise UsageError(f"{origin['model']} is not a model that can be asked about {medium}s")
-    if special := [token for token in (processor.image_token, "<video>") if token in origin["prompt"]]:
+    marks = [processor.image_token, "<video>"]
+    if special := [token for token in marks if token in origin["prompt"]]:
         raise UsageError(f"the prompt holds {special[0]}, which prep adds itself: give only the words")
-    content = [{"type": medium}, {"type": "text", "text": origin["prompt"]}]
-    question = processor.apply_chat_template(
-        [{"role": "user", "content": content}], add_generation_prompt=True
-    )
+    marks += [token.content for token in processor.tokenizer.added_tokens_decoder.values() if token.special]
+    prompts = _Prompts(reader, origin["prompt"], marks)
+    metadata = {PRECISION: str(model.dtype).removeprefix("torch.")}
+
+    def question(prompt: str) -> str:
+        content = [{"type": medium}, {"type": "text", "text": prompt}]
+        return processor.apply_chat_template(
+            [{"role": "user", "content": content}], add_generation_prompt=True
+        )
 
     def prepare(samples: list[Sample]) -> dict[str, Any]:
         if medium == "video":
@@ -62,20 +117,30 @@ def _load(origin: Origin, name: str, reader: DatasetReader, options: RunOptions)
         )
         return {"images": [list(frames_of(reader, sample)) for sample in samples], **whole}
 
+    def counting(start: int, ids: Any, scores: Any) -> Any:
+        progress.step(f"token {ids.shape[1] - start + 1}/{origin['max_tokens']}", lasting=True)
+        return scores
+
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
+        questions = map(question, prompts.of(shard))
         for media in prepared_batches(reader, shard, prepare, options.batch_size, model.device):
-            questions = [question] * len(media[f"{medium}s"])
-            with inference():
-                inputs = processor(text=questions, padding=True, return_tensors="pt", **media)
-                inputs = inputs.to(model.device, model.dtype)
-                ids = model.generate(**inputs, do_sample=False, max_new_tokens=origin["max_tokens"])
-            answers = processor.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-            yield pa.table({name: [" ".join(answer.split()) for answer in answers]})
+            with inference(model.device):
+                asked = list(islice(questions, len(media[f"{medium}s"])))
+                inputs = processor(text=asked, padding=True, return_tensors="pt", **media)
+                start = inputs["input_ids"].shape[1]
+                ids = model.generate(
+                    **inputs.to(model.device, model.dtype),
+                    do_sample=False,
+                    max_new_tokens=origin["max_tokens"],
+                    logits_processor=[partial(counting, start)],
+                )
+            answers = processor.batch_decode(ids[:, start:], skip_special_tokens=True)
+            yield pa.table({name: [" ".join(answer.split()) for answer in answers]}, metadata=metadata)
 
     return work
 
 
-def _as_videos(reader: DatasetReader, samples: list[Sample], most: int) -> dict[str, Any]:
+def _as_videos(reader: Selection, samples: list[Sample], most: int) -> dict[str, Any]:
     videos = [[frames_of(reader, sample, most)] for sample in samples]
     metadata = [_timing(sample.description(), most) for sample in samples]
     return {"videos": videos, "video_metadata": metadata, "do_sample_frames": False}

@@ -1,49 +1,173 @@
-"""A unit vector for each sample."""
+"""`embed` and `score`: unit vectors for samples and captions, and the cosines between them."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prep.annotate.annotator import Annotator, RunOptions, ShardWork, default_name
+from prep.annotate.annotator import (
+    PRECISION,
+    Annotator,
+    Model,
+    ShardWork,
+    default_name,
+    inputs_record,
+    record_of,
+)
+from prep.annotate.options import EmbedOptions, RunOptions, ScoreOptions
+from prep.columns.captions import OWN, CaptionColumns, own_captions
+from prep.columns.table import SampleTable
 from prep.dataset.annotations import (
+    CAPTION,
+    CAPTIONS,
+    TEXT_EMBEDDINGS,
+    Annotation,
     Origin,
     find_embeddings,
+    mean_scores,
     model_name,
-    model_record,
     vector_column,
     vectors_of,
 )
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
+from prep.dataset.view import Caption
 from prep.errors import UsageError
+from prep.progress import Progress
+
+if TYPE_CHECKING:
+    from prep.annotate.encoders import Encoder
+
+_WITHOUT_FRAMES = 128  # samples in a batch, when only their captions go through the model
+
+Views = Callable[[ShardInfo], Iterator[np.ndarray]]
 
 
-def embedder(model: str | os.PathLike[str], name: str | None = None) -> Annotator:
-    record = model_record(model)
-    name = name or default_name("embedding", os.path.basename(record["model"]))
-    load = partial(_load, record["model"], name)
-    return Annotator(name, {"kind": "embedding", **record}, (name,), load, "embed", "Embedding")
+def embedder(reader: Selection, model: Model, options: EmbedOptions, progress: Progress) -> Annotator:
+    record = record_of(model, options.processor)
+    kind, model = "text" if options.captions else "embedding", _anywhere(model, record)
+    name = options.name or default_name(kind, os.path.basename(record["model"]))
+    if options.captions:
+        origin = {"kind": kind, **record, **_captions_record(reader, options.captions, progress)}
+        load = partial(_load_texts, model, origin, None, progress)
+        return Annotator(name, origin, (), load, "embed", "Embedding", partial(_lacks_captions, reader, name))
+    load = partial(_load_frames, model, name, progress)
+    return Annotator(name, {"kind": kind, **record}, (name,), load, "embed", "Embedding")
 
 
-def stored_views(reader: DatasetReader, record: Origin) -> Callable[[ShardInfo], np.ndarray] | None:
-    """Reads this model's embeddings of a shard as `[samples, 1, D]`, if the dataset has them."""
+def scorer(reader: Selection, model: Model, options: ScoreOptions, progress: Progress) -> Annotator:
+    captions = _captions_record(reader, options.captions or [OWN], progress)
+    origin = {"kind": "score", **record_of(model, options.processor), **captions}
+    load = partial(_load_texts, _anywhere(model, origin), origin, options.name, progress)
+    lacks = partial(_lacks_captions, reader, options.name)
+    return Annotator(options.name, origin, (options.name,), load, "score", "Scoring", lacks)
+
+
+def _lacks_captions(reader: Selection, name: str, shard: ShardInfo) -> bool:
+    """A sample that took over the captions of its copies has no values for those."""
+    found = Annotation(reader, name).read(shard, [CAPTIONS])
+    if not found or OWN not in found[0].get("captions", ()):
+        return False
+    counts = reader.columns(shard, ["captions"])[0].to_numpy()
+    return bool((pc.list_value_length(found[1][CAPTIONS]).fill_null(0).to_numpy() < counts).any())
+
+
+def stored_views(reader: Selection, record: Origin, precision: str) -> tuple[Views, str] | None:
+    """This model's embeddings as views, and their precision, if the dataset has them in one that will do."""
     with suppress(UsageError):
         annotation, origin = find_embeddings(reader, model_name(record))
-        return lambda shard: vectors_of(annotation.columns(shard, origin))[:, None]
+
+        def views(shard: ShardInfo) -> Iterator[np.ndarray]:
+            vectors = vectors_of(annotation.columns(shard, origin))[:, None]
+            return (vectors[at : at + _WITHOUT_FRAMES] for at in range(0, len(vectors), _WITHOUT_FRAMES))
+
+        found = origin.get(PRECISION, "float32")
+        return (views, found) if precision in ("auto", found) or found == "float32" else None
     return None
 
 
-def _load(model: str, name: str, reader: DatasetReader, options: RunOptions) -> ShardWork:
+def _anywhere(model: Model, record: Origin) -> Model:
+    """A worker may have another current folder."""
+    return model if record.get("object") else record["model"]
+
+
+def _captions_record(reader: Selection, names: Sequence[str], progress: Progress) -> Origin:
+    if list(names) == [OWN]:
+        if not any(reader.columns(shard, ["captions"])[0].to_numpy().any() for shard in reader.shards):
+            raise UsageError(f"{reader.store.root} has no captions: name a column of them with --captions")
+        return {"captions": [OWN]}
+    with closing(SampleTable(reader, progress)) as table:
+        columns = CaptionColumns(table, names).columns
+        return {"captions": [one.name for one in columns], **inputs_record(columns)}
+
+
+def _load_frames(
+    model: Model, name: str, progress: Progress, reader: Selection, options: RunOptions
+) -> ShardWork:
     from prep.annotate.encoders import load_encoder
 
-    encoder = load_encoder(model, options, with_text=False)
+    encoder = load_encoder(model, reader, options, progress, texts=False)
 
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
-        for _, views in encoder.views(reader, shard):
-            yield pa.table({name: vector_column(views[:, 0])})
+        for views in encoder.views(reader, shard):
+            yield pa.table({name: vector_column(views[:, 0])}, metadata={PRECISION: encoder.precision})
 
     return work
+
+
+def _load_texts(
+    model: Model,
+    origin: Origin,
+    score: str | None,
+    progress: Progress,
+    reader: Selection,
+    options: RunOptions,
+) -> ShardWork:
+    """`score` names the column of mean scores. Without it, no frames are looked at."""
+    from prep.annotate.encoders import load_encoder
+
+    encoder = load_encoder(model, reader, options, progress, frames=score is not None)
+    stored = None if encoder.adapts_texts else stored_views(reader, origin, options.precision)
+    views_of = stored[0] if stored else partial(encoder.views, reader)
+    captions_of: Callable[[ShardInfo], list[list[Caption]]] = partial(own_captions, reader)
+    if origin["captions"] != [OWN]:
+        captions_of = (columns := CaptionColumns(table := SampleTable(reader), origin["captions"])).of
+        weakref.finalize(columns, table.close)
+
+    def work(shard: ShardInfo) -> Iterator[pa.Table]:
+        captions, first = captions_of(shard), 0
+        for views in views_of(shard) if score else [None] * -(-len(captions) // _WITHOUT_FRAMES):
+            last = first + (_WITHOUT_FRAMES if views is None else len(views))
+            found = _of_captions(encoder, captions[first:last], views)
+            means = {score: mean_scores(found[CAPTIONS])} if score else {}
+            yield pa.table(means | found, metadata={PRECISION: encoder.precision})
+            first = last
+
+    return work
+
+
+def _of_captions(
+    encoder: "Encoder", captions: list[list[Caption]], views: np.ndarray | None
+) -> dict[str, pa.Array]:
+    from prep.annotate.encoders.encoder import unit
+
+    flat, starts = [one for own in captions for one in own], np.cumsum([0, *map(len, captions)])
+    features, scores = encoder.texts([one.text for one in flat]), list[float | None]([None] * len(flat))
+    for at, view in enumerate(() if views is None else views):
+        if captions[at]:
+            own = slice(starts[at], starts[at + 1])
+            scores[own] = encoder.cosines(view[None], features[own])[0].tolist()
+    described = pa.array(
+        [(one.column, one.text, score) for one, score in zip(flat, scores, strict=True)], CAPTION
+    )
+    offsets = pa.array(starts, pa.int32())
+    return {
+        CAPTIONS: pa.ListArray.from_arrays(offsets, described),
+        TEXT_EMBEDDINGS: pa.ListArray.from_arrays(offsets, vector_column(unit(features))),
+    }

@@ -2,41 +2,62 @@
 
 import hashlib
 import inspect
-import marshal
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from prep.annotate.annotator import Annotator, RunOptions, ShardWork
-from prep.annotate.batches import captions_of, frames_of, prepared_batches
-from prep.dataset.annotations import vector_column
+from prep.annotate.annotator import Annotator, ShardWork, frames_of, prepared_batches
+from prep.annotate.fingerprint import fingerprint
+from prep.annotate.options import FunctionOptions, RunOptions
+from prep.annotate.run import AnnotationResult, annotate_dataset
+from prep.dataset.annotations import Annotation, Origin, vector_column
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
+from prep.progress import Progress
 
 BatchFunction = Callable[[dict[str, Any]], Any]
 
+# A function that counts its calls, or loads its model at the first, is still the one that began the run.
+# This leads from the state in which a run left a function to the state that it recorded.
+_RECORDED: dict[tuple[str, str, str], str] = {}
 
-def function_annotator(function: BatchFunction, name: str | None = None) -> Annotator:
-    if not (name := name or getattr(function, "__name__", "").strip("<>")) or name == "lambda":
+
+def annotate_with(
+    reader: Selection, function: BatchFunction, options: FunctionOptions, progress: Progress
+) -> AnnotationResult:
+    name = options.name or getattr(function, "__name__", "").strip("<>")
+    if name in ("", "lambda"):
         raise UsageError("the function has no name for its column: give one, as in name='aesthetic'")
-    written = function if inspect.isroutine(function) else type(function)
-    origin = {"kind": "function", "function": written.__qualname__}
-    # An edited function must not carry on from the old one's values.
+    place, state = (reader.store.root, name), partial(fingerprint, options.version or function)
+    found = state()
+    origin = _origin(function, options, found if options.overwrite else _RECORDED.get((*place, found), found))
+    if options.resume and (head := Annotation(reader, name).first_head(reader.shards)):
+        origin = head[0] if head[0]["kind"] == "function" else origin
+    annotator = Annotator(name, origin, (), partial(_load, function, name))
     try:
-        code = inspect.getsource(written).encode()
-    except (OSError, TypeError):
-        # Some prompts keep no source. Later versions of marshal do not always give the same bytes.
-        code = marshal.dumps(getattr(written, "__code__", None), 2)
-    origin["code"] = hashlib.sha256(code).hexdigest()[:16]
-    return Annotator(name, origin, (), partial(_load, function, name), repeatable=False)
+        return annotate_dataset(reader, annotator, options, progress)
+    finally:
+        if "state" in origin:
+            _RECORDED[*place, state()] = origin["state"]
 
 
-def _load(function: BatchFunction, name: str, reader: DatasetReader, options: RunOptions) -> ShardWork:
+def _origin(function: BatchFunction, options: FunctionOptions, state: str) -> Origin:
+    if options.version:
+        return {"kind": "function", "function": f"version {options.version}", "state": state}
+    written = function if inspect.isroutine(function) else type(function)
+    origin = {"kind": "function", "function": written.__qualname__, "state": state}
+    with suppress(OSError, TypeError):  # Some prompts keep no source. It is all that releases recorded.
+        origin["code"] = hashlib.sha256(inspect.getsource(written).encode()).hexdigest()[:16]
+    return origin
+
+
+def _load(function: BatchFunction, name: str, reader: Selection, options: RunOptions) -> ShardWork:
     from prep.annotate.models import choose_device, inference
 
     device = choose_device(options.device)
@@ -45,14 +66,14 @@ def _load(function: BatchFunction, name: str, reader: DatasetReader, options: Ru
         return {
             "keys": [sample.key for sample in samples],
             "frames": [frames_of(reader, sample) for sample in samples],
-            "captions": captions_of(samples),
+            "captions": [sample.description()["captions"] for sample in samples],
             "device": device,
         }
 
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
         for batch in prepared_batches(reader, shard, prepare, options.batch_size, device):
             keys = list(batch["keys"])
-            with inference():
+            with inference(device, exact=False):
                 result = function(batch)
             columns = result if isinstance(result, Mapping) and result else {name: result}
             yield pa.table({str(each): _column(each, values, keys) for each, values in columns.items()})

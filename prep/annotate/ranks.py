@@ -9,12 +9,14 @@ from prep.progress import Stage
 
 # The same clip gives cosines this far apart in two batches, from rounding alone. That is still a tie.
 _TIE = 1e-6
+_Z = 1.959964
 
 
 class RetrievalRanks(NamedTuple):
     of_clips: np.ndarray  # for each caption, the rank of its clip among all clips
     of_captions: np.ndarray  # for each clip, the rank of its best caption among the other clips' captions
     of_texts: np.ndarray  # for each clip, the same among distinct texts, which is what classes are
+    best: np.ndarray  # for each clip, the row of `pairs` that has its best caption
 
 
 def rank_pairs(
@@ -27,7 +29,7 @@ def rank_pairs(
 ) -> RetrievalRanks:
     """`pairs` has a row for each caption: its clip, rising, and its place in the distinct `texts`.
 
-    RetrievalRanks count from 1, and a tie counts against the model.
+    Ranks count from 1, and a tie counts against the model.
     """
     clip_of, text_of = pairs.T
     starts = clip_of.searchsorted(np.arange(len(views) + 1))
@@ -64,4 +66,21 @@ def rank_pairs(
                 of_clips[some] += (found[:, text_of[some] - left] >= own[some] - _TIE).sum(0)
             of_clips[inside] -= found[right_answers] >= own[inside] - _TIE
         stage.done += len(found)
-    return RetrievalRanks(of_clips, of_captions, of_texts)
+    return RetrievalRanks(of_clips, of_captions, of_texts, np.lexsort((-own, clip_of))[starts[:-1]])
+
+
+def interval(hits: np.ndarray, samples: np.ndarray) -> tuple[float, float]:
+    """Wilson's 95% interval for the share of queries that hit. `samples` has each query's sample.
+
+    The captions of one sample hit or miss together, so they count for fewer queries than they are: as many as
+    would give the variance that is seen between samples.
+    """
+    _, groups = np.unique(samples, return_inverse=True)
+    share, count = float(hits.mean()), float(groups.max() + 1)
+    if (variance := float((np.bincount(groups, hits - share) ** 2).sum()) / len(hits) ** 2) > 1e-18:
+        count = min(len(hits), share * (1 - share) / variance)
+    spread = _Z**2 / count
+    middle, half = share + spread / 2, (spread * share * (1 - share) + spread**2 / 4) ** 0.5
+    return max(0.0, min(share, (middle - half) / (1 + spread))), min(
+        1.0, max(share, (middle + half) / (1 + spread))
+    )

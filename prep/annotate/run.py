@@ -2,35 +2,48 @@
 
 import json
 import re
+import time
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import timedelta
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from prep.annotate.annotator import Annotator, RunOptions
+from prep.annotate.annotator import PRECISION, Annotator
+from prep.annotate.options import JobOptions, RunOptions
 from prep.annotate.task import shard_columns, shards_on_ray
-from prep.dataset.annotations import SCORE, Annotation, Origin, annotations_of, model_name, same_model
+from prep.dataset.annotations import (
+    SCORE,
+    Annotation,
+    Origin,
+    annotations_of,
+    model_name,
+    same_model,
+    sample_fields,
+)
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import locked
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
 from prep.errors import UsageError
-from prep.progress import Progress, Stage
+from prep.progress import Progress
 from prep.values import Part
 
 
 @dataclass(frozen=True)
 class AnnotationResult:
+    annotated: int  # samples that this call made columns for
+    complete: bool  # False after a trial, and while other parts are still to run
     name: str
-    annotated: int  # samples that this call wrote columns for
-    complete: bool  # False while other parts are still to run
     notes: tuple[str, ...] = ()  # what the command would print beside its summary
+    trial: pa.Table | None = field(default=None, repr=False)  # with `limit`, the values, which are not stored
 
 
 def annotate_dataset(
-    reader: DatasetReader, annotator: Annotator, options: RunOptions, progress: Progress
+    reader: Selection, annotator: Annotator, job: JobOptions, progress: Progress
 ) -> AnnotationResult:
     """Write the columns of this part's shards that lack them."""
     if not re.fullmatch(r"[A-Za-z]\w{0,99}", annotator.name, re.ASCII):
@@ -39,59 +52,97 @@ def annotate_dataset(
         )
     if annotator.name == SCORE and annotator.origin["kind"] != "score":
         raise UsageError(f"the name {SCORE!r} is kept for `prep score`: choose another --name")
-    annotation, part = Annotation(reader.store, annotator.name), Part.parse(options.part)
+    options = (
+        job
+        if isinstance(job, RunOptions)
+        else RunOptions(**job.model_dump(by_alias=True, include={*JobOptions.model_fields}))
+    )
+    if options.limit:
+        return _trial(reader, annotator, options, progress)
+    annotation, part = Annotation(reader, annotator.name), Part.parse(options.part)
     with locked(reader.store, annotator.verb, progress, part) as lock:
+        own = [reader.shards[number] for number in part.share(range(len(reader.shards)))]
+        for one in annotations_of(reader):
+            one.remove_drafts(own)
         taken = _taken_names(reader, annotation)
         _require_free(annotator.columns, taken, annotator.origin)
         stored = annotation.origins(reader.shards)
-        origin = _origin_to_write(annotation, annotator.origin, stored.values(), replace=options.replace)
-        own = [reader.shards[number] for number in part.share(range(len(reader.shards)))]
-        # Where old values cannot be told from new ones, they must go, or a stopped run would leave a mix.
-        outdated = [s for s in own if s.name in stored and options.replace and not annotator.repeatable]
-        shards = [shard for shard in own if outdated or stored.get(shard.name) != origin]
-        done = (shard for shard in reader.shards if stored.get(shard.name) == origin and not options.replace)
-        schema = next((found[1].schema for found in map(annotation.read, done) if found), None)
+        origin = _origin_to_write(annotation, annotator.origin, stored.values(), options)
+        resumed = origin in stored.values()
+        if resumed and (PRECISION in origin or options.precision == "auto") and "model" in origin:
+            options = options.model_copy(update={"precision": origin.get(PRECISION, "float32")})
+        # A function may read what prep cannot see, so its old values go, or a stopped run would leave a mix.
+        anew = options.overwrite and origin["kind"] == "function"
+        outdated = [shard for shard in own if anew and shard.name in stored]
+        shards = [
+            shard for shard in own if anew or stored.get(shard.name) != origin or annotator.lacks(shard)
+        ]
+        head = annotation.first_head([one for one in reader.shards if stored.get(one.name) == origin])
+        schema = head[1] if head and not anew else None
         count, total = (sum(shard.samples for shard in some) for some in (shards, own))
-        with (
-            progress.stage(annotator.activity, "samples", total, total - count) as stage,
-            closing(_results(reader, annotator, shards, options, stage)) as results,
-        ):
+        with closing(_results(reader, annotator, shards, options, progress, total)) as results:
             for shard, table in results:
-                _require_free(table.column_names[1:], taken, origin)
+                if not resumed and (precision := (table.schema.metadata or {}).get(PRECISION.encode())):
+                    origin, resumed = origin | {PRECISION: precision.decode()}, True
+                if origin["kind"] == "score" and "captions" not in origin:  # Releases stored only the mean.
+                    table = table.select(["key", annotator.name])
+                _require_free(sample_fields(origin, table.schema), taken, origin)
                 schema = _joined_schema(schema, shard, table.schema)
                 lock.check()
                 while outdated:
                     annotation.remove(outdated.pop())
                 annotation.write(shard, origin, table)
         complete = annotation.origin(reader.shards) == origin
-    return AnnotationResult(annotator.name, count, complete, tuple(progress.notes))
+    return AnnotationResult(count, complete, annotator.name, tuple(progress.notes))
+
+
+def _trial(
+    reader: Selection, annotator: Annotator, options: RunOptions, progress: Progress
+) -> AnnotationResult:
+    some = reader.only(np.arange(min(options.limit or 0, len(reader))))
+    with progress.stage("Loading the model"):
+        work = annotator.load(some, options)
+    with progress.stage(annotator.activity, "samples", len(some)) as stage:
+        tables = [shard_columns(some, shard, work, stage.advance) for shard in some.shards]
+    seconds = round((time.monotonic() - stage.started) * len(reader) / len(some))
+    progress.tell(
+        f"This trial stored nothing. At its rate, all {len(reader):,} take {timedelta(seconds=seconds)}."
+    )
+    table = pa.concat_tables(tables, promote_options="permissive")
+    return AnnotationResult(len(some), False, annotator.name, tuple(progress.notes), table)
 
 
 def _results(
-    reader: DatasetReader, annotator: Annotator, shards: list[ShardInfo], options: RunOptions, stage: Stage
+    reader: Selection,
+    annotator: Annotator,
+    shards: list[ShardInfo],
+    options: RunOptions,
+    progress: Progress,
+    total: int,
 ) -> Generator[tuple[ShardInfo, pa.Table], None, None]:
-    def advance(samples: int) -> None:
-        stage.done += samples
-
     if not shards:
         return
-    if options.engine == "ray":
-        yield from shards_on_ray(reader, annotator, shards, options, advance)
-    else:
-        work = annotator.load(reader, options)
-        yield from ((shard, shard_columns(reader, shard, work, advance)) for shard in shards)
+    with progress.stage("Loading the model" if "model" in annotator.origin else "Starting"):
+        work = None if options.engine == "ray" else annotator.load(reader, options)
+    before = total - sum(shard.samples for shard in shards)
+    with progress.stage(annotator.activity, "samples", total, before) as stage:
+        if work is None:
+            stage.detail = "starting workers"
+            yield from shards_on_ray(reader, annotator, shards, options, stage.advance)
+        else:
+            yield from ((shard, shard_columns(reader, shard, work, stage.advance)) for shard in shards)
 
 
 def _joined_schema(earlier: pa.Schema | None, shard: ShardInfo, new: pa.Schema) -> pa.Schema:
     """The shards' columns are read as one table, so a shard that would not fit in it must not be written."""
     if earlier is None:
         with closing(duckdb.connect()) as database:
-            for field in new:
+            for one in new:
                 try:
-                    database.from_arrow(pa.Table.from_batches([], pa.schema([field])))
+                    database.from_arrow(pa.Table.from_batches([], pa.schema([one])))
                 except duckdb.Error:
                     raise UsageError(
-                        f"the column {field.name!r} holds {field.type}, which prep cannot store"
+                        f"the column {one.name!r} holds {one.type}, which prep cannot store"
                     ) from None
         return new
     with suppress(pa.ArrowException):
@@ -105,42 +156,51 @@ def _joined_schema(earlier: pa.Schema | None, shard: ShardInfo, new: pa.Schema) 
 
 
 def _origin_to_write(
-    annotation: Annotation, new: Origin, stored: Iterable[Origin], *, replace: bool
+    annotation: Annotation, new: Origin, stored: Iterable[Origin], options: RunOptions
 ) -> Origin:
     """A run that carries on keeps the record that it finds, so that all shards have the same one."""
+    if options.precision != "auto" and "model" in new:
+        new = new | {PRECISION: options.precision}
     distinct = list({repr(origin): origin for origin in stored}.values())
     for old in distinct:
-        if not _carries_on(old, new) and not (replace and old.get("kind") == new["kind"]):
-            remedy = "pass --replace to overwrite them, or " * (old.get("kind") == new["kind"])
+        same_kind = old.get("kind") == new["kind"]
+        if not same_kind or (_differences(old, new) and not options.overwrite):
+            remedy = "pass --replace to overwrite them, or " * same_kind
+            if same_kind and new["kind"] == "function":
+                remedy = "pass replace=True to overwrite them, resume=True if its values are the same, or "
             raise UsageError(
                 f"{annotation.store.root} has {old.get('kind')}s named {annotation.name} from"
                 f" {_describe(old, new)}: {remedy}choose another --name"
             )
-    return new if replace or not distinct else distinct[0]
+    # Releases recorded less. Their values are kept unless others are asked for, or cannot be vouched for.
+    needed = new.keys() if options.overwrite else new.keys() & {"state"}
+    return next((old for old in distinct if not _differences(old, new) and needed <= old.keys()), new)
 
 
-def _carries_on(old: Origin, new: Origin) -> bool:
-    # The first release knew a model's folder by its path alone.
-    same = same_model(old, new) or ("weights" not in old and old.get("model") == new.get("model"))
-    unnamed = {"model": None, "weights": None, "table": None}
-    return same and old | unnamed == new | unnamed
+def _differences(old: Origin, new: Origin) -> list[str]:
+    """Models and tables may move, and a release's record lacks some keys."""
+    old = {"captions": ["caption"]} | old if old.get("kind") == "score" else old
+    ignored = {"table", *({PRECISION} - (old.keys() & new.keys())), *({"weights", "state"} - old.keys())}
+    ignored |= {"model"} if "model" in old and same_model(old, new) else set()
+    ignored |= {"code"} if "state" in old else set()  # The state holds the code, but not its comments.
+    return [key for key in new | old if key not in ignored and old.get(key) != new.get(key)]
 
 
 def _describe(old: Origin, new: Origin) -> str:
     source = next((old[key] for key in ("model", "table", "function") if key in old), "the manifest")
     if source != new.get("model", new.get("table", new.get("function"))):
         return model_name(old) if "model" in old else source
-    changed = (key for key in new if old.get(key) != new[key])
-    return f"{source}, with other {' and '.join(changed)}"
+    words = {"state": "code, arguments or weights", PRECISION: f"precision ({old.get(PRECISION)})"}
+    return f"{source}, with other {' and '.join(words.get(key, key) for key in _differences(old, new))}"
 
 
-def _taken_names(reader: DatasetReader, annotation: Annotation) -> dict[str, str]:
+def _taken_names(reader: Selection, annotation: Annotation) -> dict[str, str]:
     """Who has each column, by its name in lower case, because expressions do not tell the cases apart."""
     taken = dict.fromkeys((*SampleRow._fields, "number"), "every dataset")
-    for other in annotations_of(reader.store):
-        found = other.name != annotation.name and next(filter(None, map(other.read, reader.shards)), None)
+    for other in annotations_of(reader):
+        found = other.name != annotation.name and other.first_head(reader.shards)
         if found and found[0].get("kind") != "manifest":
-            taken |= {column.lower(): other.folder for column in found[1].column_names[1:]}
+            taken |= {column.lower(): other.folder for column in sample_fields(*found)}
     # Any dataset can be given `score`, as in the first release, whatever columns its manifest has.
     if annotation.name != SCORE:
         for number in range(0, len(reader), -(-len(reader) // 16)):

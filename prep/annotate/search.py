@@ -7,41 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from prep.annotate.annotator import RunOptions, require_count
-from prep.dataset.annotations import find_embeddings, model_record, same_model, vectors_of
-from prep.dataset.reader import DatasetReader
+from prep.annotate.annotator import Model, is_name, record_of
+from prep.annotate.options import ModelOptions, SearchOptions
+from prep.dataset.annotations import Annotation, Origin, find_embeddings, model_name, same_model, vectors_of
+from prep.dataset.reader import Selection
 from prep.errors import UsageError
+from prep.progress import Progress
 
 
 def search_dataset(
-    reader: DatasetReader,
-    text: str,
-    *,
-    model: str | os.PathLike[str] | None = None,
-    top: int = 10,
-    device: str | None = None,
+    reader: Selection, text: str, model: Model | None, options: SearchOptions, progress: Progress
 ) -> list[dict[str, Any]]:
     """The best matches first, each with its `key`, `similarity`, `source`, `start`, `end` and `caption`."""
-    require_count("top", top)
     if not isinstance(text, str) or not text.strip():
         raise UsageError(f"the text to search for is {text!r}; it must have some words")
-    annotation, origin = find_embeddings(reader, None if model is None else os.fspath(model))
-    location = os.fspath(model) if model and os.path.isdir(model) else origin["model"]
-    if not same_model(model_record(location), origin):
-        raise UsageError(
-            f"{location} is gone, or has changed since it made the embeddings: name its new folder with"
-            " --model, or run `prep embed --replace`"
-        )
-    from prep.annotate.encoders import load_encoder
+    annotation, origin, model = _embeddings(reader, model, options)
+    with progress.stage("Loading the model"):
+        from prep.annotate.encoders import load_encoder
 
-    encoder = load_encoder(location, RunOptions(device=device), with_text=True)
-    [[query]] = encoder.texts([text])
+        running = ModelOptions(device=options.device, precision="float32", processor=options.processor)
+        [query] = load_encoder(model, reader, running, progress, frames=False).texts([text])
     query /= np.linalg.norm(query)
     numbers, cosines = np.empty(0, np.int64), np.empty(0, np.float32)
     for shard, start in zip(reader.shards, reader.starts, strict=False):
         numbers = np.append(numbers, start + np.arange(shard.samples))
         cosines = np.append(cosines, vectors_of(annotation.columns(shard, origin)) @ query)
-        best = np.argsort(-cosines, kind="stable")[:top]
+        best = np.argsort(-cosines, kind="stable")[: options.top]
         numbers, cosines = numbers[best], cosines[best]
 
     rows, matches = cache(lambda which: reader.table(reader.shards[which])), []
@@ -51,3 +42,23 @@ def search_dataset(
         about = {field: getattr(row, field) for field in ("source", "start", "end", "caption")}
         matches.append({"key": row.key, "similarity": cosine, **about})
     return matches
+
+
+def _embeddings(
+    reader: Selection, model: Model | None, options: SearchOptions
+) -> tuple[Annotation, Origin, Model]:
+    """The stored vectors, and the model that made them. `model` may also be their column's name."""
+    if model is not None and not is_name(model):
+        return *find_embeddings(reader, model_name(record_of(model, options.processor))), model
+    annotation, origin = find_embeddings(reader, None if model is None else os.fspath(model))
+    if origin["kind"] != "embedding":
+        raise UsageError(f"{annotation.name} comes from no model that reads a text: run `prep embed` first")
+    if origin.get("object"):
+        raise UsageError(f"a model object made {annotation.name}: give the same one to `search`, from Python")
+    for location in (model, origin["model"]):
+        if location is not None and same_model(record_of(location), origin):
+            return annotation, origin, location
+    raise UsageError(
+        f"{origin['model']} is gone, or has changed since it made the embeddings: name its new folder with"
+        " --model, or run `prep embed --replace`"
+    )

@@ -8,17 +8,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from prep.annotate.annotator import Annotator, RunOptions, ShardWork
+from prep.annotate.annotator import Annotator, ShardWork, shard_keys
+from prep.annotate.options import RunOptions
 from prep.dataset.info import ShardInfo
-from prep.dataset.reader import DatasetReader
-from prep.engines.engine import Job, Task, open_ray, run_tasks
+from prep.dataset.reader import Selection
+from prep.engines.engine import Job, Task, run_tasks
+from prep.engines.open import open_ray
 from prep.errors import MediaError, PrepError, UsageError
 
 _TIMEOUT = 3600  # for one batch, and the first may have to wait for a large model's download
 
 
 def shard_columns(
-    reader: DatasetReader, shard: ShardInfo, work: ShardWork, advance: Callable[[int], None]
+    reader: Selection, shard: ShardInfo, work: ShardWork, advance: Callable[[int], None]
 ) -> pa.Table:
     batches = []
     for batch in work(shard):
@@ -28,7 +30,7 @@ def shard_columns(
         table = pa.concat_tables(batches, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"the batches of {shard.name} gave values of different types: {error}") from None
-    table = table.cast(pa.schema(map(_widened, table.schema)))
+    table = table.cast(pa.schema(map(_widened, table.schema), table.schema.metadata))
     return table.add_column(0, "key", shard_keys(reader, shard))
 
 
@@ -46,12 +48,8 @@ def _widened(field: pa.Field) -> pa.Field:
     return field.with_type(kind)
 
 
-def shard_keys(reader: DatasetReader, shard: ShardInfo) -> pa.Array:
-    return pa.array(reader.index(shard)["key"].tolist(), pa.string())
-
-
 def shards_on_ray(
-    reader: DatasetReader,
+    reader: Selection,
     annotator: Annotator,
     shards: list[ShardInfo],
     options: RunOptions,
@@ -63,7 +61,7 @@ def shards_on_ray(
 
         try:
             # Unlike pickle, this can send a function that was written in a script or a notebook.
-            settings = cloudpickle.dumps((reader.store.root, annotator, options))
+            settings = cloudpickle.dumps((reader.store.root, annotator.load, options))
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"{annotator.name} cannot be sent to Ray's workers: {error}") from None
         on_gpu = options.device == "cuda" or (options.device is None and engine.has_gpu())
@@ -100,7 +98,7 @@ def run_task(task: Task, settings: bytes, beat: Callable[[], None]) -> Iterator[
 
 
 @cache
-def _loaded(settings: bytes) -> tuple[DatasetReader, ShardWork]:
-    root, annotator, options = pickle.loads(settings)
-    reader = DatasetReader(root)
-    return reader, annotator.load(reader, options)
+def _loaded(settings: bytes) -> tuple[Selection, ShardWork]:
+    root, load, options = pickle.loads(settings)
+    reader = Selection(root)
+    return reader, load(reader, options)

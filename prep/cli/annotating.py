@@ -1,25 +1,110 @@
-"""The flags and the summary that the commands which write columns share."""
+"""`prep embed`, `score` and `caption`, and the summary of any command that writes columns."""
 
-from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
+from prep.annotate.options import CaptionOptions, EmbedOptions, JobOptions, RunOptions, ScoreOptions
+from prep.cli.flags import with_flags
+from prep.cli.inspect import Out
 from prep.cli.output import say
+from prep.progress import Progress
 
 if TYPE_CHECKING:
-    from prep.annotate.annotator import Annotator, RunOptions
-    from prep.annotate.run import AnnotationResult
-    from prep.dataset.reader import DatasetReader
-    from prep.progress import Progress
+    import pyarrow as pa
 
-TextModel = Annotated[
-    str, Option(metavar="FOLDER|ID", help="A CLIP, SigLIP or X-CLIP model of transformers.")
+    from prep.annotate.annotator import Annotator
+    from prep.annotate.run import AnnotationResult
+    from prep.dataset.reader import Selection
+
+Model = Annotated[
+    str,
+    Option(metavar="FOLDER|ID", help="A model of transformers, or of open_clip as in ViT-B-32:epoch_8.pt."),
 ]
-Name = Annotated[str, Option("--name", metavar="NAME", help="The column's name.")]
-BatchSize = Annotated[int, Option(min=1, metavar="N", help="Samples given to the model at once.")]
-Device = Annotated[str | None, Option(metavar="NAME", help="By default the GPU, if there is one.")]
-Precision = Annotated[str, Option(metavar="TYPE", help="float32, bfloat16 or float16.")]
+
+
+@with_flags(EmbedOptions)
+def embed(out: Out, model: Model, **flags: Any) -> None:
+    """Add a vector for each sample, for `search`, `score`, `eval` and finding near copies."""
+    from prep.annotate.embed import embedder
+    from prep.dataset.reader import Selection
+
+    options, reader, progress = EmbedOptions(**flags), Selection(out), Progress(True)
+    run_annotator(reader, embedder(reader, model, options, progress), options, progress, "Embedded")
+
+
+@with_flags(ScoreOptions)
+def score(out: Out, model: Model, **flags: Any) -> None:
+    """Add how well each caption fits its sample, for `select` and `report`."""
+    import numpy as np
+
+    from prep.annotate.embed import scorer
+    from prep.dataset.annotations import Annotation
+    from prep.dataset.reader import Selection
+
+    options, reader, progress = ScoreOptions(**flags), Selection(out), Progress(True)
+    if run_annotator(reader, scorer(reader, model, options, progress), options, progress, "Scored").complete:
+        stored = Annotation(reader, options.name).stored(reader.shards, [options.name])
+        scores = np.concatenate([table[options.name].drop_null().to_numpy() for *_, table in stored])
+        if len(scores):
+            spread = np.quantile(scores, [0.1, 0.5, 0.9])
+            say("10% are below {:.3f}, half below {:.3f} and 90% below {:.3f}.".format(*spread))
+        if without := len(reader) - len(scores):
+            say(f"Samples without a caption, whose {options.name} is NULL: {without:,}.")
+
+
+@with_flags(CaptionOptions)
+def caption(
+    out: Out,
+    model: Annotated[str, Option(metavar="FOLDER|ID", help="A video-language model, such as SmolVLM2.")],
+    **flags: Any,
+) -> None:
+    """Add a caption that a model writes for each sample, for `score`, `rewrite` and the loader."""
+    from prep.annotate.caption import captioner
+    from prep.dataset.reader import Selection
+
+    options, reader, progress = CaptionOptions(**flags), Selection(out), Progress(True)
+    run_annotator(reader, captioner(reader, model, options, progress), options, progress, "Captioned")
+
+
+def run_annotator(
+    reader: "Selection", annotator: "Annotator", options: JobOptions, progress: Progress, done: str
+) -> "AnnotationResult":
+    """`done` is the verb of the summary, such as "Scored"."""
+    from prep.annotate.run import annotate_dataset
+    from prep.report.facts import counted
+
+    result, origin = annotate_dataset(reader, annotator, options, progress), annotator.origin
+    source, samples = origin.get("model") or origin["table"], counted(result.annotated, "sample")
+    if result.trial is not None:
+        say(f"{done} {samples} with {source}.")
+        _show_trial(result.trial, result.name)
+    elif result.annotated:
+        say(f"{done} {samples} with {source}, as {result.name}.")
+    elif result.complete:
+        what = {"table": "columns", "text": "text embeddings"}.get(origin["kind"], f"{origin['kind']}s")
+        say(f"All samples have {what} from {source}.")
+    if not result.complete and result.trial is None:
+        say(f"Part {options.part} is done. The columns can be used once all parts are.")
+    for note in result.notes:
+        say(note)
+    return result
+
+
+def _show_trial(table: "pa.Table", name: str) -> None:
+    """Scores and captions. Vectors tell a reader nothing."""
+    from prep.dataset.annotations import CAPTIONS
+
+    for row in table.select(
+        [one for one in ("key", name, CAPTIONS) if one in table.column_names]
+    ).to_pylist():
+        if isinstance(row.get(name), str):
+            say(f"{row['key']}  {row[name]}")
+        elif isinstance(row.get(name), float):
+            for one in row[CAPTIONS]:
+                say(f"{row['key']}  {one['score']:6.3f}  {one['text']:.200}")
+
+
 Replace = Annotated[bool, Option("--replace", help="Overwrite what something else wrote under this name.")]
 Part = Annotated[str, Option(metavar="I/N", help="Do one of N parts, as a task of a job array.")]
 Engine = Annotated[str, Option(metavar="NAME", help="local or ray.")]
@@ -30,27 +115,5 @@ Workers = Annotated[int | None, Option(min=1, metavar="N", help="Shards at once 
 
 
 def run_options(context: Context) -> "RunOptions":
-    from prep.annotate.annotator import RunOptions
-
-    names = {field.name for field in fields(RunOptions)}
+    names = ("replace", "part", "engine", "address", "workers")
     return RunOptions(**{name: value for name, value in context.params.items() if name in names})
-
-
-def run_annotator(
-    reader: "DatasetReader", annotator: "Annotator", options: "RunOptions", progress: "Progress", done: str
-) -> "AnnotationResult":
-    """`done` is the verb of the summary, such as "Scored"."""
-    from prep.annotate.run import annotate_dataset
-    from prep.report.facts import counted
-
-    result, origin = annotate_dataset(reader, annotator, options, progress), annotator.origin
-    source = origin.get("model") or origin["table"]
-    if result.annotated:
-        say(f"{done} {counted(result.annotated, 'sample')} with {source}, as {result.name}.")
-    elif result.complete:
-        say(f"All samples have {'columns' if 'table' in origin else origin['kind'] + 's'} from {source}.")
-    if not result.complete:
-        say(f"Part {options.part} is done. The columns can be used once all parts are.")
-    for note in result.notes:
-        say(note)
-    return result

@@ -4,6 +4,7 @@ import shutil
 import pyarrow.parquet as pq
 import transformers as hf
 
+import prep as library
 from prep import build_dataset
 from tests.annotate.tiny import stored
 from tests.built import frames, samples, write_manifest
@@ -53,6 +54,23 @@ def test_a_dataset_of_single_frames_is_shown_as_images(seven_clips, tiny, tmp_pa
         for one in samples(out)
     ]
     assert stored(out, "generated_caption")["generated_caption"] == expected
+
+
+def test_a_prompt_holds_each_samples_cells_as_text(out, tiny, monkeypatch):
+    cells = ["red {label}", None, "a <image><end_of_utterance> cat", "dog", "boat", "blue", "green"]
+    keys, asked, ask = [one["key"] for one in samples(out)], [], hf.SmolVLMProcessor.apply_chat_template
+    library.open(out).annotate(lambda batch: [cells[keys.index(key)] for key in batch["keys"]], name="title")
+
+    def noting(processor, chat, **options):
+        asked.append(chat[0]["content"][1]["text"])
+        return ask(processor, chat, **options)
+
+    monkeypatch.setattr(hf.SmolVLMProcessor, "apply_chat_template", noting)
+    command = "caption", out, "--model", tiny("smolvlm"), "--max-tokens", 1, "--frames", 1, "--prompt"
+    assert "has no column 'titel'" in prep(*command, "{titel}", status=2)
+    prep(*command, '{title}/{label} {{title}} {"a": 1}')
+    begins = ["red {label}/dog", "/cat", "a    cat/boat", "dog/dog", "boat/cat", "blue/", "green/dog"]
+    assert asked == [text + ' {title} {"a": 1}' for text in begins]
 
 
 def test_smolvlm2_says_what_a_real_clip_shows(corpus, tmp_path):

@@ -1,12 +1,18 @@
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
 import safetensors.torch
+import torch
+import transformers as hf
+from torch.nn.functional import normalize
 
+import prep as library
 from prep import Loader, build_dataset
+from prep.annotate.models import inference
 from prep.dataset.annotations import embeddings
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples
 from tests.commands import prep_here as prep
@@ -15,7 +21,7 @@ KINDS = ["clip", "siglip", "xclip", "dinov2"]
 
 
 def vectors(out, model=None):
-    return np.concatenate(list(embeddings(DatasetReader(out), model and str(model))[1]))
+    return np.concatenate(list(embeddings(Selection(out), model and str(model))[1]))
 
 
 def test_each_models_embeddings_are_those_of_transformers_and_stand_side_by_side(out, tiny):
@@ -94,3 +100,84 @@ def test_a_trained_model_gets_the_crop_of_the_processor_saved_with_it(kind, seve
     prep("embed", out, "--model", folder)
     centres = [frames(sample)[:, 8:40, 8:40] for sample in samples(out)]
     np.testing.assert_allclose(vectors(out), their_results(tiny(kind), centres)[0], atol=1e-5)
+
+
+def test_a_model_of_text_gives_the_mean_of_its_tokens_or_what_its_folder_says(out, tiny, tmp_path):
+    model, words = hf.AutoModel.from_pretrained(tiny("bert")), hf.AutoTokenizer.from_pretrained(tiny("bert"))
+    tokens = [
+        model(**words(text, return_tensors="pt"))[0][0].detach()
+        for one in samples(out)
+        for text in one["captions"]
+    ]
+    (first := shutil.copytree(tiny("bert"), tmp_path / "first") / "pool").mkdir()
+    (first / "config.json").write_text('{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}')
+    (first.parent / "modules.json").write_text(
+        '[{"path": "pool", "type": "sentence_transformers.models.Pooling"}]'
+    )
+    for folder, expected in (
+        (tiny("bert"), [one.mean(0) for one in tokens]),
+        (first.parent, [one[0] for one in tokens]),
+    ):
+        prep("embed", out, "--model", folder, "--captions", "caption")
+        found = np.concatenate(stored(out, f"text_{folder.name}")["_text_embeddings"])
+        np.testing.assert_allclose(found, normalize(torch.stack(expected)), atol=1e-5)
+    assert "reads only text" in prep("embed", out, "--model", tiny("bert"), status=2)
+    assert "Would keep 7" in prep("select", out, "--dry-run", "--where", "true")
+
+
+def test_a_repeated_frame_or_caption_goes_through_the_model_once(out, tiny, monkeypatch):
+    counts = Counter()
+    for method, name in (("get_image_features", "pixel_values"), ("get_text_features", "input_ids")):
+        theirs = getattr(hf.CLIPModel, method)
+
+        def counting(model, theirs=theirs, name=name, **inputs):
+            counts[name] += len(inputs[name])
+            return theirs(model, **inputs)
+
+        monkeypatch.setattr(hf.CLIPModel, method, counting)
+    prep("score", out, "--model", tiny("clip"))
+    assert counts == {
+        "pixel_values": 6 * 4,
+        "input_ids": 9,
+    }  # Of 7 clips and 10 captions, one each is a copy.
+
+
+def test_auto_is_bfloat16_where_that_is_quick_and_a_run_keeps_its_precision(out, tiny, monkeypatch):
+    command, (exact, _) = (
+        ("embed", out, "--model", tiny("clip")),
+        their_results(tiny("clip"), map(frames, samples(out))),
+    )
+
+    def rounded(name):
+        return (np.abs(stored(out, name)[name] - exact).max(1) > 1e-4).tolist()
+
+    prep(*command, "--name", "slow", "--part", "0/3")
+    monkeypatch.setattr("prep.annotate.models.has_bfloat16", lambda _: True)
+    prep(*command, "--name", "small")
+    monkeypatch.setattr("prep.annotate.models._SMALL", 0)
+    prep(*command, "--name", "slow")
+    prep(*command, "--name", "quick", "--part", "0/3")
+    monkeypatch.undo()
+    assert "precision (bfloat16)" in prep(*command, "--name", "quick", "--precision", "float32", status=2)
+    assert "Embedded 4 samples" in prep(*command, "--name", "quick")
+    assert [rounded(name) for name in ("slow", "small", "quick")] == [[False] * 7, [False] * 7, [True] * 7]
+    prep(*command, "--name", "quick", "--precision", "float32", "--replace")
+    assert not any(rounded("quick"))
+
+
+def test_models_run_under_tf32_and_leave_it_as_it_was(out, tiny):
+    backends = torch.backends
+    settings = backends, backends.cudnn, backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul
+    data, original = library.open(out), [one.fp32_precision for one in settings]
+    try:
+        hf.utils.import_utils.enable_tf32(True)
+        before = [one.fp32_precision for one in settings]
+        for verb in (data.embed, data.score, data.eval):
+            verb(tiny("clip"))
+        data.caption(tiny("smolvlm"), max_tokens=1, limit=1)
+        with inference(torch.device("cpu")):
+            assert {one.fp32_precision for one in settings} == {"ieee"}
+        assert [one.fp32_precision for one in settings] == before
+    finally:
+        backends.fp32_precision = original[0]
+    assert [one.fp32_precision for one in settings] == original  # None has stopped following the first.

@@ -6,7 +6,7 @@ import pytest
 
 from prep import DatasetError, Recipe, UsageError
 from prep.dataset.annotations import Annotation, embeddings, model_record, vector_column
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.dataset.synthetic import write_dataset
 
 VECTORS = np.eye(5, dtype=np.float32)
@@ -15,7 +15,7 @@ VECTORS = np.eye(5, dtype=np.float32)
 @pytest.fixture
 def reader(tmp_path):
     write_dataset(tmp_path / "out", [{"txt": b"a"}] * 5, Recipe(frames=1, shard_size=3))
-    return DatasetReader(tmp_path / "out")
+    return Selection(tmp_path / "out")
 
 
 def store(reader, name, record, vectors=VECTORS, shards=2):

@@ -41,6 +41,26 @@ def test_the_methods_do_what_the_commands_do(out, tiny, tmp_path):
         data.verify()
 
 
+def test_a_sample_has_its_pictures_and_shows_its_text_as_text(out):
+    data, found = prep.open(out), samples(out)
+    data.annotate(lambda batch: ["<script>"] * len(batch["keys"]), name="note")
+    for which, at in ((0, 0), (-1, 6), (np.int64(2), 2), (found[4]["key"], 4)):
+        assert np.array_equal(data[which]["frames"], frames(found[at]))
+        assert (data[which]["key"], data[which]["captions"]) == (found[at]["key"], found[at]["captions"])
+    page = data[2]._repr_html_()
+    assert (page.count("<img"), "<script>" in page, "&lt;script&gt;" in page) == (4, False, True)
+    assert data[2]["label"] == "boat"
+    for which, error in ((7, IndexError), ("absent", KeyError)):
+        with pytest.raises(error):
+            data[which]
+
+
+@pytest.mark.parametrize("verb", ["embed", "score", "caption", "search", "eval"])
+def test_a_wrong_keyword_is_named(verb, seven_clips):
+    with pytest.raises(prep.UsageError, match="did you mean 'device'"):
+        getattr(prep.open(seven_clips), verb)("none", devise="cpu")
+
+
 def test_importing_every_name_leaves_the_builtin_open_alone():
     assert "open" in dir(prep) and "open" not in prep.__all__
 

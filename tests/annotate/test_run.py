@@ -1,7 +1,11 @@
 """The loop that all annotators share, driven by functions, which need no model."""
 
+import os
 import subprocess
 import sys
+import threading
+import types
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +13,9 @@ import torch
 
 import prep as library
 from prep import PrepError, UsageError
+from prep.dataset.annotations import Annotation
 from prep.dataset.lock import locked
+from prep.dataset.reader import Selection
 from prep.media.store import Store
 from prep.progress import Progress
 from prep.values import Part
@@ -100,11 +106,116 @@ def test_a_stopped_run_resumes_and_replace_leaves_no_mix(out):
         data.annotate(value)
 
 
-def test_a_function_that_was_typed_anew_at_a_prompt_does_not_resume(out):
-    data, text = library.open(out), "lambda batch: [{} for _ in batch['keys']]"
-    assert [data.annotate(eval(text.format(1)), name="typed").annotated for _ in range(2)] == [7, 0]
-    with pytest.raises(UsageError, match="with other code"):
-        data.annotate(eval(text.format(2)), name="typed")
+def scaled(batch, factor=1):
+    return [factor] * len(batch["keys"])
+
+
+class Scaler:
+    def __init__(self, factor):
+        self.factor, self.lock = factor, threading.Lock()
+
+    def __call__(self, batch):
+        return scaled(batch, self.factor)
+
+
+def network(factor):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.constant_(layer.weight, factor)
+    return torch.no_grad()(lambda batch: layer(torch.ones(len(batch["keys"]), 1)))
+
+
+def typed(text, **names):
+    exec(text, scope := {"__name__": "__main__", "scaled": scaled} | names)
+    return scope["f"]
+
+
+def module(factor):
+    (settings := types.ModuleType("settings")).FACTOR = factor
+    return settings
+
+
+FUNCTIONS = {
+    "partial": lambda k: partial(scaled, factor=k),
+    "closure": lambda k: lambda batch: scaled(batch, k),
+    "default": lambda k: lambda batch, k=k: scaled(batch, k),
+    "object": Scaler,
+    "method": lambda k: Scaler(k).__call__,
+    "weights": network,
+    "array": lambda k: partial(lambda table, batch: scaled(batch, int(table.max())), np.eye(2000)[0] * k),
+    "global": lambda k: typed("f = lambda batch: [K for _ in batch['keys']]", K=k),
+    "helper": lambda k: typed(f"def g(): return {k}\nf = lambda batch: scaled(batch, g())"),
+    "class": lambda k: typed(f"class C:\n  K = {k}\nf = lambda batch: scaled(batch, C.K)"),
+    "module": lambda k: typed("f = lambda batch: scaled(batch, settings.FACTOR)", settings=module(k)),
+}
+
+
+@pytest.mark.parametrize("make", FUNCTIONS.values(), ids=FUNCTIONS)
+def test_values_are_kept_only_for_a_function_that_would_give_them(make, out):
+    data = library.open(out)
+    assert [data.annotate(make(1), name="v").annotated for _ in range(2)] == [7, 0]
+    with pytest.raises(UsageError, match="replace=True"):
+        data.annotate(make(50), name="v")
+    data.annotate(make(50), name="v", replace=True)
+    assert stored(out, "v")["v"] == [50] * 7
+
+
+def test_the_user_may_vouch_for_a_changed_function(out):
+    data = library.open(out)
+    data.annotate(Scaler(1), name="v", part="0/3")
+    assert data.annotate(Scaler(1.0), name="v", resume=True).annotated == 4
+    done = [data.annotate(Scaler(at), name="w", version="1", part=f"{at}/2").complete for at in range(2)]
+    assert done == [False, True]
+
+
+def test_another_process_has_the_same_fingerprint():
+    script = (
+        "import logging, re, numpy; from prep.annotate.fingerprint import fingerprint\n"
+        "class C:\n  words = {'a', 'b', 'c', 'd'}; log = logging.getLogger('x'); table = numpy.ones(3)\n"
+        "print(fingerprint(lambda batch, mark=re.compile('a'): C().words & {'e', 'f', 'g'}))"
+    )
+    seeded = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
+    assert len({subprocess.check_output([sys.executable, "-c", script], env=env) for env in seeded}) == 1
+
+
+def test_a_releases_values_of_a_function_are_made_again(out):
+    data = library.open(out)
+    data.annotate(Scaler(1), name="v")
+    annotation = Annotation(reader := Selection(out), "v")
+    for shard, origin, table in list(annotation.stored(reader.shards)):
+        annotation.write(shard, {key: origin[key] for key in ("kind", "function", "code")}, table)
+    data.annotate(Scaler(2), name="v")
+    assert stored(out, "v")["v"] == [2] * 7
+
+
+def test_what_a_killed_run_left_is_cleared_but_for_other_parts(out):
+    (folder := out / "annotations/other").mkdir(parents=True)
+    names = [f"00000{number}.parquet.0123abcd.partial" for number in range(3)] + ["mine.0123abcd.partial"]
+    for name in names:
+        (folder / name).write_text("half")
+    library.open(out).annotate(redness, part="0/3")
+    assert sorted(os.listdir(folder)) == names[1:]
+    library.open(out).annotate(redness)
+    assert os.listdir(folder) == names[3:]
+
+
+def test_a_trial_shows_its_values_and_stores_nothing(out, tiny):
+    before = snapshot(out)
+    result = library.open(out).annotate(redness, limit=4)
+    assert result.trial["redness"].to_pylist() == [frames(one)[..., 0].mean() for one in samples(out)[:4]]
+    printed = prep("score", out, "--model", tiny("clip"), "--limit", 2)
+    assert ("the green cat sleeps" in printed, "boat" in printed) == (True, False)
+    assert "Embedded 7 samples" in prep("embed", out, "--model", tiny("clip"), "--limit", 99)
+    assert "Captioned 1 sample" in prep(
+        "caption", out, "--model", tiny("smolvlm"), "--limit", 1, "--max-tokens", 2
+    )
+    assert snapshot(out) == before
+
+
+def test_a_users_vectors_serve_as_embeddings(out):
+    data = library.open(out)
+    data.annotate(lambda batch: [[3.0, 4.0 * (key < "000000003")] for key in batch["keys"]], name="mine")
+    np.testing.assert_allclose(data.embeddings(), [[0.6, 0.8]] * 2 + [[1, 0]] * 5)
+    assert data.select(dedup=True, similar=0.99, model="mine", dry_run=True).kept == 2
 
 
 def test_a_function_may_change_its_frames(out):
@@ -169,7 +280,7 @@ def test_a_file_that_is_not_ours_is_never_overwritten(out):
 # One cluster serves all the calls, as an engine leaves a connection alone that it did not make.
 ON_RAY = """
 import sys, prep
-from prep.engines.engine import open_ray
+from prep.engines.open import open_ray
 
 data, offset, on_ray = prep.open(sys.argv[1]), 5, {"engine": "ray", "workers": 1}
 engine = open_ray(None, 1)

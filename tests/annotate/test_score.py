@@ -7,8 +7,9 @@ import torch
 import transformers
 from PIL import Image
 
+import prep as library
 from prep import build_dataset
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples, write_manifest
 from tests.commands import prep_here as prep
@@ -83,16 +84,18 @@ def test_a_real_models_embedding_and_score_are_what_transformers_gives(hub_id, o
         output = real_model(hub_id)(**inputs)
     seen = output.video_embeds if hub_id == XCLIP else output.image_embeds
     expected = torch.cosine_similarity(seen, output.text_embeds.reshape(2, -1)).mean().item()
-    prep("embed", out, "--model", hub_id, "--name", "seen")
+    prep("embed", out, "--model", hub_id, "--name", "seen", "--precision", "float32")
     assert stored(out, "seen")["seen"] == [pytest.approx(seen[0].tolist(), abs=1e-5)]
     for model in (hub_id, saved_by_transformers(hub_id)):
-        assert "Scored 1 sample" in prep("score", out, "--model", model, "--replace")
+        assert "Scored 1 sample" in prep(
+            "score", out, "--model", model, "--replace", "--precision", "float32"
+        )
         assert scores(out) == pytest.approx([expected], abs=1e-5)
 
 
 def test_the_real_dinov2s_embedding_is_what_transformers_gives(one_clip, tmp_path):
     out, hub_id = shutil.copytree(one_clip / "1", tmp_path / "out"), "facebook/dinov2-small"
-    prep("embed", out, "--model", hub_id)
+    prep("embed", out, "--model", hub_id, "--precision", "float32")
     [expected], _ = their_results(hub_id, map(frames, samples(out)))
     assert stored(out, "embedding_dinov2_small")["embedding_dinov2_small"] == [
         pytest.approx(expected, abs=1e-5)
@@ -114,12 +117,39 @@ def test_scores_stand_side_by_side_and_reuse_only_their_own_models_embeddings(ou
     assert "Would keep 7" in prep("select", out, "--dry-run", "--where", "score + xclip + siglip > -3")
 
 
+def test_each_caption_of_any_columns_has_a_score_and_a_vector(out, tiny):
+    data, found = library.open(out), samples(out)
+    data.annotate(
+        lambda batch: [None if key < "000000002" else ["red cat", "runs"] for key in batch["keys"]],
+        name="more",
+    )
+    prep("score", out, "--model", tiny("clip"), "--captions", "caption", "--captions", "more")
+    prep("score", out, "--model", tiny("clip"), "--captions", "more", "--name", "other")
+    prep("embed", out, "--model", tiny("clip"))
+    rows = stored(out, "score")
+    for at, (one, seen) in enumerate(zip(found, data.embeddings(), strict=True)):
+        texts = [("caption", text) for text in one["captions"]] + [("more", "red cat"), ("more", "runs")] * (
+            at > 0
+        )
+        [cosines] = their_results(tiny("clip"), [frames(one)], [text for _, text in texts])[1]
+        assert [(row["column"], row["text"]) for row in rows["_captions"][at]] == texts
+        assert [row["score"] for row in rows["_captions"][at]] == pytest.approx(cosines, abs=1e-5)
+        assert rows["_text_embeddings"][at] @ seen == pytest.approx(cosines, abs=1e-5)
+        assert rows["score"][at] == pytest.approx(cosines.mean(), abs=1e-5)
+    assert data.table["other"].is_null().to_pylist() == [True] + [False] * 6
+
+    data.annotate(lambda batch: ["a boat"] * len(batch["keys"]), name="more", replace=True)
+    again = "score", out, "--model", tiny("clip"), "--captions", "more", "--name", "other"
+    assert "--replace" in prep(*again, status=2)
+    assert "not text" in prep("score", out, "--model", "none", "--captions", "fps", status=2)
+
+
 def test_scores_with_the_first_releases_record_resume_and_later_ones_know_the_weights(out, tmp_path):
     folder = save_model("clip", tmp_path / "model")
     prep("score", out, "--model", folder)
     (out / "scores").mkdir()
     for file, shard in zip(
-        sorted((out / "annotations/score").iterdir()), DatasetReader(out).shards[:2], strict=False
+        sorted((out / "annotations/score").iterdir()), Selection(out).shards[:2], strict=False
     ):
         table = pq.read_table(file, columns=["key", "score"]).replace_schema_metadata()
         for name, value in {"model": str(folder), "shard_sha256": shard.sha256}.items():

@@ -74,6 +74,10 @@ def _dinov2():
     return hf.Dinov2Model(hf.Dinov2Config(**_VISION)), images
 
 
+def _bert():
+    return hf.BertModel(hf.BertConfig(**_TEXT)), _tokenizer()
+
+
 def _smolvlm():
     size = {"size": {"longest_edge": 32}, "max_image_size": {"longest_edge": 32}}
     template = hf.models.smolvlm.processing_smolvlm.DEFAULT_CHAT_TEMPLATE
@@ -83,7 +87,14 @@ def _smolvlm():
     return hf.SmolVLMForConditionalGeneration(config), hf.SmolVLMProcessor(*parts, 4, template)
 
 
-_MAKERS = {"clip": _clip, "siglip": _siglip, "xclip": _xclip, "dinov2": _dinov2, "smolvlm": _smolvlm}
+_MAKERS = {
+    "clip": _clip,
+    "siglip": _siglip,
+    "xclip": _xclip,
+    "dinov2": _dinov2,
+    "bert": _bert,
+    "smolvlm": _smolvlm,
+}
 
 
 @cache
