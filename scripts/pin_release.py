@@ -1,7 +1,8 @@
 """Make the fixtures of tests/released with a release: python scripts/pin_release.py CHECKOUT
 
-It writes VERSION.tar.xz, with tiny datasets and what the release loaded from them, and VERSION.json, with the
-release's names, arguments and flags. It needs the extras `score` and `train-tokenizer`.
+CHECKOUT has no tests of its own: make it with `git archive COMMIT prep configs tokenizers`.
+It writes format-N.tar.xz, with tiny datasets and what the release loaded from them, and interface.json, with
+the release's names, arguments and flags. It needs the extras `score` and `train-tokenizer`.
 """
 
 import io
@@ -12,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 if len(sys.argv) != 2 or not Path(sys.argv[1], "prep/__init__.py").is_file():
@@ -19,11 +21,15 @@ if len(sys.argv) != 2 or not Path(sys.argv[1], "prep/__init__.py").is_file():
 CHECKOUT, REPOSITORY = Path(sys.argv[1]).resolve(), Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(CHECKOUT), str(REPOSITORY)]
 
+import pyarrow as pa  # noqa: E402
+import pyarrow.parquet as pq  # noqa: E402
+from PIL import Image  # noqa: E402
+
 import prep  # noqa: E402
 from tests.built import write_manifest  # noqa: E402
-from tests.media import write_video  # noqa: E402
+from tests.media import paint, write_video  # noqa: E402
 from tests.released import interface, usage  # noqa: E402
-from tests.released.usage import BUILDS, SELECTION, SMALL, build_arguments, command  # noqa: E402
+from tests.released.usage import BUILDS, LATER_BUILDS, SELECTION, SMALL, build_arguments, command  # noqa: E402
 
 HOME = usage.MADE_IN
 ROWS = [
@@ -69,8 +75,49 @@ def write_inputs() -> None:
     write_manifest(HOME / "media/spellings.csv", [(name, "a wave") for name in spellings])
     write_tar(HOME / "archives/0.tar", videos)
     write_tar(HOME / "late/1.tar", videos[:2])
+    write_later_inputs(videos)
     (HOME / "captions.txt").write_text("\n".join(row[1] for row in ROWS + NEW_ROWS))
     command("tokenizer", "train", HOME / "captions.txt", HOME / "tokenizer", "--vocab-size", 70)
+
+
+def write_later_inputs(videos: list[Path]) -> None:
+    """The containers that format 2 added, photos, and a video whose picture starts after its sound."""
+    folders = {name: HOME / "later" / name for name in ("zip", "gz", "photos")}
+    for folder in folders.values():
+        folder.mkdir(parents=True)
+    rows = [(video.name, f"a wave in {video.stem}") for video in videos]
+    with (
+        zipfile.ZipFile(folders["zip"] / "v.zip", "w") as zipped,
+        tarfile.open(folders["gz"] / "v.tar.gz", "w:gz") as tar,
+    ):
+        for video in videos:
+            zipped.write(video, video.name)
+            tar.add(video, video.name, filter=anonymous)
+    for name in ("zip", "gz"):
+        write_manifest(folders[name] / "m.csv", rows)
+    for number in range(8):
+        Image.fromarray(paint(1111 * number, 48, 32)).save(folders["photos"] / f"{number}.jpg")
+    write_manifest(
+        folders["photos"] / "m.csv", [(f"{n}.jpg", "a wave") for n in range(8)], ("image", "caption")
+    )
+    cells = [(folders["photos"] / f"{number}.jpg").read_bytes() for number in range(4)]
+    pq.write_table(pa.table({"image": cells, "caption": ["a wave"] * 4}), HOME / "later/cells.parquet")
+    late = (
+        "-f",
+        "lavfi",
+        "-i",
+        "sine=d=3:r=8000",
+        "-itsoffset",
+        "1",
+        "-i",
+        videos[0],
+        "-c:v",
+        "copy",
+        "-b:a",
+        "8k",
+    )
+    subprocess.run(["ffmpeg", "-v", "error", *late, HOME / "later/sound-first.mkv"], check=True)
+    write_manifest(HOME / "later/sound-first.csv", [("sound-first.mkv", "a wave", 1, 1.5)])
 
 
 def write_tar(path: Path, videos: list[Path]) -> None:
@@ -95,6 +142,7 @@ def score(out: Path) -> None:
     transformers.CLIPImageProcessor().save_pretrained(folder)
     transformers.AutoTokenizer.from_pretrained("microsoft/xclip-base-patch32").save_pretrained(folder)
     command("score", out, "--model", folder)
+    command("embed", out, "--model", folder)
     shutil.rmtree(folder)
 
 
@@ -106,11 +154,15 @@ def kill(awaited: Path, *arguments: object) -> None:
 
 
 def write_datasets() -> None:
-    for name in BUILDS:
+    for name in BUILDS | LATER_BUILDS:
         command(*build_arguments(HOME, HOME / name, name))
     command(*build_arguments(HOME, HOME / "spellings", "jpeg-uniform", source="media/spellings.csv"))
     score(shutil.copytree(HOME / "jpeg-uniform", HOME / "scored"))
     command("select", HOME / "scored", HOME / "selected", *SELECTION)
+
+    command("select", HOME / "photos", HOME / "train", "--split", "train", "--val-share", 0.5)
+    command("rewrite", HOME / "photos", HOME / "rewritten", "--context-length", 8)
+    kill(HOME / "killed-gz/receipts/000000.json", *build_arguments(HOME, HOME / "killed-gz", "gz"))
 
     out = HOME / "killed-selection"
     kill(out / "shards/000000.tar", "select", HOME / "scored", out, *SELECTION)
@@ -130,7 +182,16 @@ def write_datasets() -> None:
 
 def record() -> dict[str, object]:
     grown = HOME / "jpeg-uniform-grown"
-    finished = "jpeg-uniform", "uint8-uniform", "float16-uniform", "scored", "selected", grown.name
+    finished = (
+        "jpeg-uniform",
+        "uint8-uniform",
+        "float16-uniform",
+        "scored",
+        "selected",
+        grown.name,
+        "mp4",
+        "keep",
+    )
     state = usage.state_after_two_steps(grown)
     return {
         "libraries": usage.libraries(),
@@ -162,16 +223,18 @@ def anonymous(member: tarfile.TarInfo) -> tarfile.TarInfo:
 
 
 def main() -> None:
-    target = REPOSITORY / "tests/released" / prep.__version__
+    target = REPOSITORY / "tests/released"
     if HOME.exists():
         sys.exit(f"{HOME} is in the way: the fixtures are made there")
     try:
         write_inputs()
         write_datasets()
         (HOME / "recorded.json").write_text(json.dumps(record()))
-        Path(f"{target}.json").write_text(json.dumps(list_interface(), indent=1) + "\n")
+        (target / "interface.json").write_text(json.dumps(list_interface(), indent=1) + "\n")
         shutil.rmtree(HOME / "scratch")
-        with tarfile.open(f"{target}.tar.xz", "w:xz") as archive:
+        with tarfile.open(
+            target / f"format-{usage.info(HOME / 'mp4')['format_version']}.tar.xz", "w:xz"
+        ) as archive:
             for path in sorted(HOME.iterdir()):
                 archive.add(path, path.name, filter=anonymous)
     finally:

@@ -1,4 +1,4 @@
-"""The folders that release 0.1.0 wrote, moved to where a test can use them."""
+"""The folders that releases wrote, moved to where a test can use them."""
 
 import hashlib
 import json
@@ -13,16 +13,20 @@ import pytest
 from tests.released.usage import MADE_IN
 
 
-@pytest.fixture(scope="session")
-def released(tmp_path_factory):
-    """The files just as the release left them. Tests only read these."""
-    folder = tmp_path_factory.mktemp("released")
-    with tarfile.open(Path(__file__).with_name("0.1.0.tar.xz")) as archive:
+def unpacked(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(name)
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     return folder
 
 
 @pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The files just as the first release left them. Tests only read these."""
+    return unpacked("format-1", tmp_path_factory)
+
+
+@pytest.fixture
 def recorded(released):
     return json.loads((released / "recorded.json").read_text())
 
@@ -34,8 +38,9 @@ def home(released, tmp_path, monkeypatch):
     The locks that the killed builds left there show at once that their claims are stale. Without them the
     claims would seem to be another machine's, which are watched for 45 seconds.
     """
-    for name in ("media", "archives", "late", "tokenizer", "temporary"):
-        shutil.copytree(released / name, tmp_path / name)
+    for name in ("media", "archives", "late", "tokenizer", "temporary", "later"):
+        if (released / name).exists():
+            shutil.copytree(released / name, tmp_path / name)
     monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
     monkeypatch.setattr(tempfile, "tempdir", None)
     return tmp_path
@@ -78,7 +83,7 @@ def _move_run(file, home):
         new += packed
         # The identity of a row from a tar is a digest that covers the tar's path.
         for tar, member, samples in json.loads(text):
-            for sample in samples if member else ():
+            for sample in samples if member and "/archives/" in tar else ():
                 before = _identity(tar, sample)
                 assert before in identities
                 identities = identities.replace(

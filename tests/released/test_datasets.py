@@ -33,7 +33,6 @@ def assert_same_content(out, expected):
 def assert_same_dataset(recorded):
     def check(out, expected):
         assert "is intact" in command("verify", out)
-        assert info(out)["format_version"] == 1
         assert info(out)["counts"].items() >= info(expected)["counts"].items()
         lines = [[(line["row"], line["reason"]) for line in rejected(one)] for one in (out, expected)]
         assert lines[0] == lines[1]

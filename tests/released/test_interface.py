@@ -7,7 +7,7 @@ import prep
 from tests.released.interface import listing
 from tests.released.usage import SMALL, keys
 
-RELEASED = json.loads(Path(__file__).with_name("0.1.0.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("interface.json").read_text())
 
 
 def test_every_released_name_argument_and_flag_is_kept(released, tmp_path):

@@ -38,6 +38,15 @@ BUILDS = {
     "windows": ("media/clips.csv", {"cut": "window", "window": 1}),
     "tars": ("archives", {}),
 }
+LATER_BUILDS = {
+    "mp4": ("media/clips.csv", {"storage": "mp4", "audio": True}),
+    "keep": ("media/clips.csv", {"resize": "keep", "decoding": "fast"}),
+    "zip": ("later/zip/m.csv", {}),
+    "gz": ("later/gz/m.csv", {}),
+    "parquet": ("later/cells.parquet", {"frames": 1}),
+    "photos": ("later/photos/m.csv", {"frames": 1}),
+    "sound-first": ("later/sound-first.csv", {}),
+}
 SELECTION = ("--where", "row != 2", "--dedup")
 TRAINING = {"seed": 5, "crop": 12, "flip": True, "frames": 2}
 
@@ -63,7 +72,7 @@ def command(*arguments, status=0):
 
 def build_arguments(home, out, like, **changes):
     """The arguments of the command that builds what `BUILDS` calls `like`."""
-    source, settings = BUILDS[like]
+    source, settings = (BUILDS | LATER_BUILDS)[like]
     arguments = ["build", home / changes.pop("source", source), out, "--tokenizer", home / "tokenizer"]
     for name, value in (SMALL | settings | changes).items():
         arguments += ["--" + name.replace("_", "-")] + ([] if value is True else [value])
