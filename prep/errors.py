@@ -28,6 +28,7 @@ class Reason(StrEnum):
     NEEDS_DOWNLOAD = "needs_download"
     DOWNLOAD_FAILED = "download_failed"
     OPTED_OUT = "opted_out"
+    NEEDS_FRAMES = "needs_frames"
 
     FILTER_DURATION = "filter_duration"
     FILTER_RESOLUTION = "filter_resolution"

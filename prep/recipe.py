@@ -1,15 +1,14 @@
 """Everything that changes the bytes of a dataset, as one validated value."""
 
 import tomllib
-from collections.abc import Callable, Set
+from collections.abc import Set
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     Field,
     field_validator,
-    model_serializer,
     model_validator,
 )
 
@@ -24,6 +23,21 @@ VIDEO_FRAMES = 8
 MIN_CUT_SECONDS = 0.001  # for window, stride and max_clip
 MAX_SAMPLE_PIXELS = 2**30  # of a sample's frames together
 _MP4_KEYS = ("store_fps", "mp4_crf", "audio")
+
+
+class Storage(NamedTuple):
+    """What a storage can hold. Its code is the file of its name in `dataset/payloads/`."""
+
+    any_shape: bool = False  # frames that are not square
+    whole_clips: bool = False
+
+
+STORAGES = {
+    "jpeg": Storage(any_shape=True),
+    "uint8": Storage(),
+    "float16": Storage(),
+    "mp4": Storage(any_shape=True, whole_clips=True),
+}
 
 _Positive = Annotated[float, Field(gt=0)]
 _Count = Annotated[int, Field(gt=0)]
@@ -73,8 +87,8 @@ class Recipe(Options):
 
     # Storage.
     storage: Annotated[
-        Literal["jpeg", "uint8", "float16", "mp4"],
-        Flag("jpeg, uint8, float16, or mp4 for whole clips.", "KIND"),
+        Literal[*STORAGES],  # type: ignore[valid-type]
+        Flag(f"{', '.join(STORAGES)}. mp4 holds whole clips.", "KIND"),
     ] = "jpeg"
     jpeg_quality: Annotated[int, Field(ge=1, le=100), Flag("From 1 to 100.", "N")] = 90
     jpeg_subsampling: Literal["420", "422", "444"] = "420"
@@ -160,12 +174,16 @@ class Recipe(Options):
     @property
     def stores_clips(self) -> bool:
         """Whether a sample holds its whole span at `store_fps`, and not `frames` chosen frames."""
-        return self.storage == "mp4"
+        return STORAGES[self.storage].whole_clips
+
+    @property
+    def holds_any_shape(self) -> bool:
+        return STORAGES[self.storage].any_shape
 
     def _check_storage(self) -> None:
-        if self.resize == "keep" and self.storage not in ("jpeg", "mp4"):
+        if self.resize == "keep" and not self.holds_any_shape:
             raise ValueError(f"resize 'keep' needs storage 'jpeg' or 'mp4', not {self.storage!r}")
-        if self.storage != "mp4":
+        if not self.stores_clips:
             for key in _MP4_KEYS:
                 if getattr(self, key) != type(self).model_fields[key].default:
                     raise ValueError(
@@ -178,13 +196,6 @@ class Recipe(Options):
                 "sampling and short_clips have no effect with storage 'mp4': it holds the whole span at"
                 " store_fps, and the loader chooses the frames"
             )
-
-    @model_serializer(mode="wrap")
-    def _as_stored(self, dump: Callable[[Self], dict[str, Any]]) -> dict[str, Any]:
-        """A reader of format version 1 refuses keys that it does not know, so its recipes leave them out."""
-        unused = [] if self.storage == "mp4" else [*_MP4_KEYS]
-        unused += ["decoding"] if self.decoding == "exact" else []
-        return {key: value for key, value in dump(self).items() if key not in unused}
 
     @classmethod
     def load(cls, name_or_file: str | PathLike[str], /, **overrides: Any) -> Self:

@@ -21,6 +21,11 @@ def write_manifest(path, rows, header=("video", "caption", "start", "end")):
     return path
 
 
+def put(folder, name, data):
+    (folder / name).write_bytes(data)
+    return folder / name
+
+
 def samples(out):
     """Each sample's JSON, with its `key` and its `members`."""
     found = {}

@@ -4,21 +4,20 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from prep.builder.execution import TASK_MODULE, Execution
-from prep.engines.engine import Engine, open_engine, open_local
+from prep.engines.open import open_engine
+from prep.engines.pool import open_local
 from prep.errors import PrepError, UsageError
 from prep.manifest.options import ManifestOptions
 from prep.options import divide
 from prep.recipe import Recipe
 
 if TYPE_CHECKING:
-    from prep.builder.dry_run import Preview
+    from prep.builder.context import Context
     from prep.dataset.info import DatasetInfo
-    from prep.manifest.manifest import Manifest
-    from prep.text.tokenizer import Tokenizer
 
 Location = str | os.PathLike[str]
 Source = Location | Iterable[Any]
@@ -30,6 +29,11 @@ class BuildResult:
     built: int  # samples that this call wrote
     seconds: float
     notes: tuple[str, ...] = ()  # what the command would print beside its summary
+
+    def __repr__(self) -> str:
+        counts = self.dataset and self.dataset.counts
+        total = f"; the dataset has {counts.samples:,}, and {counts.rejected:,} rejections" if counts else ""
+        return "\n".join([f"Built {self.built:,} samples in {self.seconds:.1f} s{total}.", *self.notes])
 
 
 def build_dataset(
@@ -48,73 +52,94 @@ def build_dataset(
     underscores (`media_root="videos"`, `workers=4`), and any key of a recipe. Raises `UsageError` for a wrong
     argument, and `PrepError` when the build fails.
     """
-    with BuildRequest.open(source, recipe, **flags) as request:
-        return request.build(out, progress=progress)
+    with BuildRequest.open(source, recipe, progress=progress, **flags) as request:
+        return request.build(out)
 
 
 @dataclass(frozen=True)
 class BuildRequest:
-    manifest: "Manifest"
-    recipe: Recipe
-    tokenizer: "Tokenizer"
-    execution: Execution
-    engine: Engine
+    context: "Context"
     started: float
 
     @classmethod
     @contextmanager
-    def open(cls, source: Source, recipe: Recipe | Location, /, **flags: Any) -> Iterator[Self]:
+    def open(
+        cls, source: Source, recipe: Recipe | Location, /, *, progress: bool = False, **flags: Any
+    ) -> Iterator[Self]:
         """Everything that can be wrong with the arguments is found here, before any work."""
         started = time.monotonic()
-        running, reading, flags = divide(flags, Execution, ManifestOptions, Recipe)
+        running, reading, settings = divide(flags, Execution, ManifestOptions, Recipe)
         execution, options = Execution(**running), ManifestOptions(**reading)
         # The other imports come after this, so that the workers' own run meanwhile.
         with closing(open_local(TASK_MODULE)) as server:
+            from prep.builder.context import Context
+            from prep.builder.plan.identity import DatasetSettings
             from prep.manifest.open import open_manifest
-            from prep.text.pretrained import load_pretrained
+            from prep.progress import Progress
+            from prep.text.pretrained import load_for_build
 
-            chosen = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe, **flags)).replace(**flags)
-            chosen, tokenizer = load_pretrained(chosen)
+            asked = (recipe if isinstance(recipe, Recipe) else Recipe.load(recipe, **settings)).replace(
+                **settings
+            )
+            chosen, tokenizer, video_frames = load_for_build(asked)
             manifest = open_manifest(source, options)
+            shared = DatasetSettings(
+                recipe=chosen,
+                tokenizer=tokenizer.fingerprint,
+                decoder=_decoder(execution),
+                device=execution.device,
+            )
+            line = _command(source, recipe, options, asked, settings, execution.append)
             with closing(
                 open_engine(execution.engine, execution.address, server, execution.workers)
             ) as engine:
-                yield cls(manifest, chosen, tokenizer, execution, engine, started)
+                parts = manifest, shared, video_frames, line, tokenizer, execution, engine, Progress(progress)
+                yield cls(Context(*parts), started)
 
-    def build(self, out: Location, *, progress: bool) -> BuildResult:
-        from prep.builder.pipeline import Pipeline
-        from prep.builder.plan.identity import DatasetSettings
+    def build(self, out: Location) -> BuildResult:
+        from prep.builder.pipeline import run_pipeline
+        from prep.builder.plan.inherited import adopt
+        from prep.dataset.lock import locked
         from prep.media.store import Store
-        from prep.progress import Progress
 
-        settings = DatasetSettings(
-            recipe=self.recipe,
-            tokenizer=self.tokenizer.fingerprint,
-            decoder=self._decoder(),
-            device=self.execution.device,
-        )
-        shown = Progress(progress)
-        pipeline = Pipeline(self.manifest, settings, self.tokenizer, self.execution, self.engine, shown)
+        store, execution, progress = Store(out), self.context.execution, self.context.progress
         try:
-            info = pipeline.run(Store(out))
+            adopt(store, execution.append, progress)
+            with locked(store, "build", progress, execution.own_part) as lock:
+                info, built = run_pipeline(replace(self.context, scratch=str(lock.scratch)), lock)
         except OSError as error:
             raise PrepError(
                 f"cannot use {error.filename or os.fspath(out)}: {error.strerror or error}."
                 " Once that is mended, the same command carries on"
             ) from error
-        return BuildResult(info, pipeline.built, time.monotonic() - self.started, tuple(shown.notes))
+        return BuildResult(info, built, time.monotonic() - self.started, tuple(progress.notes))
 
-    def preview(self) -> "Preview":
-        from prep.builder.dry_run import preview
 
-        return preview(self.manifest, self.recipe, self.tokenizer, self.engine, self.execution)
+def _decoder(execution: Execution) -> str:
+    from prep.video.decode import choose_decoder, decoder_for
 
-    def _decoder(self) -> str:
-        from prep.video.decode import choose_decoder, decoder_for
+    decoder, device = execution.decoder, execution.device
+    if execution.engine == "local" or device == "cpu":
+        return choose_decoder(decoder, device)
+    if device != "cuda":
+        raise UsageError(f"device is {device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
+    return decoder_for(decoder, device)  # the GPUs may all be on other nodes
 
-        decoder, device = self.execution.decoder, self.execution.device
-        if self.execution.engine == "local" or device == "cpu":
-            return choose_decoder(decoder, device)
-        if device != "cuda":
-            raise UsageError(f"device is {device!r}; Ray assigns the GPUs, so it must be cpu or cuda")
-        return decoder_for(decoder, device)  # the GPUs may all be on other nodes
+
+def _command(
+    source: Source,
+    recipe: Recipe | Location,
+    options: ManifestOptions,
+    asked: Recipe,
+    given: Any,
+    append: bool,
+) -> str:
+    """The dataset's record of this build. It leaves out how the build was run, which changes no byte."""
+    from prep.dataset.history import command
+
+    is_named = not isinstance(recipe, Recipe)
+    flags = {"config": recipe} if is_named and recipe != "default" else {}
+    flags |= options.model_dump(exclude_defaults=True)
+    flags |= asked.model_dump(include=set(given) if is_named else None, exclude_defaults=not is_named)
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "ROWS"
+    return command("build", [name, "OUT"], flags | {"append": append or None})

@@ -6,10 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from prep import __version__
+from prep.builder.fence import Fence
 from prep.builder.plan.stored import Plan
-from prep.builder.plan.tasks import BuiltSample
-from prep.builder.receipts import Receipt, damage_note, receipt_file, write_receipt
+from prep.builder.plan.tasks import BuiltSample, PlannedSample
+from prep.builder.receipts import MEDIA, Receipt, damage_note, media_key, receipt_file, write_receipt
 from prep.builder.repair import OldShard
 from prep.dataset.info import shard_files
 from prep.dataset.table import SampleRow, load_table_library
@@ -29,6 +32,7 @@ class Assembler:
     def __init__(self, plan: Plan, sizes: Mapping[int, int], decoder: str) -> None:
         self._store, self._sizes = plan.store, sizes
         self._shard_size, self._planning = plan.settings.recipe.shard_size, len(plan.plannings) - 1
+        self._plan, self._fence = plan, Fence.load(plan.store)
         self.replacing: dict[int, OldShard] = {}  # each stays unless its replacement has all its samples
         self.refusals: dict[int, str] = {}  # why some stayed
         self._open: dict[int, _OpenShard] = {}
@@ -38,17 +42,31 @@ class Assembler:
         self._threads.submit(load_table_library)
         self._versions = self._threads.submit(decoder_versions, decoder)
 
-    def add(self, position: int, outcome: BuiltSample | list[Rejection]) -> None:
-        """A list leaves the place empty."""
-        number, place = divmod(position, self._shard_size)
+    def add(self, sample: PlannedSample, outcome: BuiltSample | list[Rejection]) -> bool:
+        """Whether a sample goes into its place. A list leaves that empty."""
+        number, place = divmod(sample.position, self._shard_size)
         if number not in self._open:
             self._open[number] = _OpenShard(self._store, number)
         shard = self._open[number]
+        if isinstance(outcome, BuiltSample):
+            if outcome.row.media_id and (identity := outcome.identity):
+                shard.media.update(dict.fromkeys(sample.rows, (identity.stamp, media_key(identity.media_id))))
+            if not self.admits(outcome):
+                shard.counts["unselected"] += len(sample.rows)
+                outcome = []
         shard.add(place, outcome)
         if shard.next_place == self._sizes[number]:
             self._finishing.append((self._threads.submit(self._finish, shard), self._open.pop(number)))
         while self._finishing and (len(self._finishing) > _FINISHING or self._finishing[0][0].done()):
             self._finishing.popleft()[0].result()
+        return isinstance(outcome, BuiltSample)
+
+    def admits(self, built: BuiltSample) -> bool:
+        """False for what belongs to the other side of a split, or was kept out of this selection."""
+        if not self._fence or not (row := built.row).media_id:
+            return True
+        root = self._plan.planning_of(row.row).source.media_root
+        return self._fence.admits(row.media_id, row.cut_from, row.source, root)
 
     def wait(self) -> None:
         while self._finishing:
@@ -69,9 +87,8 @@ class Assembler:
         store, number, rejections = self._store, shard.number, shard.rejections()
         try:
             if old := self.replacing.pop(number, None):
-                if lost := old.would_lose(shard.keys):
-                    cause = f" ({rejections[0].message})" if rejections else ""
-                    self.refusals[number] = f"{lost:,} of its samples cannot be made again{cause}"
+                if why := old.refusal(shard.keys, rejections, shard.writer):
+                    self.refusals[number] = why
                     return
                 store.remove(receipt_file(number))  # it must not vouch for files that are half replaced
             info = shard.writer.finish() if shard.writer else None
@@ -81,7 +98,8 @@ class Assembler:
             for name in shard_files(number)[1:]:  # a killed build may have written them before the tar
                 store.remove(name)
         counts, versions = dict(sorted(shard.counts.items())), {"prep": __version__} | self._versions.result()
-        write_receipt(store, number, Receipt(info, counts, versions, rejections, self._planning))
+        media = np.array([(row, *found) for row, found in sorted(shard.media.items())], MEDIA).tobytes()
+        write_receipt(store, number, Receipt(info, counts, versions, rejections, self._planning, media))
         if old:
             store.remove(damage_note(number))
 
@@ -99,6 +117,7 @@ class _OpenShard:
         self.writer: ShardWriter | None = None
         self.keys: list[str] = []
         self.counts: Counter[str] = Counter()
+        self.media: dict[int, tuple[int, int]] = {}  # by row, a stamp and a key
         self._store = store
         self._rejected: dict[int, list[Rejection]] = {}
         # A sample that came before its turn, or where the spool has it. None is an empty place.

@@ -13,18 +13,15 @@ from typing import TYPE_CHECKING, NamedTuple
 from prep.builder import receipts
 from prep.builder.assemble import Assembler
 from prep.builder.execution import TASK_MODULE, Execution
-from prep.builder.feeding import Feeder
 from prep.builder.plan.stored import Plan
 from prep.builder.plan.tasks import BuiltSample, MediaTask
 from prep.builder.receipts import BuildState
 from prep.builder.runner import Runner, TaskSettings
 from prep.dataset.info import SHARD_FOLDERS
-from prep.engines.engine import open_local
+from prep.engines.pool import open_local
 from prep.errors import PrepError
 from prep.manifest.rows import Rejection
 from prep.media.locations import is_hub
-from prep.media.parquet import ParquetCell
-from prep.media.ref import GivenBytes
 from prep.media.store import Store
 from prep.progress import Progress
 
@@ -58,7 +55,7 @@ def choose_blocks(plan: Plan, state: BuildState, job: BlockJob, slots: int) -> l
     if job.execution.download:
         return "it does the downloads"
     # A shard from before a retry must leave out the rows that the retry took over, so it is a repair too.
-    last_retry = max((one.number for one in plan.plannings if one.retry), default=0)
+    last_retry = max((one.number for one in plan.plannings if one.retried), default=0)
     fresh, blocks = state.pending.keys() - state.replaced.keys(), []
     for planning in plan.plannings[last_retry:]:
         if planning.swept and not fresh.isdisjoint(planning.shards):
@@ -125,8 +122,7 @@ class _Builder:
         with ExitStack() as stack:
             engine = stack.enter_context(closing(open_local(TASK_MODULE)))
             self._plan = Plan(job.store)
-            runner = stack.enter_context(closing(Runner(engine, job.settings, execution, scratch="")))
-            self._feeder = Feeder(runner, lambda _: None, execution.max_download)
+            self._runner = stack.enter_context(closing(Runner(engine, job.settings, execution)))
             self.close = stack.pop_all().close
 
     def build(self, shards: Shards) -> BuiltBlock | str:
@@ -134,10 +130,10 @@ class _Builder:
             return _READ_BY_DRIVER
         rejections: list[Rejection] = []
         with closing(Assembler(self._plan, shards, self._decoder)) as assembler:
-            for task, sample, result in self._feeder.run(tasks):
+            for task, sample, result in self._runner.run(tasks):
                 if not isinstance(result, BuiltSample):
                     rejections += (result := sample.rejections(task.subject, result))
-                assembler.add(sample.position, result)
+                assembler.add(sample, result)
             assembler.wait()
         return BuiltBlock(sum(shards.values()), rejections)
 
@@ -151,4 +147,4 @@ def _close_builders() -> None:
 
 
 def _needs_driver(tasks: Iterable[MediaTask]) -> bool:
-    return any(isinstance(task.subject.member, ParquetCell | GivenBytes) for task in tasks)
+    return not all(task.subject.is_direct for task in tasks)

@@ -3,25 +3,20 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from prep.builder.budget import RejectionTally
-from prep.builder.execution import Execution
-from prep.builder.feeding import Feeder
+from prep.builder.context import Context
 from prep.builder.plan.planner import group_rows
 from prep.builder.plan.survey import Survey
 from prep.builder.plan.tasks import BuiltSample, MediaTask
-from prep.builder.runner import Runner, TaskSettings
+from prep.builder.runner import Runner
 from prep.builder.sweep import Sweep
-from prep.engines.engine import Engine
 from prep.errors import MediaError, Reason
-from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
 from prep.media.parquet import ParquetCell
 from prep.media.stream import SoughtMember
-from prep.recipe import Recipe
-from prep.text.tokenizer import Tokenizer
 
 _RECORDS_SHOWN = 5
 _FILES_TRIED = 8
@@ -44,9 +39,8 @@ class Preview:
     bytes: int | None = None
 
 
-def preview(
-    manifest: Manifest, recipe: Recipe, tokenizer: Tokenizer, engine: Engine, execution: Execution
-) -> Preview:
+def preview(context: Context) -> Preview:
+    manifest, recipe = context.manifest, context.settings.recipe
     seen, survey = Preview(), Survey(manifest, download=True)
 
     def rows() -> Iterator[Record | Rejection]:
@@ -62,11 +56,16 @@ def preview(
     seen.records = list(islice(records, _RECORDS_SHOWN))
     with ExitStack() as stack:
         grouping = stack.enter_context(closing(group_rows(rows(), recipe, survey, seen.rejections.add)))
-        recipe = recipe.replace(frames=recipe.frames or survey.default_frames)
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-"))
-        runner = Runner(engine, TaskSettings(recipe, tokenizer, "pyav", "cpu"), execution, scratch)
-        feeder = Feeder(runner, manifest.given, execution.max_download)
-        sweep = stack.enter_context(closing(Sweep(feeder, recipe, f"{scratch}/held", "")))
+        context = replace(
+            context,
+            settings=context.settings.model_copy(update={"decoder": "pyav", "device": "cpu"}),
+            execution=context.execution.replace(download=False),
+            scratch=stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-")),
+        )
+        if recipe.frames is None:
+            recipe = recipe.replace(frames=context.video_frames if survey.moves(context, recipe) else 1)
+        runner = stack.enter_context(closing(context.runner(recipe)))
+        sweep = stack.enter_context(closing(context.passing_sweep(runner, recipe)))
         # Cells from all over a table would cost a row group each.
         shuffle = None if ParquetCell in survey.member_types else 0
         streamed, is_all = list[MediaTask](), False
@@ -76,14 +75,14 @@ def preview(
         tried = [*streamed, *islice(present, _FILES_TRIED - len(streamed))]
         for _ in present:
             pass
-        _estimate(seen, [task._replace(items=task.items[:2]) for task in tried], feeder)
+        _estimate(seen, [task._replace(items=task.items[:2]) for task in tried], runner)
     return seen
 
 
 def _count(task: MediaTask, seen: Preview, sweep: Sweep, swept_all: bool) -> bool:
     """Whether the media is known to be there, and can be tried by itself."""
     seen.spans += len(task.items)
-    if isinstance(task.subject.member, SoughtMember):
+    if task.subject.is_streamed:
         if not isinstance(error := sweep.locate(task.subject), MediaError):
             seen.found += 1
         elif swept_all:
@@ -107,7 +106,7 @@ def _count(task: MediaTask, seen: Preview, sweep: Sweep, swept_all: bool) -> boo
     return False
 
 
-def _estimate(seen: Preview, tasks: list[MediaTask], runner: Feeder) -> None:
+def _estimate(seen: Preview, tasks: list[MediaTask], runner: Runner) -> None:
     clips_a_span = 1.0
     if tasks and tasks[0].items[0].clip is None:
         cuts = [

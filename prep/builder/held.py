@@ -11,9 +11,10 @@ from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import quote
 
-from prep.builder.plan.tasks import BuiltSample, PlannedSample
+from prep.builder.plan.tasks import BuiltSample, PlannedSample, restore_error, stored_error
 from prep.dataset.table import SampleRow
 from prep.errors import MediaError, PrepError, Reason
+from prep.media.identity import Identity
 from prep.values import Span
 
 FILES = r"held-\d+-of-\d+\.sqlite(-journal)?"
@@ -71,27 +72,23 @@ class HeldSamples:
     def has(self, sample: PlannedSample, content: str) -> bool:
         return bool(self.sql("SELECT 1 FROM results WHERE id = ? AND content = ?", self._id(sample), content))
 
-    def put(self, sample: PlannedSample, content: str, result: BuiltSample | list[Span] | MediaError) -> None:
-        facts: Any = result
-        if isinstance(result, MediaError):
-            facts = {"reason": result.reason, "message": result.message}
-        packed, facts = (result.packed, result[1:]) if isinstance(result, BuiltSample) else (None, facts)
-        self.sql(
-            "REPLACE INTO results VALUES (?, ?, ?, ?)", self._id(sample), content, json.dumps(facts), packed
-        )
+    def put(self, sample: PlannedSample, content: str, result: Any) -> None:
+        packed, facts = (result.packed, result[1:]) if isinstance(result, BuiltSample) else (None, result)
+        text = json.dumps(stored_error(result) if isinstance(result, MediaError) else facts)
+        self.sql("REPLACE INTO results VALUES (?, ?, ?, ?)", self._id(sample), content, text, packed)
         # A clip that was built as soon as it was cut has not been asked for yet.
         self.sql("INSERT OR IGNORE INTO wanted (id, turn) VALUES (?, 0)", self._id(sample))
         if time.monotonic() > self._committed + _COMMIT_EVERY:
             self.commit()
 
-    def get(self, sample: PlannedSample, content: str) -> BuiltSample | list[Span] | MediaError:
+    def get(self, sample: PlannedSample, content: str) -> Any:
         query = "SELECT facts, packed FROM results WHERE id = ? AND content = ?"
         for text, packed in self.sql(query, self._id(sample), content):
             if isinstance(facts := json.loads(text), dict):
-                return MediaError(Reason(facts["reason"]), facts["message"])
-            if packed is None:
-                return [Span(*span) for span in facts]
-            return BuiltSample(packed, SampleRow(*facts[0]), facts[1])
+                return restore_error(facts)
+            if packed is not None:
+                return BuiltSample(packed, SampleRow(*facts[0]), facts[1], Identity(*facts[2]))
+            return [Span(*span) for span in facts] if sample.step == "cut" else Identity(*facts)
         return MediaError(Reason.UNREADABLE, "its archive changed while it was being read")
 
     def commit(self) -> None:

@@ -1,13 +1,17 @@
 """How far a build has come. A receipt is written after a shard's files, and marks the shard as done."""
 
+import base64
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from prep.builder.budget import RejectionTally
+from prep.builder.plan import upgrade
 from prep.builder.plan.stored import Plan
 from prep.dataset.commit import published_info
 from prep.dataset.info import SHARD_FOLDERS, ShardInfo, shard_files, shard_name
@@ -19,6 +23,12 @@ from prep.values import Part
 
 FOLDER = "receipts"
 FILES = r"\d{6,}\.json"
+# For each row that was built, or kept out of a selection: what its media was.
+MEDIA = np.dtype([("row", "<u4"), ("stamp", "<u4"), ("media", "<u8")])
+
+
+def media_key(media_id: str) -> int:
+    return int(media_id[:16], 16)
 
 
 class Receipt(NamedTuple):
@@ -27,12 +37,21 @@ class Receipt(NamedTuple):
     versions: dict[str, str]
     rejections: list[Rejection]
     planning: int  # the newest one at the time: any later retry has taken the rejections over
+    media: bytes  # of `MEDIA`
+
+
+class Remains(NamedTuple):
+    """What is known of a shard that was written once, and has to be written again."""
+
+    shard: ShardInfo | None
+    media: bytes  # its receipt's
+    given_up: bool  # all its files are gone, so it may lose the samples whose media is
 
 
 @dataclass
 class BuildState:
     pending: dict[int, int]  # the planned samples of each shard that this part has still to build
-    replaced: dict[int, ShardInfo | None]  # those of them that exist in some form, and their checksums
+    replaced: dict[int, Remains]  # those of them that exist or existed in some form
     done: int  # planned samples in this part's finished shards
     built: int  # the samples that those shards hold
     captions: int  # in all samples, built or to be built
@@ -53,6 +72,7 @@ def write_receipt(store: Store, number: int, receipt: Receipt) -> None:
     fields = receipt._asdict() | {
         "shard": receipt.shard and receipt.shard.model_dump(),
         "rejections": [rejection.stored() for rejection in receipt.rejections],
+        "media": base64.b64encode(receipt.media).decode(),
     }
     store.write(receipt_file(number), json.dumps(fields | {"sha256": _digest(fields)}).encode())
 
@@ -73,19 +93,43 @@ def written_numbers(store: Store) -> set[int]:
     return {*numbered_files(store, FOLDER, FILES).values()} | ({*tars.values()} & {*indexes.values()})
 
 
-def all_receipts(plan: Plan) -> Iterator[Receipt]:
+def all_receipts(plan: Plan, strict: bool = True) -> Iterator[Receipt]:
+    """Unless `strict`, damaged ones are passed over."""
     numbers = numbers_with_receipts(plan)
     for number, receipt in zip(numbers, _read(plan.store, numbers), strict=True):
-        if receipt is None:
+        if receipt:
+            yield receipt
+        elif strict:
             raise DatasetError(f"{plan.store.url(receipt_file(number))} is damaged: run the build again")
-        yield receipt
 
 
-def standing_rejections(plan: Plan) -> Iterator[Rejection]:
+def standing_rejections(plan: Plan, strict: bool = True) -> Iterator[Rejection]:
     """All that is rejected so far, and has not been retried."""
     yield from _rejected_in_planning(plan)
-    for receipt in all_receipts(plan):
+    for receipt in all_receipts(plan, strict):
         yield from (one for one in receipt.rejections if plan.stands(one, receipt.planning))
+
+
+def seen_rows(plan: Plan) -> list[np.ndarray]:
+    """What each planning noted of its rows, with what their media then turned out to be."""
+    found = np.zeros(plan.rows + 1, MEDIA)
+
+    def note(rejections: Iterable[Rejection]) -> None:
+        for row, *_, identity in (one for one in rejections if not one.can_pass):
+            if identity:
+                found[row] = row, identity.stamp, media_key(identity.media_id)
+
+    note(_rejected_in_planning(plan))
+    for receipt in all_receipts(plan, strict=False):
+        note(receipt.rejections)
+        built = np.frombuffer(receipt.media, MEDIA)
+        found[built["row"]] = built
+    seen = list(map(plan.seen, plan.plannings))
+    for rows in seen:
+        unread = np.flatnonzero((rows["media"] == 0) & (rows["text"] > upgrade.NAME_ONLY))
+        for field in ("stamp", "media"):
+            rows[field][unread] = found[field][np.minimum(rows["row"][unread], plan.rows)]
+    return seen
 
 
 def read_state(plan: Plan, part: Part) -> BuildState:
@@ -104,12 +148,13 @@ def read_state(plan: Plan, part: Part) -> BuildState:
     folders = (*SHARD_FOLDERS, FOLDER, DAMAGE_FOLDER)
     files = {f"{folder}/{name}": size for folder in folders for name, size in store.sizes(folder).items()}
     known: dict[int, ShardInfo] = {}
+    media: dict[int, bytes] = {}
     built = 0
     for number, receipt in zip(numbers, _read(store, numbers), strict=True):
         if receipt is None:
             continue
         if receipt.shard and _is_damaged(store, receipt.shard, files):
-            known[number] = receipt.shard
+            known[number], media[number] = receipt.shard, receipt.media
             continue
         if pending.pop(number, None) and receipt.shard:
             built += receipt.shard.samples
@@ -124,8 +169,11 @@ def read_state(plan: Plan, part: Part) -> BuildState:
     if present and (info := published_info(store)):
         known = {int(shard.stem): shard for shard in info.shards} | known
     # An index and a table without their tar are all that is left of a known shard, or the start of a new one.
-    replaced = {n: known.get(n) for n in present if n in known or shard_files(n)[0] in files}
-    for tar, *written_before_it in (shard_files(n) for n, shard in replaced.items() if not shard):
+    replaced = {n: Remains(None, media[n], True) for n in pending if media.get(n)}
+    for n in present:
+        if n in known or shard_files(n)[0] in files:
+            replaced[n] = Remains(known.get(n), media.get(n, b""), False)
+    for tar, *written_before_it in (shard_files(n) for n in present if n in replaced and n not in known):
         if files.keys().isdisjoint(written_before_it):
             raise DatasetError(
                 f"{store.url(tar)} has no index and no table, so prep did not write it: move it away"
@@ -172,12 +220,13 @@ def _read(store: Store, numbers: Sequence[int]) -> Iterator[Receipt | None]:
         if not intact:
             yield None
             continue
-        if "failures" in fields:  # version 1 of the plan, where each of them ends with the planning's number
-            fields["rejections"] = fields.pop("failures")
-            fields["planning"] = max((stored[-1] for stored in fields["rejections"]), default=0)
-        rejections = [one for stored in fields["rejections"] for one in Rejection.restore(stored)]
+        fields = upgrade.receipt(fields)
         shard = fields["shard"] and ShardInfo(**fields["shard"])
-        yield Receipt(shard, fields["counts"], fields["versions"], rejections, fields["planning"])
+        rejections, media = (
+            list(map(Rejection.restore, fields["rejections"])),
+            base64.b64decode(fields["media"]),
+        )
+        yield Receipt(shard, fields["counts"], fields["versions"], rejections, fields["planning"], media)
 
 
 def _digest(fields: dict[str, object]) -> str:

@@ -13,13 +13,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
 from itertools import chain, groupby
+from typing import cast
 
 from isal.isal_zlib import crc32
 
-from prep.builder.feeding import Feeder, Outcomes, ReadAhead
+from prep.builder.fetching import ReadAhead, refusal
 from prep.builder.held import HeldSamples
 from prep.builder.plan.tasks import MediaTask, PlannedSample
-from prep.engines.engine import Task
+from prep.builder.runner import Outcomes, Runner, Tasks
+from prep.engines.engine import Done
 from prep.errors import MediaError, Reason
 from prep.manifest.archives import Archives, Namesake, member_path, stem_of
 from prep.manifest.entries import RowError
@@ -33,8 +35,6 @@ from prep.recipe import Recipe
 
 _WORKERS_A_READER = 8
 _MOST_READERS = 8
-# Engines hand a task's failure back without running it, which keeps held samples in turn with the others.
-_HELD = MediaError(Reason.MISSING, "its result is held")
 
 
 def is_swept(member_type: type, recipe: Recipe) -> bool:
@@ -44,11 +44,11 @@ def is_swept(member_type: type, recipe: Recipe) -> bool:
 
 
 class Sweep:
-    """A runner whose `read` does the work on such media, for `run` to hand out. Others pass through."""
+    """A runner whose `read` does the work on such media, for `run` to hand out."""
 
-    def __init__(self, feeder: Feeder, recipe: Recipe, path: str, salt: str) -> None:
-        self._feeder, self._recipe, self._path, self._salt = feeder, recipe, path, salt
-        self.size = feeder.size
+    def __init__(self, runner: Runner, recipe: Recipe, path: str, salt: str) -> None:
+        self._runner, self._recipe, self._path, self._salt = runner, recipe, path, salt
+        self.size = runner.size
         self._roots: dict[str, Archives] = {}
         self._counting = threading.Lock()
         self._running: Counter[str] = Counter()  # by archive, the samples that have no result yet
@@ -60,16 +60,17 @@ class Sweep:
 
     def read(self, tasks: Iterable[MediaTask], progress: Progress, *, build_clips: bool = False) -> None:
         """With `build_clips`, media that is cut is also built while its bytes are here."""
-        total = self._held.want(self._wanted(tasks))
+        if not (total := self._held.want(self._wanted(tasks))):
+            return
         sources = [self._members(root, archive) for root, archive in self._unread()]
         threads = min(self.size // _WORKERS_A_READER + 1, _MOST_READERS)
         clips: deque[MediaTask] = deque()
 
-        def clips_first(rest: Iterable[MediaTask]) -> Iterator[MediaTask]:
+        def clips_first(rest: Iterable[MediaTask | Done]) -> Tasks:
             for task in chain(rest, [None]):
                 while clips:
                     yield clips.popleft()
-                if task:
+                if task is not None:
                     yield task
 
         before = self._held.sql("SELECT count(DISTINCT id) FROM results JOIN wanted USING (id)")[0][0]
@@ -78,13 +79,13 @@ class Sweep:
             closing(ReadAhead([*sources, self._cells()], threads)) as ahead,
         ):
             for rest in (ahead, ()):  # the last clips are cut after the last member has gone out
-                for task, sample, result in self._feeder.run(clips_first(rest)):
+                for task, sample, result in self._runner.run(clips_first(rest)):
                     self._held.put(sample, self._content(task.subject), result)
                     found = result if build_clips and isinstance(result, list) else []
-                    if cut := [sample._replace(start=a, end=b, clip=n) for n, (a, b, _) in enumerate(found)]:
-                        # A download is removed with its task, so the feeder must get it again.
-                        data = task.fetched if isinstance(task.fetched, bytes) else None
-                        clips.append(task._replace(items=cut, fetched=data))
+                    if cut := [sample._replace(start=a, end=b, clip=n) for n, (a, b, *_) in enumerate(found)]:
+                        # A download is removed with its task, so it must be fetched again.
+                        data = task.content if isinstance(task.content, bytes) else None
+                        clips.append(task._replace(items=cut, content=data))
                     stage.done += not build_clips or sample.clip is None
                     self._count(task.subject.location, len(cut) - 1)
                     self._note_finished()
@@ -96,16 +97,13 @@ class Sweep:
         found, left = list[MediaTask](), [budget]
         for root, archive in self._unread():
             for task in self._members(root, archive, left):
-                found += [task] * (len(found) < count)
+                found += [task] if isinstance(task, MediaTask) and len(found) < count else []
             if left[0] < 0:
                 return found, False
         return found, True
 
-    def run(self, tasks: Iterable[MediaTask]) -> Outcomes:
-        for task, sample, result in self._feeder.run(map(self._routed, tasks)):
-            if result is _HELD:
-                result = self._held.get(sample, str(self.locate(task.subject)))
-            yield task, sample, result
+    def run(self, tasks: Iterable[MediaTask | Done]) -> Outcomes:
+        return self._runner.run(routed for task in tasks for routed in self._routed(task))
 
     def locate(self, media: MediaRef) -> str | MediaError:
         """The content that a swept medium was found to have, or why it has none."""
@@ -126,7 +124,6 @@ class Sweep:
 
     def close(self, *, done: bool = False) -> None:
         """`done` says that all held samples are in their shards."""
-        self._feeder.close()
         if held := self.__dict__.pop("_held", None):
             held.close()
             if done:
@@ -146,13 +143,13 @@ class Sweep:
         return (pair for pair in pairs if pair not in finished)
 
     def _tasks_at(self, place: bytes) -> Iterator[MediaTask]:
-        """A task either cuts or builds, so one medium may give two."""
+        """A task has one step, so one medium may give two."""
         rows = self._held.sql("SELECT media, sample FROM wanted WHERE place = ? ORDER BY media, rowid", place)
         pairs = ((media, PlannedSample(*json.loads(sample))) for media, sample in rows)
-        for (media, _), group in groupby(pairs, key=lambda pair: (pair[0], pair[1].clip is None)):
-            yield Task(MediaRef.restore(*json.loads(media)), [sample for _, sample in group])
+        for (media, _), group in groupby(pairs, key=lambda pair: (pair[0], pair[1].step)):
+            yield MediaTask(MediaRef.restore(*json.loads(media)), [sample for _, sample in group])
 
-    def _members(self, root: str, archive: str, left: list[int] | None = None) -> Iterator[MediaTask]:
+    def _members(self, root: str, archive: str, left: list[int] | None = None) -> Tasks:
         """The tasks for one archive, with their bytes. It stops when the bytes in `left` are used up."""
         archives, held = self._roots[root], self._held
         held.sql("DELETE FROM members WHERE archive = ? AND root = ?", archive, root)
@@ -170,21 +167,25 @@ class Sweep:
                 ]
                 if not tasks:
                     continue
-                data = self._feeder.refusal(member.size) or read()
+                data = refusal(member.size, self._runner.execution.max_download) or read()
                 content = f"{member.size} {crc32(data) if isinstance(data, bytes) else 'refused'}"
                 seen = stem_of(path), root, archive, member.offset, path, content
                 held.sql("INSERT INTO members VALUES (?, ?, ?, ?, ?, ?)", *seen)
                 for task in tasks:
                     if samples := [sample for sample in task.items if not held.has(sample, content)]:
                         self._count(archive, len(samples))
-                        yield Task(MediaRef(archive, member._replace(name=path)), samples, fetched=data)
+                        task = MediaTask(MediaRef(archive, member._replace(name=path)), samples)
+                        yield (
+                            task.failed(data) if isinstance(data, MediaError) else task._replace(content=data)
+                        )
+                del data  # or it stays in memory while the next member is read
         except MediaError as error:
             archives.problems[archive] = error
         else:
             self._ended.append((root, archive))
 
     def _cells(self) -> Iterator[MediaTask]:
-        """In the order of their files. The feeder fetches their bytes."""
+        """In the order of their files. The runner fetches their bytes."""
         query, last = "SELECT DISTINCT place FROM wanted WHERE place > ? ORDER BY place LIMIT 1000", b"\xff"
         while places := self._held.sql(query, last):
             for (last,) in places:
@@ -209,14 +210,16 @@ class Sweep:
             self._held.sql("REPLACE INTO finished VALUES (?, ?)", root, archive)
             self._held.commit()
 
-    def _routed(self, task: MediaTask) -> MediaTask:
-        if not is_swept(type(member := task.subject.member), self._recipe):
-            return task
-        if not isinstance(found := self.locate(task.subject), MediaError):
-            return task._replace(fetched=_HELD)
-        if isinstance(member, SoughtMember) and member.url and found.reason is Reason.MISSING:
-            return task._replace(subject=MediaRef(member.url))
-        return task._replace(fetched=found)
+    def _routed(self, task: MediaTask | Done) -> Tasks:
+        if isinstance(task, Done) or not is_swept(type(member := task.subject.member), self._recipe):
+            yield task
+        elif not isinstance(found := self.locate(task.subject), MediaError):
+            yield from (Done([(task, sample, self._held.get(sample, found))]) for sample in task.items)
+        # A row that was built from its URL is known by its name, which saves downloading it again.
+        elif getattr(member, "url", None) and found.reason is Reason.MISSING and not task.items[0].asks:
+            yield task._replace(subject=MediaRef(cast(SoughtMember, member).url or ""))
+        else:
+            yield task.failed(found)
 
 
 def _place(media: MediaRef) -> bytes:

@@ -1,25 +1,37 @@
 """The task function, which every engine runs: one piece of media in, packed samples out."""
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from io import BytesIO
+from typing import Any
 
-from prep.builder.plan.tasks import BuiltSample, MediaTask, PlannedSample
+from prep.builder.plan.tasks import BuiltSample, MediaTask, PlannedSample, Unusable, sample_counts
 from prep.builder.runner import TaskSettings
 from prep.dataset.payloads import payload_for
 from prep.dataset.sample import to_npy
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import pack_sample
-from prep.errors import MediaError
-from prep.media.identity import media_id
+from prep.errors import MediaError, Reason
+from prep.media.identity import Identity, file_stamp, media_id, stamp_of
 from prep.media.remote.file import unless_unread
-from prep.pixels import compiled
 from prep.pixels.measure import measure
-from prep.values import Clip, Span
+from prep.values import Clip
 from prep.video.cutting import cut_spans
 from prep.video.decode import decoder_versions
 from prep.video.extract import extract_clips
+from prep.video.kind import kind_of
 from prep.video.media_file import Media, MediaFile
+
+# Each sample's index, with a `MediaError` or what its step gives: a `BuiltSample`, a list of `Span`, an
+# `Identity` or a `Kind`.
+Results = Iterator[tuple[int, Any]]
+
+_MOVES = (
+    "it moves, and this dataset of stills has one frame a sample. Build it into a new folder with --frames 8,"
+    " or pass --frames 1 --retry-rejected to keep one frame of it"
+)
 
 
 def load(settings: TaskSettings) -> None:
@@ -28,53 +40,75 @@ def load(settings: TaskSettings) -> None:
     payload_for(settings.recipe)
 
 
-def run_task(
-    task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
-) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
-    """Build the task's samples, or cut them into clips when they wait for that."""
-    compiled.load_when_due(beat)
+def run_task(task: MediaTask, settings: TaskSettings, beat: Callable[[], None]) -> Results:
     try:
-        with (
-            nullcontext(task.fetched)
-            if isinstance(task.fetched, str | bytes)
-            else task.subject.open() as media
-        ):
+        with task.subject.open() if task.content is None else nullcontext(task.content) as media:
             yield from unless_unread(media, _results(media, task, settings, beat), len(task.items))
     except MediaError as error:  # only opening raises it, so no result has gone out yet
         yield from ((index, error) for index in range(len(task.items)))
 
 
-def _results(
-    media: Media, task: MediaTask, settings: TaskSettings, beat: Callable[[], None]
-) -> Iterator[tuple[int, BuiltSample | list[Span] | MediaError]]:
-    recipe, _, decoder, device = settings
-    decoder = "pyav" if task.beside_gpu else decoder
-    spans = [sample.span for sample in task.items]
-    if task.items[0].clip is None:
-        yield from enumerate(cut_spans(media, spans, recipe, threads=task.threads, beat=beat))
+def _results(media: Media, task: MediaTask, settings: TaskSettings, beat: Callable[[], None]) -> Results:
+    samples, step, (recipe, _, decoder, device) = task.items, task.items[0].step, settings
+    # The stamp comes first, so that a file which changes meanwhile does not seem to have been read.
+    if media is task.subject.location:
+        stamp = file_stamp(task.subject.location) or 0
+    else:
+        stamp = stamp_of(getattr(media, "version", ""))
+    try:
+        source = MediaFile(media, beat)
+    except MediaError as error:
+        if error.reason is not Reason.EMPTY_FILE:
+            raise
+        empty = Identity(media_id(BytesIO()), stamp)
+        yield from enumerate([empty if step == "identity" else _failure(error, empty)] * len(samples))
         return
-    with MediaFile(media).file() as file:
-        identity = media_id(file), file.seek(0, 2)
-    for index, clip in extract_clips(
-        media, spans, recipe, decoder=decoder, device=device, threads=task.threads
-    ):
-        yield (
-            index,
-            clip if isinstance(clip, MediaError) else _pack(task.items[index], clip, settings, identity),
-        )
+    if step == "kind":
+        yield from enumerate([kind_of(source)] * len(samples))
+        return
+    with source.file() as file:
+        identity, size = Identity(media_id(file), stamp), file.seek(0, os.SEEK_END)
+
+    results: Results
+    spans = [sample.span for sample in samples]
+    if step == "identity":
+        results = enumerate([identity] * len(samples))
+    elif samples[0].stills_only and _moves(source):
+        results = enumerate([MediaError(Reason.NEEDS_FRAMES, _MOVES)] * len(samples))
+    elif step == "cut":
+        results = enumerate(cut_spans(source, spans, recipe, threads=task.threads, beat=beat))
+    else:
+        results = extract_clips(source, spans, recipe, decoder=decoder, device=device, threads=task.threads)
+    for index, result in results:
+        if isinstance(result, Clip):
+            result = _pack(samples[index], result, settings, identity, size)
+        yield index, _failure(result, identity) if isinstance(result, MediaError) else result
+
+
+def _failure(error: MediaError, identity: Identity) -> Unusable:
+    return Unusable(error.reason, error.message, identity)
+
+
+def _moves(source: MediaFile) -> bool:
+    try:
+        return kind_of(source) != "still"
+    except MediaError:  # decoding gives the same error
+        return False
 
 
 def _pack(
-    sample: PlannedSample, clip: Clip, settings: TaskSettings, identity: tuple[str, int]
+    sample: PlannedSample, clip: Clip, settings: TaskSettings, identity: Identity, size: int
 ) -> BuiltSample:
-    key = sample.key
     start, end, fps = float(clip.start), float(clip.end), float(clip.fps)
-    encoded = settings.tokenizer.encode(sample.captions)
+    # Captions, rows and extras go together by their places, so the rows without a caption come last.
+    order = sorted(range(len(sample.rows)), key=lambda place: not sample.captions[place])
+    captions = list(filter(None, sample.captions))
+    encoded, first = settings.tokenizer.encode(captions), captions[0] if captions else ""
     description = {
         "source": _valid(sample.source),
-        "rows": sample.rows,
-        "captions": sample.captions,
-        "extra": sample.extra,
+        "rows": [sample.rows[place] for place in order],
+        "captions": captions,
+        "extra": [sample.extra[place] for place in order],
         "start": start,
         "end": end,
         "fps": fps,
@@ -86,33 +120,28 @@ def _pack(
     }
     members = payload_for(settings.recipe).encode(clip) | {
         "tokens.npy": to_npy(encoded.ids),
-        "txt": sample.captions[0].encode(),
+        "txt": first.encode(),
         "json": json.dumps(description, ensure_ascii=False).encode(),
     }
-    measures = measure(clip.host_pixels)
-    lengths = encoded.lengths.tolist()
     row = SampleRow(
-        key=key,
+        key=sample.key,
         row=sample.rows[0],
         source=_valid(sample.source),
-        caption=sample.captions[0],
-        captions=len(lengths),
+        caption=first,
+        captions=len(captions),
         start=start,
         end=end,
         duration=end - start,
         fps=fps,
         width=clip.width,
         height=clip.height,
-        tokens=lengths[0],
-        brightness=measures.brightness,
-        motion=measures.motion,
-        phash=measures.phash,
-        media_id=identity[0],
-        media_bytes=identity[1],
-        cut_from=sample.cut_from,
+        tokens=int(encoded.lengths[0]) if captions else 0,
+        **measure(clip.host_pixels)._asdict(),
     )
-    counts = encoded.counts() | {"cpu_fallbacks": int(bool(clip.cpu_fallback))}
-    return BuiltSample(pack_sample(key, members), row, counts)
+    if not sample.before_ids:
+        row = row._replace(media_id=identity.media_id, cut_from=sample.cut_from, media_bytes=size)
+    counts = sample_counts(encoded.counts(), clip.cpu_fallback)
+    return BuiltSample(pack_sample(sample.key, members), row, counts, identity)
 
 
 def _valid(name: str) -> str:

@@ -28,19 +28,23 @@ def build(
     """Build a dataset, or carry on with one that was stopped."""
     from prep.builder.api import BuildRequest
 
-    with BuildRequest.open(source, config, **flags) as request:
+    with BuildRequest.open(source, config, progress=not (quiet or dry_run), **flags) as request:
         from prep.cli import summary
 
         if dry_run:
-            summary.show_preview(request.manifest, request.preview())
+            from prep.builder.dry_run import preview
+
+            summary.show_preview(request.context.manifest, preview(request.context))
             return
-        result = request.build(out, progress=not quiet)
-    rate = f"{result.built:,} clips in {result.seconds:.1f} s ({result.built / result.seconds:,.1f} clips/s)"
+        result = request.build(out)
+    rate = (
+        f"{result.built:,} samples in {result.seconds:.1f} s ({result.built / result.seconds:,.1f} samples/s)"
+    )
     if result.built or not result.notes:
         say(f"Built {rate}." if result.built else "Nothing was left to build.")
     if result.dataset:
         summary.show_dataset(out, result.dataset)
     else:
-        say(f"Part {request.execution.part} is done. The last part to finish publishes the dataset.")
+        say(f"Part {request.context.execution.part} is done. The last part to finish publishes the dataset.")
     for note in result.notes:
         say(note, error=True)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 
-from prep.dataset.info import INFO_FILE, REJECTED_FILE, DatasetInfo, format_version
+from prep.dataset.info import FORMAT_VERSION, INFO_FILE, REJECTED_FILE, DatasetInfo
 from prep.dataset.lock import DatasetLock
 from prep.errors import PrepError
 from prep.manifest.rows import Rejection
@@ -49,7 +49,7 @@ def commit(
         "rejected": reasons.total(),
         "reasons": dict(sorted(reasons.items())),
     }
-    changes = {"format_version": format_version(info.recipe), "files": checksums}
+    changes = {"format_version": FORMAT_VERSION, "files": checksums}
     info = info.model_copy(update=changes | {"counts": info.counts.model_copy(update=counts)})
     text = info.model_dump_json(indent=2).encode() + b"\n"
     if checksum(store, INFO_FILE) != hashlib.sha256(text).hexdigest():

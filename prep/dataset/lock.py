@@ -111,7 +111,7 @@ class DatasetLock:
 
     @contextmanager
     def writing(self, job: str, part: Part) -> Iterator[None]:
-        division = f"{part.of}" if job == "build" else f"{part.of}-{job}"  # as the first release names them
+        division = f"{part.of}-{job}"
         kind = f"{part.number}-of-{division}"
 
         def clashes(other: str) -> bool:
@@ -123,7 +123,7 @@ class DatasetLock:
                     yield
                     return
             time.sleep(random.SystemRandom().uniform(0, 0.1))
-        rival = str(other).partition("-of-")[2].partition("-")[2] or "build"
+        rival = str(other).partition("-of-")[2].partition("-")[2] or "command"
         raise UsageError(f"another {rival} is running in {self.store.root}: wait for it, or stop it")
 
     @contextmanager

@@ -43,6 +43,12 @@ class ShardWriter:
         if self._size - self._written >= _GATHERED:
             self._write()
 
+    def sha256(self) -> str:
+        """What the tar's checksum will be, if it is finished now."""
+        digest = self._digest.copy()
+        digest.update(b"".join([*self._gathered, archive_end(self._size)]))
+        return digest.hexdigest()
+
     def finish(self) -> ShardInfo:
         self._gathered.append(archive_end(self._size))
         self._write()

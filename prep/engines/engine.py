@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from importlib import import_module
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from prep.errors import MediaError
@@ -35,14 +34,13 @@ class Job(NamedTuple):
 
 
 class Task(NamedTuple, Generic[_Subject, _Item]):
-    """Items that are done together. When a worker fails, those without a result get a `MediaError`."""
+    """Items that are done together. When a worker fails, those without a result get a `MediaError`.
+
+    Any named tuple with these two fields will do.
+    """
 
     subject: _Subject
     items: list[_Item]
-    threads: int = 1
-    # What fetching the subject gave: a file on the caller's machine, its content, or the failure.
-    fetched: str | bytes | MediaError | None = None
-    beside_gpu: bool = False  # its worker is one of those that leave the job's GPU to the others
 
 
 class Batch(Task[str, list[Task]]):
@@ -50,8 +48,12 @@ class Batch(Task[str, list[Task]]):
 
 
 # Runs one task somewhere, and yields the index of each item once, with its result.
-Worker = Callable[[Task], Iterator[tuple[int, Any]]]
-Outcome = tuple[Task, Any, Any]  # with one of its items, and that item's result
+Worker = Callable[[Any], Iterator[tuple[int, Any]]]
+Outcome = tuple[Any, Any, Any]  # a task, one of its items, and that item's result
+
+
+class Done(list[Outcome]):
+    """Outcomes that need no worker. Among the tasks, they come out in their turn."""
 
 
 class Engine(Protocol):
@@ -63,14 +65,6 @@ class Engine(Protocol):
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def __getattr__(name: str) -> Any:
-    """Forwards the names that have moved, until their callers have."""
-    homes = {"open_local": "pool", "open_engine": "open", "open_ray": "open"}
-    if name not in homes:
-        raise AttributeError(name)
-    return getattr(import_module(f"prep.engines.{homes[name]}"), name)
 
 
 def next_arrival(arrivals: "queue.SimpleQueue[_Item]") -> _Item:
@@ -86,9 +80,9 @@ def next_arrival(arrivals: "queue.SimpleQueue[_Item]") -> _Item:
 
 def run_tasks(
     workers: Sequence[Worker],
-    tasks: Iterator[Task],
-    finished: Callable[[Task], None] = lambda task: None,
-    may_batch: Callable[[Task], bool] = lambda task: False,
+    tasks: Iterator[Any],
+    finished: Callable[[Any], None] = lambda task: None,
+    may_batch: Callable[[Any], bool] = lambda task: False,
 ) -> Generator[Outcome, None, None]:
     """Every item's outcome, as it comes. A thread waits on each worker, and gives it one task at a time.
 
@@ -103,8 +97,8 @@ def run_tasks(
         batch: list[Task] = []
         with taking:
             enough = time.monotonic() + _BATCH_SECONDS  # the tasks may be waiting for downloads
-            while not stopped.is_set() and (task := next(tasks, None)):
-                if not may_batch(task):
+            while not stopped.is_set() and (task := next(tasks, None)) is not None:
+                if not (isinstance(task, Done) or may_batch(task)):
                     return [batch, [task]] if batch else [[task]]
                 batch.append(task)
                 if len(batch) >= most or time.monotonic() > enough:
@@ -125,7 +119,8 @@ def run_tasks(
                     fitting = len(trip) * _BATCH_SECONDS / max(time.monotonic() - started, 1e-6)
                     most = int(min(fitting, 2 * most, _LARGEST_BATCH)) or 1
                     for task in trip:
-                        finished(task)
+                        if not isinstance(task, Done):
+                            finished(task)
             arrived.put(None)
         except Exception as error:  # noqa: BLE001  raised again below, in the caller's thread
             arrived.put(error)
@@ -145,12 +140,12 @@ def run_tasks(
             room.release()
 
 
-def _outcomes(worker: Worker, tasks: list[Task]) -> Iterator[list[Outcome]]:
+def _outcomes(worker: Worker, tasks: list[Any]) -> Iterator[list[Outcome]]:
     """When a batch fails, its tasks are run one by one, so that only the one at fault is blamed."""
-    failed = [task for task in tasks if isinstance(task.fetched, MediaError)]
-    if failed:
-        yield [(task, item, task.fetched) for task in failed for item in task.items]
-        tasks = [task for task in tasks if not isinstance(task.fetched, MediaError)]
+    known: list[Outcome] = [outcome for task in tasks if isinstance(task, Done) for outcome in task]
+    if known:
+        yield known
+    tasks = [task for task in tasks if not isinstance(task, Done)]
     if len(tasks) > 1:
         for _, results in worker(Batch(f"{len(tasks)} files", [tasks])):
             if not isinstance(results, MediaError):

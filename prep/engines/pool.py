@@ -43,16 +43,19 @@ class LocalEngine(ABC):
 
     @contextmanager
     def workers(self, job: Job, count: int | None) -> Iterator[Sequence[Worker]]:
-        self.set_job(job)
+        number = self.add_job(job)
         count = count or (round(1 / job.gpu_share) if job.gpu_share else usable_cores())
         with ExitStack() as stack:
-            yield [stack.enter_context(closing(ProcessWorker(self, job.timeout))) for _ in range(count)]
+            yield [
+                stack.enter_context(closing(ProcessWorker(self, number, job.timeout))) for _ in range(count)
+            ]
 
     @abstractmethod
-    def set_job(self, job: Job) -> None: ...
+    def add_job(self, job: Job) -> int:
+        """The number by which workers are started for it."""
 
     @abstractmethod
-    def start_worker(self, timeout: float) -> tuple[int, Channel]:
+    def start_worker(self, job: int, timeout: float) -> tuple[int, Channel]:
         """Its pid, and a channel that raises `TimeoutError` after that many seconds of silence."""
 
     @abstractmethod
@@ -84,12 +87,12 @@ class ForkServer(LocalEngine):
         self._channel = SocketChannel(ours)
         self._lock = threading.Lock()
 
-    def set_job(self, job: Job) -> None:
+    def add_job(self, job: Job) -> int:
         with self._asking("job", job):
-            self._channel.receive()
+            return self._channel.receive()
 
-    def start_worker(self, timeout: float) -> tuple[int, Channel]:
-        with self._asking("start", None):
+    def start_worker(self, job: int, timeout: float) -> tuple[int, Channel]:
+        with self._asking("start", job):
             pid, descriptors, _, _ = socket.recv_fds(self._channel.socket, 8, 1)
             if not descriptors:
                 raise EOFError
@@ -127,16 +130,18 @@ class Spawner(LocalEngine):
 
     def __init__(self) -> None:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
+        self._jobs: list[Job] = []
 
-    def set_job(self, job: Job) -> None:
-        self._job = job
+    def add_job(self, job: Job) -> int:
+        self._jobs.append(job)
+        return len(self._jobs) - 1
 
-    def start_worker(self, timeout: float) -> tuple[int, "_CallerEnd"]:
+    def start_worker(self, job: int, timeout: float) -> tuple[int, "_CallerEnd"]:
         process = _start_python(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._running[process.pid] = process
         channel = _CallerEnd(process)
         try:
-            channel.send(self._job)
+            channel.send(self._jobs[job])
             channel.receive()
         except _CLOSED:
             channel.close()
@@ -199,8 +204,8 @@ def open_local(preload: str) -> LocalEngine:
 class ProcessWorker:
     """Runs tasks in a process that it starts when needed, and replaces when it fails."""
 
-    def __init__(self, server: LocalEngine, timeout: float) -> None:
-        self._server = server
+    def __init__(self, server: LocalEngine, job: int, timeout: float) -> None:
+        self._server, self._job = server, job
         self._timeout = timeout
         self._process: tuple[int, Channel] | None = None
         self._closed = False
@@ -229,7 +234,7 @@ class ProcessWorker:
 
     def _run(self, task: Task) -> Iterator[tuple[int, Any]]:
         if self._process is None:
-            self._process = self._server.start_worker(self._timeout)
+            self._process = self._server.start_worker(self._job, self._timeout)
         pid, channel = self._process
         try:
             channel.send(task)

@@ -10,13 +10,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import ray
 from ray._private import auto_init_hook, ray_constants
 
-from prep.engines.engine import Batch, Job, Task, Worker, next_arrival
+from prep.engines.engine import Job, Task, Worker, next_arrival
 from prep.engines.pool import LocalEngine, ProcessWorker, open_local
 from prep.errors import PrepError, UsageError
 
@@ -189,7 +188,6 @@ class _RayWorker:
         self._closed = False
 
     def __call__(self, task: Task) -> Iterator[tuple[int, Any]]:
-        task = _with_content(task)
         left = dict(enumerate(task.items))
         for attempt in range(_ATTEMPTS):
             time.sleep(attempt)
@@ -219,13 +217,6 @@ class _RayWorker:
             ray.cancel(results, force=True)
 
 
-def _with_content(task: Task) -> Task:
-    """Other nodes cannot see this machine's downloads."""
-    if isinstance(task, Batch):
-        return task._replace(items=[list(map(_with_content, task.items[0]))])
-    return task._replace(fetched=Path(task.fetched).read_bytes()) if isinstance(task.fetched, str) else task
-
-
 def _cause(error: BaseException) -> str:
     return str(getattr(error, "cause", error)).strip().partition("\n")[0]
 
@@ -241,8 +232,7 @@ def _serve(task: Task, token: str, job: Job) -> Iterator[tuple[int, Any]]:
         while serving:
             serving.popitem()[1][0].close()
         server = open_local(job.module)
-        server.set_job(job)
-        serving[token] = server, ProcessWorker(server, job.timeout)
+        serving[token] = server, ProcessWorker(server, server.add_job(job), job.timeout)
     try:
         yield from serving[token][1](task)
     except BaseException:

@@ -37,7 +37,10 @@ class SocketChannel:
         self._reader = connection.makefile("rb")
 
     def send(self, value: object) -> None:
-        self.socket.sendall(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+        pickle.dump(value, self, pickle.HIGHEST_PROTOCOL)  # `dumps` would copy the media that a task carries
+
+    def write(self, data: bytes) -> None:
+        self.socket.sendall(data)
 
     def receive(self) -> Any:
         return pickle.load(self._reader)
@@ -78,20 +81,20 @@ def send_through(pipe: IO[bytes], value: object) -> None:
 
 
 def serve(control: socket.socket) -> None:
-    channel = SocketChannel(control)
+    channel, jobs = SocketChannel(control), list[Job]()
     while True:
         request, argument = channel.receive()
         if request == "job":
-            job: Job = argument
-            import_module(job.module).load(job.settings)
+            import_module(argument.module).load(argument.settings)
             gc.freeze()
-            channel.send(None)
+            channel.send(len(jobs))
+            jobs.append(argument)
         elif request == "start":
             ours, theirs = socket.socketpair()
             if not (pid := os.fork()):
                 channel.close()
                 theirs.close()
-                work(SocketChannel(ours), job)
+                work(SocketChannel(ours), jobs[argument])
             with ours, theirs:
                 socket.send_fds(control, [pid.to_bytes(8)], [theirs.fileno()])
         else:

@@ -3,13 +3,14 @@
 from typing import Any, NamedTuple
 
 from prep.errors import Reason
+from prep.media.identity import Identity
 from prep.media.ref import MediaRef
-from prep.media.tar import TarMember
 
-# These reasons lie in the circumstances, not in the row or its media, so another try can succeed.
-_PASSING = frozenset({
+# These reasons may lie in the circumstances, not in the row or its media, so another try can succeed.
+PASSING = frozenset({
     Reason.MISSING, Reason.UNREADABLE, Reason.TIMEOUT, Reason.CRASHED, Reason.OUT_OF_MEMORY,
-    Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED, Reason.OPTED_OUT,
+    Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED, Reason.OPTED_OUT, Reason.NEEDS_FRAMES,
+    Reason.TRUNCATED, Reason.DAMAGED, Reason.TOO_LARGE,
 })  # fmt: skip
 
 
@@ -37,37 +38,31 @@ class Rejection(NamedTuple):
     reason: Reason
     message: str
     record: Record | None = None  # what to try again, when it was the media that failed
+    identity: Identity | None = None  # of that media, when it could be read
 
     @property
     def can_pass(self) -> bool:
-        if self.reason in (Reason.TRUNCATED, Reason.DAMAGED) and self.record:
-            # An archive can be downloaded again. Plans of version 1, whose members have no name, say not.
-            member = self.record.media.member
-            return bool(member.name) if isinstance(member, TarMember) else member is not None
-        return self.reason in _PASSING
+        if self.reason is Reason.TOO_LARGE:  # for --max-download, which keeps the media from being read
+            return bool(self.record and not self.identity)
+        if self.reason in (Reason.TRUNCATED, Reason.DAMAGED):  # an archive can be downloaded again
+            return bool(self.record and self.record.media.member)
+        return self.reason in PASSING
 
     def listed(self) -> dict[str, Any]:
         """Its line of `rejected.jsonl`."""
-        return dict(zip(self._fields[:-1], self, strict=False))
+        return dict(zip(self._fields[:6], self, strict=False))
 
     def stored(self) -> list[Any]:
         """Its form in a plan or a receipt."""
         record = self.record
-        return [*self[:-1], record and [*record.media.stored(), record.caption, record.extra, record.clip]]
+        retry = record and [*record.media.stored(), record.caption, *record[6:]]
+        return [*self[:6], retry, self.identity]
 
     @classmethod
-    def restore(cls, stored: list[Any]) -> list["Rejection"]:
-        """Version 1 stored all the rows of a sample as one value, so this gives a list."""
-        if isinstance(stored[0], str):
-            location, member, (source, start, end, rows, captions, extras, clip, _), reason, message, _ = (
-                stored
-            )
-            retries: Any = ([location, member, *texts, clip] for texts in zip(captions, extras, strict=True))
-            each = ([row, source, start, end, reason, message, next(retries, None)] for row in rows)
-            return [rejection for one in each for rejection in cls.restore(one)]
-        row, source, start, end, reason, message, retry = stored
+    def restore(cls, stored: list[Any]) -> "Rejection":
+        row, source, start, end, reason, message, retry, identity = stored
         record = retry and Record(row, source, MediaRef.restore(*retry[:2]), retry[2], start, end, *retry[3:])
-        return [cls(row, source, start, end, Reason(reason), message, record)]
+        return cls(row, source, start, end, Reason(reason), message, record, identity and Identity(*identity))
 
 
 class Unselected(NamedTuple):

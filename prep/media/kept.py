@@ -1,4 +1,4 @@
-"""Remote media that was fetched to be cut, kept on disk until it is built."""
+"""Remote media that was fetched for planning, kept on disk until it is built."""
 
 import hashlib
 import io
@@ -19,14 +19,14 @@ class KeptMedia:
 
     def __init__(self, scratch: str) -> None:
         self._folder = os.path.join(scratch, "kept")
-        os.makedirs(self._folder, exist_ok=True)
+        self._is_empty = not os.path.isdir(self._folder)  # an earlier step of the build may have kept some
         self._room = min(_MOST, shutil.disk_usage(scratch).free // 2)
         self._counting = threading.Lock()
         self.is_full = False
 
     def keep(self, media: MediaRef, path: str) -> bool:
         """Move a file in, if there is room."""
-        if fits := self._reserve(os.path.getsize(path)):
+        if fits := self._reserve(0 if path.endswith(".taken") else os.path.getsize(path)):
             os.replace(path, self._path(media))
         return fits
 
@@ -52,10 +52,12 @@ class KeptMedia:
         return self._path(media)
 
     def holds(self, path: str) -> bool:
-        return os.path.dirname(path) == self._folder
+        return os.path.dirname(path) == self._folder and not path.endswith(".taken")
 
     def take(self, media: MediaRef) -> str | None:
-        """A kept file, which the caller removes after use."""
+        """A kept file, which the caller removes or keeps again after use."""
+        if self._is_empty:
+            return None
         path = self._path(media)
         with suppress(FileNotFoundError):
             os.replace(path, f"{path}.taken")
@@ -63,7 +65,9 @@ class KeptMedia:
         return None
 
     def _reserve(self, size: int) -> bool:
+        os.makedirs(self._folder, exist_ok=True)
         with self._counting:
+            self._is_empty = False
             fits = size <= self._room
             self._room, self.is_full = self._room - size * fits, self.is_full or not fits
             return fits

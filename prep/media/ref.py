@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, Protocol, cast
 
 from prep.errors import MediaError, Reason, UsageError
+from prep.media.frame_folder import FrameFolder
 from prep.media.locations import absolute, is_url, is_web
 from prep.media.parquet import ParquetCell
 from prep.media.store import Store
@@ -40,12 +41,13 @@ class GivenBytes(NamedTuple):
 
 
 # Stored plans hold these names, so a name is never changed or reused.
-CONTAINERS: dict[str, type] = {
+CONTAINERS: dict[str, Any] = {
     "tar": TarMember,
     "zip": ZipMember,
     "sought": SoughtMember,
     "parquet": ParquetCell,
     "given": GivenBytes,
+    "frames": FrameFolder,
 }
 _CONTAINER_NAMES = {kind: name for name, kind in CONTAINERS.items()}
 
@@ -76,6 +78,16 @@ class MediaRef(NamedTuple):
     def needs_download(self) -> bool:
         """A container is named by the user, and not by a row, so it is read without `--download`."""
         return not self.member and is_web(self.location)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether any process can `open` it."""
+        return self.member is None or hasattr(self.member, "read")
+
+    @property
+    def is_streamed(self) -> bool:
+        """Whether it is found only by reading archives from front to back."""
+        return isinstance(self.member, SoughtMember)
 
     def exists(self) -> bool:
         if self.member:
@@ -123,11 +135,7 @@ class MediaRef(NamedTuple):
 
     @classmethod
     def restore(cls, location: str, member: list[Any] | None) -> "MediaRef":
-        if member is None:
-            return cls(location)
-        # Version 1 of the plan knew only tars, and did not name the container.
-        kind, *fields = member if isinstance(member[0], str) else ["tar", *member]
-        return cls(location, CONTAINERS[kind](*fields))
+        return cls(location, CONTAINERS[member[0]](*member[1:]) if member else None)
 
 
 def resolve(source: str, root: str) -> str:

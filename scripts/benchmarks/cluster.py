@@ -19,7 +19,7 @@ from benchmarks.commands import copies
 from benchmarks.harness import Bench
 from prep.builder.assemble import Assembler
 from prep.builder.plan.planner import Planner
-from prep.engines.engine import open_ray
+from prep.engines.open import open_ray
 
 _SHARD = 1000  # samples, by default
 _SMALL = 12
@@ -80,8 +80,8 @@ def _manifest(still: Path, shards: int, size: int) -> Path:
 def _driver_cost(manifest: Path, size: int, at_once: int) -> _Cost:
     marks, add_rows = [time.process_time()], Planner.add_rows
 
-    def plan(planner: Any) -> None:
-        add_rows(planner)
+    def plan(planner: Any, is_new: bool) -> None:
+        add_rows(planner, is_new)
         marks.extend([time.process_time(), time.monotonic()])
 
     refusal = AssertionError("a sample passed through the driver")

@@ -21,11 +21,10 @@ from benchmarks.commands import build, copies, write_manifest
 from benchmarks.harness import Bench, Race, Timing
 from benchmarks.peers import PeerTask, ffmpeg_frames, run_peer
 from benchmarks.profiles import profile
-from prep.builder.plan.tasks import PlannedSample
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.builder.runner import TaskSettings
 from prep.builder.task import run_task
 from prep.dataset.reader import DatasetReader
-from prep.engines.engine import Task
 from prep.media.ref import MediaRef
 from prep.text.pretrained import load_pretrained
 
@@ -202,7 +201,7 @@ class Workload:
         def work() -> None:
             started = time.process_time()
             for path, samples in planned.items():
-                list(run_task(Task(MediaRef(path), samples), settings, lambda: None))
+                list(run_task(MediaTask(MediaRef(path), samples), settings, lambda: None))
             times.append(time.process_time() - started)
 
         profile(work, 1)  # what a worker loads on the way is no part of a task

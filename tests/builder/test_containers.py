@@ -10,9 +10,9 @@ import pytest
 from prep import build_dataset
 from prep.builder import sweep
 from prep.builder.assemble import Assembler
-from prep.builder.feeding import ReadAhead
+from prep.builder.fetching import ReadAhead
 from prep.builder.held import HeldSamples
-from prep.engines.engine import Task
+from prep.builder.plan.tasks import MediaTask
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here
 from tests.hub import running_hub
@@ -143,11 +143,11 @@ def test_a_stopped_sweep_resumes_without_the_archives_that_it_has_read(
 ):
     source, add = write(tmp_path / "in", "tar.gz", clips), Assembler.add
 
-    def add_some(assembler, position, outcome):
-        if position == 3:
+    def add_some(assembler, sample, outcome):
+        if sample.position == 3:
             assembler.wait()
             raise KeyboardInterrupt
-        add(assembler, position, outcome)
+        return add(assembler, sample, outcome)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Assembler, "add", add_some)
@@ -198,7 +198,7 @@ def test_a_download_among_swept_media_is_cut_like_the_rest(shape, clips, tmp_pat
 
 def test_reading_ahead_is_bounded_by_bytes():
     made, clip = [], bytes(20 << 20)
-    tasks = (made.append(n) or Task(n, [], fetched=clip) for n in range(20))
+    tasks = (made.append(n) or MediaTask(n, [], clip) for n in range(20))
     with closing(ReadAhead([tasks])) as ahead:
         for task in ahead:
             wait_for(lambda taken=task.subject: len(made) >= min(taken + 4, 20), pause=0.001)

@@ -1,6 +1,7 @@
 import os
 import random
 import shutil
+import sys
 from pathlib import Path
 
 from PIL import Image
@@ -26,7 +27,7 @@ from tests.servers import http_server
 # Python imports this in each new process. It gives the workers a decoder that fails on files of some names.
 FAULTY_DECODER = """
 import ctypes, os, signal, sys, time
-if {"prep.engines.server", "prep.engines.spawn"} & set(sys.orig_argv):
+if "prep.engines.server" in sys.orig_argv:
     from prep.builder import task
     faults = {
         "hang": lambda: time.sleep(1000),
@@ -35,7 +36,7 @@ if {"prep.engines.server", "prep.engines.spawn"} & set(sys.orig_argv):
         "killed": lambda: os.kill(os.getpid(), signal.SIGKILL),
     }
     def extract(media, *arguments, real=task.extract_clips, **options):
-        faults.get(os.path.basename(media)[:-4], int)()
+        faults.get(os.path.basename(media.media)[:-4], int)()
         return real(media, *arguments, **options)
     task.extract_clips = extract
 """
@@ -47,33 +48,32 @@ del os.fork, os.pread, os.pwrite, os.killpg, os.getuid, os.sched_getaffinity, so
 """
 
 
+def build_with_faults(videos, folder, names, customize, *flags):
+    """The file that hangs comes in an append of its own, so that no sound file meets a short limit."""
+    (folder / "sitecustomize.py").write_text(customize)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    for number, name in enumerate([*names, "hang"]):
+        shutil.copy(videos / f"{number}.mp4", folder / f"{name}.mp4")
+    for some, more in ((names, ()), ([*names, "hang"], ("--append", "--timeout", 0.5))):
+        source = write_manifest(folder / "m.csv", [(f"{name}.mp4", name) for name in some])
+        prep("build", source, folder / "out", *SMALL_FLAGS, *flags, *more, env=environment)
+    return source, folder / "out"
+
+
 def test_without_posix_workers_are_spawned_and_a_failing_one_costs_one_file(videos, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(WITHOUT_POSIX + FAULTY_DECODER)
-    names, out = ["a", "hang", "b", "crash", "c"], tmp_path / "out"
-    for number, name in enumerate(names):
-        shutil.copy(videos / f"{number}.mp4", tmp_path / f"{name}.mp4")
-    source = write_manifest(tmp_path / "m.csv", [(f"{name}.mp4", name) for name in names])
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    prep("build", source, out, *SMALL_FLAGS, "--timeout", 2, "--workers", 2, env=environment)
-    assert reasons(out) == {1: "timeout", 3: "crashed"}
-    assert "Segmentation fault" in rejected(out)[1]["message"]
+    names = ["a", "crash", "b"]
+    source, out = build_with_faults(videos, tmp_path, names, WITHOUT_POSIX + FAULTY_DECODER, "--workers", 2)
+    assert reasons(out) == {1: "crashed", 3: "timeout"}
+    assert "Segmentation fault" in rejected(out)[0]["message"]
     build_dataset(source, tmp_path / "forked", **SMALL)
     assert samples(out) == samples(tmp_path / "forked")[::2]
 
 
 def test_a_failing_decoder_costs_one_file_until_a_retry(videos, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(FAULTY_DECODER)
-    names = ["a", "hang", "b", "crash", "c", "greed", "d", "killed", "e"]
-    for number, name in enumerate(names):
-        shutil.copy(videos / f"{number}.mp4", tmp_path / f"{name}.mp4")
-    source, out = (
-        write_manifest(tmp_path / "m.csv", [(f"{name}.mp4", name) for name in names]),
-        tmp_path / "out",
-    )
-    limits = "--timeout", 3, "--max-memory", 2
-    prep("build", source, out, *SMALL_FLAGS, *limits, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert reasons(out) == {1: "timeout", 3: "crashed", 5: "out_of_memory", 7: "out_of_memory"}
-    assert [numbers(sample)[0] for sample in samples(out)] == [6, 206, 406, 606, 806]
+    names = ["a", "crash", "b", "greed", "c", "killed", "d"]
+    source, out = build_with_faults(videos, tmp_path, names, FAULTY_DECODER, "--max-memory", 2)
+    assert reasons(out) == {1: "crashed", 3: "out_of_memory", 5: "out_of_memory", 7: "timeout"}
+    assert [numbers(sample)[0] for sample in samples(out)] == [6, 206, 406, 606]
     assert build_dataset(source, out, retry_rejected=True, **SMALL).built == 4
     assert reasons(out) == {}
 
@@ -141,15 +141,3 @@ def test_mutated_media_is_built_or_rejected_with_a_cause(tmp_path):
         shown = list(pictures_in_order(tmp_path / one["source"]))
         expected = [clip_crop(shown[index].to_image(), 64) for index in one["frame_indices"]]
         assert min(map(psnr, frames(one), expected)) > 26, one["source"]  # the next frame gives under 18
-
-
-def test_kernels_load_only_for_much_work_and_on_no_file_s_time(tmp_path):
-    Image.new("RGB", (2000, 1500), "red").save(tmp_path / "0.png")
-    for count in (3, 12):
-        for number in range(1, count):
-            shutil.copy(tmp_path / "0.png", tmp_path / f"{number}.png")
-        manifest = write_manifest(tmp_path / "m.csv", [(f"{n}.png", "red") for n in range(count)])
-        empty_cache = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-        prep("build", manifest, tmp_path / f"out{count}", "--workers", 1, "--timeout", 3, env=empty_cache)
-        assert not reasons(tmp_path / f"out{count}")
-        assert (tmp_path / "cache").exists() == (count == 12)

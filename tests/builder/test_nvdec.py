@@ -8,18 +8,15 @@ import pytest
 from prep import Recipe, build_dataset
 from prep.builder.execution import NVDEC_WORKERS, Execution
 from prep.builder.runner import Runner, TaskSettings
-from prep.engines.engine import Batch, Task, usable_cores
+from prep.engines.engine import usable_cores
 from tests.built import SMALL
 
 
 @pytest.mark.parametrize(("decoder", "beside"), [("nvdec", usable_cores()), ("torchcodec", 0)])
 def test_each_core_gets_a_worker_beside_those_that_feed_nvdec(decoder, beside):
-    engine = SimpleNamespace(workers=lambda job, count: nullcontext([lambda task: task] * (count or 4)))
-    workers = Runner(engine, TaskSettings(Recipe(), None, decoder, "cuda"), Execution(), "")._workers
-    task = Task("a.mp4", [0])
-    assert sum(worker(task).beside_gpu for worker in workers) == beside
-    assert sum(worker(Batch("", [[task]])).items[0][0].beside_gpu for worker in workers) == beside
-    assert len(workers) - beside == (NVDEC_WORKERS if beside else 4)
+    engine = SimpleNamespace(workers=lambda job, count: nullcontext([job.settings.decoder] * (count or 4)))
+    workers = Runner(engine, TaskSettings(Recipe(), None, decoder, "cuda"), Execution())._workers
+    assert workers == [decoder] * (NVDEC_WORKERS if beside else 4) + ["pyav"] * beside
 
 
 @pytest.mark.gpu

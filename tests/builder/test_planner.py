@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep import DatasetError, Recipe
+from prep.builder.context import Context
 from prep.builder.execution import Execution
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
 from prep.builder.plan.planner import Planner
@@ -27,10 +28,9 @@ def planned(folder, rows, **recipe):
     spellings = ("{}.mp4", "./{}.mp4", f"{folder}/{{}}.mp4")
     lines = [(spellings[how].format(video), f"row {n}", start) for n, (video, start, how) in enumerate(rows)]
     source = manifest(write_manifest(folder / "m.csv", lines))
-    chosen = DatasetSettings(recipe=Recipe(**recipe), tokenizer="", decoder="pyav", device="cpu")
-    Planner(
-        Plan(Store(folder)), source, RowOrigin.of(source), chosen, Execution(), None, Progress(False)
-    ).add_rows()
+    chosen = DatasetSettings(recipe=Recipe(frames=8, **recipe), tokenizer="", decoder="pyav", device="cpu")
+    context = Context(source, chosen, 8, "", None, Execution(), None, Progress(False))
+    Planner(Plan(Store(folder)), context, RowOrigin.of(source)).add_rows(True)
     return Plan(Store(folder))
 
 

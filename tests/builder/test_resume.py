@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from prep import DatasetError, Loader, PrepError, UsageError, build_dataset
-from prep.builder.pipeline import Pipeline
+from prep.builder import pipeline
 from prep.bundled import bundled
 from tests.built import SMALL, SMALL_FLAGS, accounted_rows, reasons, samples, snapshot, write_manifest
 from tests.commands import command, prep, prep_here
@@ -186,15 +186,16 @@ def test_a_part_is_told_when_another_found_no_sample_and_removed_the_plan(tmp_pa
     source, out = write_manifest(tmp_path / "m.csv", [("a.mp4", "a"), ("b.mp4", "b")]), tmp_path / "out"
     for name in ("a.mp4", "b.mp4"):
         (tmp_path / name).write_text("no video")
-    build = Pipeline._build
+    build = pipeline.build_shards
 
-    def overtaken(pipeline, plan):
-        build(pipeline, plan)
+    def overtaken(*arguments):
+        built = build(*arguments)
         monkeypatch.undo()
         with pytest.raises(PrepError, match=r"no sample was written.*not_media"):
             build_dataset(source, out, part="1/2", shard_size=1, **SMALL)
+        return built
 
-    monkeypatch.setattr(Pipeline, "_build", overtaken)
+    monkeypatch.setattr(pipeline, "build_shards", overtaken)
     with pytest.raises(PrepError, match=r"no sample was written: see .*rejected\.jsonl"):
         build_dataset(source, out, part="0/2", shard_size=1, **SMALL)
     assert reasons(out) == {0: "not_media", 1: "not_media"}

@@ -12,9 +12,9 @@ from itertools import islice
 from typing import Any
 
 from prep.builder.plan.stored import pack
-from prep.builder.plan.tasks import MediaTask, stored_task
-from prep.builder.sweep import Sweep
-from prep.errors import MediaError, Reason
+from prep.builder.plan.tasks import MediaTask, restore_error, stored_error
+from prep.builder.runner import Outcomes
+from prep.errors import MediaError
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
 from prep.progress import Stage
@@ -31,7 +31,8 @@ _Cuts = dict[str, Any]
 def cut_tasks(
     tasks: Iterator[MediaTask],
     recipe: Recipe,
-    runner: Sweep,
+    run: Callable[[Iterator[MediaTask]], Outcomes],
+    workers: int,
     store: Store,
     stage: Stage,
     *,
@@ -40,14 +41,14 @@ def cut_tasks(
 ) -> Iterator[MediaTask]:
     """The same tasks in the same order, with clips in place of spans."""
     batches = iter(lambda: list(islice(tasks, _TASKS_A_FILE)), [])
-    while group := list(islice(batches, max(runner.size // 2, 1))):
+    while group := list(islice(batches, max(workers // 2, 1))):
         names = [f"{FOLDER}/{_digest(batch, recipe, planning)}" for batch in group]
         cuts = [_stored(store, name) for name in names]
         missing = [at for at, found in enumerate(cuts) if not found]
         homes = {sample.rows[0]: at for at in missing for task in group[at] for sample in task.items}
-        for _, sample, result in runner.run(_uncut([task for at in missing for task in group[at]])):
+        for _, sample, result in run(_uncut([task for at in missing for task in group[at]])):
             if isinstance(result, MediaError):
-                value: Any = {"reason": result.reason, "message": result.message}
+                value: Any = stored_error(result)
                 stage.rejected += len(sample.rows)
             else:
                 assert isinstance(result, list)
@@ -72,9 +73,7 @@ def _apply(task: MediaTask, cuts: _Cuts, reject: Callable[[Rejection], None]) ->
         if sample.clip is not None:
             samples.append(sample)
         elif isinstance(found := cuts[str(sample.rows[0])], dict):
-            for rejection in sample.rejections(
-                task.subject, MediaError(Reason(found["reason"]), found["message"])
-            ):
+            for rejection in sample.rejections(task.subject, restore_error(found)):
                 reject(rejection)
         else:
             samples += [sample._replace(start=a, end=b, clip=clip) for clip, (a, b) in enumerate(found)]
@@ -82,7 +81,7 @@ def _apply(task: MediaTask, cuts: _Cuts, reject: Callable[[Rejection], None]) ->
 
 
 def _digest(tasks: list[MediaTask], recipe: Recipe, planning: int) -> str:
-    content = json.dumps([planning, recipe.model_dump(), [stored_task(task) for task in tasks]])
+    content = json.dumps([planning, recipe.model_dump(), [task.stored() for task in tasks]])
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

@@ -5,13 +5,12 @@ import random
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_64_digest
 
 from prep.builder.plan.tasks import MediaTask, PlannedSample
-from prep.engines.engine import Task
 from prep.manifest.rows import Record
 from prep.media.disk import read_at, temporary_file
 from prep.media.ref import MediaRef
@@ -40,9 +39,9 @@ class Grouping:
         media = record.media.stored()
         fields = marshal.dumps((record.row, record.source, media, *record[3:7], clip, record.cut_from))
         self._offsets.append(self._offsets[-1] + self._file.write(fields))
-        self._media += blake2b(ascii(media).encode(), digest_size=8).digest()
+        self._media += xxh3_64_digest(ascii(media).encode())
 
-    def tasks(self, shuffle: int | None) -> Iterator[MediaTask]:
+    def tasks(self, shuffle: int | None, stills_only: bool = False) -> Iterator[MediaTask]:
         """Media in the order of their first rows, or in one drawn from the seed. The first call decides."""
         self._file.flush()
         order, starts = self._sorted = self._sorted or self._sort(shuffle)
@@ -52,10 +51,10 @@ class Grouping:
             chunk = slice(first, first + _CHUNK)
             for at, is_start in zip(order[chunk].tolist(), starts[chunk].tolist(), strict=True):
                 if is_start and rows:
-                    yield from _tasks(rows)
+                    yield from _tasks(rows, stills_only)
                     rows = []
                 rows.append(marshal.loads(read_at(descriptor, offsets[at + 1] - offsets[at], offsets[at])))
-        yield from _tasks(rows)
+        yield from _tasks(rows, stills_only)
 
     def close(self) -> None:
         with suppress(OSError):  # closing flushes, which fails again on a full disk
@@ -76,7 +75,7 @@ class Grouping:
         return order[again], starts[again]
 
 
-def _tasks(rows: list[Any]) -> Iterator[MediaTask]:
+def _tasks(rows: list[Any], stills_only: bool) -> Iterator[MediaTask]:
     """One task, unless two media share a hash."""
     found: dict[Any, dict[Any, PlannedSample]] = {}
     rows.sort(key=lambda row: row[0])
@@ -84,12 +83,12 @@ def _tasks(rows: list[Any]) -> Iterator[MediaTask]:
         samples = found.setdefault(MediaRef.restore(*media), {})
         span = start or 0, end, clip
         sample = samples.get(span) or samples.setdefault(
-            span, PlannedSample(source, start, end, [], [], [], clip, cut_from=cut_from)
+            span, PlannedSample(source, start, end, [], [], [], clip, -1, cut_from, stills_only)
         )
         sample.rows.append(row)
         sample.captions.append(caption)
         sample.extra.append(extra)
-    return (Task(media, list(samples.values())) for media, samples in found.items())
+    return (MediaTask(media, list(samples.values())) for media, samples in found.items())
 
 
 def place(
@@ -120,7 +119,7 @@ def _blocks(tasks: Iterable[MediaTask], recipe: Recipe) -> Iterator[tuple[list[M
             if joined:
                 block[-1].items.extend(samples)
             else:
-                block.append(Task(task.subject, samples))
+                block.append(MediaTask(task.subject, samples))
             done, count, joined = done + len(samples), count + len(samples), True
             if count % size == 0 and (len(block) >= enough or count == size * _MAX_OPEN_SHARDS):
                 yield block, count

@@ -39,7 +39,7 @@ class RowOrigin(BaseModel, frozen=True, defer_build=True):
     fingerprint: str
     media_root: str
     options: dict[str, Any]
-    typed: bool = False  # its format tells numbers from text; plans of version 1 do not say
+    typed: bool = False  # its format tells numbers from text
 
     @classmethod
     def of(cls, manifest: Manifest) -> Self:
@@ -61,7 +61,13 @@ class RowOrigin(BaseModel, frozen=True, defer_build=True):
             changes.append(f"the manifest {self.name} {how}")
         if self.media_root != now.media_root and not any_root:
             changes.append(f"the media root was {self.media_root}, and is now {now.media_root}")
-        return changes + _changes(self.options, now.options, "")
+        # These only confirm how a source is read, so a command that needs them now is still the same one.
+        options = {
+            key: value
+            for key, value in now.options.items()
+            if key in self.options or not _confirms(key, value)
+        }
+        return changes + _changes(self.options, options, "")
 
     def remedy(self, now: Self) -> str:
         """What to do about `changes`. It never suggests a command that would add the same clips again."""
@@ -73,6 +79,10 @@ class RowOrigin(BaseModel, frozen=True, defer_build=True):
         if self.fingerprint == now.fingerprint and self.media_root != now.media_root:
             return "If the media has moved, --retry-rejected looks for the missing rows there"
         return "--append adds the rows that it does not have yet"
+
+
+def _confirms(option: str, value: Any) -> bool:
+    return option == "whole" or (option, value) == ("end_column", "")
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any], owner: str) -> list[str]:

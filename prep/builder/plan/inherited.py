@@ -5,17 +5,23 @@ adds none of those and numbers its own after them. The copied shards have no tas
 append notes them in the plan, and every later publication starts from that note.
 """
 
+import hashlib
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import Any
 
+import numpy as np
+
+from prep.builder.plan import upgrade
 from prep.builder.plan.stored import FOLDER, KINDS, Plan, Planning, planning_file
+from prep.builder.receipts import seen_rows
 from prep.dataset.commit import published_info
 from prep.dataset.info import MARKS, Counts, DatasetInfo
 from prep.dataset.lock import DatasetLock
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.verify import DAMAGE_FOLDER, check_shard
 from prep.errors import DatasetError, PrepError, UsageError
 from prep.manifest.rows import Rejection
@@ -26,35 +32,66 @@ _COPIED = f"{FOLDER}/copied.json"  # dataset.json as it was before the first app
 _REJECTED = f"{FOLDER}/copied.failures"
 
 
-def lineage(reader: DatasetReader) -> tuple[Plan, list[Planning]]:
+def lineage(reader: Selection) -> tuple[Plan, list[Planning]]:
     """The plan that numbered the dataset's rows, and those of its plannings that added published rows."""
-    plan, info = Plan(reader.store), reader.info
+    plan, info = Plan(reader.whole.store), reader.whole.info
     if info.selection and not plan.plannings:  # The first release's selections name only their parent.
         with suppress(PrepError, RecursionError):
-            parent = DatasetReader(info.selection["from"])
+            parent = Selection(info.selection["from"])
             if parent.recipe == info.recipe and parent.info.counts.rows >= info.counts.rows:
                 plan, _ = lineage(parent)
-    return plan, [one for one in plan.plannings if one.rows and one.first_row < info.counts.rows]
+    return plan, [one for one in plan.plannings if one.rows and one.first_row < reader.info.counts.rows]
 
 
-def inherit(reader: DatasetReader, new: Store, shards: int, settings: dict[str, Any]) -> None:
-    """Give a copy with this many shards the plannings behind `reader`, with some `settings` changed."""
+def inherit(reader: Selection, new: Store, shards: int, settings: dict[str, Any], first_row: int = 0) -> None:
+    """Give a copy with this many shards the plannings behind `reader`, with some `settings` changed.
+
+    With `first_row` they follow those that it has, and their rows are numbered from there.
+    """
     plan, plannings = lineage(reader)
-    new.remove_matching(FOLDER, rf"\d{{3,}}\.({'|'.join(KINDS)})")
-    copy = Plan(new)
-    for number, one in enumerate(plannings):
-        with suppress(FileNotFoundError):  # Only an append needs it, and will say that it is missing.
-            new.write(planning_file(number, "rows"), plan.store.read(planning_file(one.number, "rows")))
+    if not first_row:
+        new.remove_matching(FOLDER, rf"\d{{3,}}\.({'|'.join(KINDS)})")
+    copy, seen = Plan(new), []
+    with suppress(DatasetError):  # Only an append needs them, and will say that they are missing.
+        seen = seen_rows(plan)
+    adding = [one.number for one in plan.plannings if one.rows] + [len(plan.plannings)]
+    for one, next_number in zip(plannings, adding[1:], strict=False):
+        number, data = len(copy.plannings), b""
+        if seen:  # with the notes of the retries and appends that added no row after it
+            rows = np.concatenate(seen[one.number : next_number])
+            rows["row"][rows["row"] < plan.rows] += first_row
+            new.write(planning_file(number, "rows"), data := rows.tobytes())
         new.write(planning_file(number, "failures"), zlib.compress(b""))
-        emptied = {"unselected": 0, "samples": 0, "captions": 0, "blocks": [], "first_shard": shards}
-        changed = {"number": number, "settings": one.settings.model_copy(update=settings)}
+        emptied = {
+            "unselected": 0,
+            "samples": 0,
+            "captions": 0,
+            "blocks": [],
+            "first_shard": shards,
+            "command": "",
+        }
+        changed = {
+            "version": upgrade.VERSION,
+            "number": number,
+            "first_row": one.first_row + first_row,
+            "rows_sha256": hashlib.sha256(data).hexdigest(),
+            "settings": one.settings.model_copy(update=settings),
+        }
         copy.add(one.model_copy(update=emptied | changed))
 
 
 def adopt(store: Store, append: bool, progress: Progress) -> None:
     """Make a copy into a folder that `prep build` works in. Any other folder is left as it is."""
-    if store.exists(MARKS["build"]) or not (info := published_info(store)) or not info.selection:
+    if (
+        store.exists(MARKS["build"])
+        or not (info := published_info(store))
+        or not (info.selection or info.view)
+    ):
         return
+    if info.view:
+        raise UsageError(
+            f"{store.root} is a view: append to its parent, or make a copy with prep select VIEW NEW"
+        )
     if not append:
         raise UsageError(
             f"{store.root} is not empty, it holds a copy of {info.selection['from']}:"
@@ -63,7 +100,7 @@ def adopt(store: Store, append: bool, progress: Progress) -> None:
     with closing(DatasetLock(store, progress)) as lock, lock.alone():
         if store.exists(MARKS["build"]):
             return
-        plan, _ = lineage(reader := DatasetReader(store.root))
+        plan, _ = lineage(reader := Selection(store.root))
         if plan.store.root != store.root:
             inherit(reader, store, len(info.shards), {})
         if Plan(store).rows != info.counts.rows:
@@ -114,20 +151,24 @@ class CopiedPart:
         """The description of the whole dataset, from one that counts only what was built here."""
         if not (copied := self._info):
             return built
-        sums = copied.counts.model_dump(exclude={"rows", "reasons"})
+        sums = copied.counts.model_dump(exclude={"rows", "reasons", "cpu_fallback_reasons"})
         counts = {name: count + getattr(built.counts, name) for name, count in sums.items()}
+        fallbacks = (Counter(one.counts.cpu_fallback_reasons) for one in (copied, built))
+        counts["cpu_fallback_reasons"] = sum(fallbacks, Counter())
         versions = dict(copied.versions)
         for library, used in built.versions.items():
             versions[library] = ", ".join(dict.fromkeys(f"{versions.get(library, used)}, {used}".split(", ")))
         selection = copied.selection | {"shards": len(copied.shards)}
         changes = {"counts": Counts(rows=built.counts.rows, **counts), "versions": versions}
-        return built.model_copy(update=changes | {"selection": selection})
+        return built.model_copy(
+            update=changes | {"selection": selection, "history": copied.history + built.history}
+        )
 
     def rejections(self) -> Iterator[Rejection]:
         """The parent's. They are listed, and never tried again."""
         try:
             for line in self._store.lines(_REJECTED) if self._info else ():
-                yield from Rejection.restore(json.loads(line))
+                yield from map(Rejection.restore, upgrade.rejections(json.loads(line)))
         except (FileNotFoundError, ValueError):
             raise self._damaged(_REJECTED) from None
 

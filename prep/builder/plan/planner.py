@@ -2,34 +2,36 @@
 
 import hashlib
 import json
+import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from functools import partial
+from typing import IO
 
-from prep.builder.execution import Execution
+from prep.builder.context import Context
 from prep.builder.plan import cuts
 from prep.builder.plan.grouping import Grouping, place
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
-from prep.builder.plan.rows import NewRows, retried_rows
-from prep.builder.plan.stored import VERSION, Block, Plan, Planning, pack, planning_file
+from prep.builder.plan.known import Digests, KnownRows, Row, retried_rows
+from prep.builder.plan.stored import Block, Plan, Planning, pack, planning_file
 from prep.builder.plan.survey import Survey
-from prep.builder.plan.tasks import MediaTask, stored_task
-from prep.builder.receipts import numbered_files, standing_rejections
-from prep.builder.sweep import Sweep, is_swept
+from prep.builder.plan.tasks import MediaTask
+from prep.builder.receipts import numbered_files
+from prep.builder.runner import Outcomes
+from prep.builder.sweep import is_swept
 from prep.dataset.info import SHARD_FOLDERS
-from prep.errors import DatasetError, PrepError, Reason
-from prep.manifest.manifest import Manifest
-from prep.manifest.rows import Record, Rejection
-from prep.progress import Progress
+from prep.errors import DatasetError, PrepError, Reason, UsageError
+from prep.manifest.rows import PASSING, Record, Rejection, Unselected
 from prep.recipe import Recipe
 
 # Up to here, a first build without media goes on: it takes no time, and gives every row its rejection.
 _FEW_ROWS = 1000
+_SEEN = struct.Struct("<IIQQQQ")  # one of `upgrade.SEEN`
 
 
 def group_rows(
-    rows: Iterable[Record | Rejection], recipe: Recipe, survey: Survey, reject: Callable[[Rejection], None]
+    rows: Iterable[Row], recipe: Recipe, survey: Survey, reject: Callable[[Rejection], None]
 ) -> Grouping:
     grouping = Grouping()
     for row in rows:
@@ -38,103 +40,185 @@ def group_rows(
             reject(row)
             continue
         survey.see(row)
-        if rejection := _filter_caption(row, recipe):
-            reject(rejection)
+        if isinstance(checked := _filtered(recipe, row), Rejection):
+            reject(checked)
         else:
             grouping.add(row, 0 if recipe.cut == "none" else row.clip)
     return grouping
 
 
-@dataclass
 class Planner:
-    plan: Plan
-    manifest: Manifest
-    source: RowOrigin
-    settings: DatasetSettings
-    execution: Execution
-    runner: Callable[[Recipe, int, RowOrigin], Sweep]  # for a planning, by its number and its rows
-    progress: Progress
+    """Adds one planning."""
 
-    def add_rows(self) -> None:
-        rows = NewRows(self.plan, self.manifest)
-        self._add_planning(rows, rows)
-        if warning := self.manifest.warning:
-            self.progress.tell(warning)
-        if rows.known:
-            self.progress.tell(f"{rows.known:,} rows of {self.source.name} are in the dataset already.")
+    def __init__(self, plan: Plan, context: Context, source: RowOrigin) -> None:
+        self._plan, self._context, self._source = plan, context, source
+        self._settings = plan.settings if plan.plannings else context.settings
+        self._number, self._rows, self._unselected = len(plan.plannings), 0, 0
+        self._digests = Digests()
+
+    def add_rows(self, is_new_source: bool) -> None:
+        """Plan the manifest's rows that the dataset does not have."""
+        plan, context, recipe, known = self._plan, self._context, self._settings.recipe, None
+        if plan.rows:
+            checked, ask = partial(_filtered, recipe), partial(context.ask, recipe)
+            known = KnownRows(plan, context.manifest, self._source, checked, ask)
+        if not known or known.new or known.notes or is_new_source:
+            self._add(self._new_rows(known, is_new_source), known.notes if known else [], retried=[])
+        if warning := context.manifest.warning:
+            context.progress.tell(warning)
+        if known and (count := sum(known.flags)):
+            rejected = f" --retry-rejected tries again the {known.waiting:,} of them that are not built."
+            context.progress.tell(
+                f"{count:,} rows of {self._source.name} are in the dataset already."
+                + rejected * bool(known.waiting and not context.execution.retry_rejected)
+            )
 
     def add_retry(self) -> None:
-        self._add_planning(
-            retried_rows(self.plan, self.manifest, self.source, lambda: standing_rejections(self.plan)), None
-        )
+        self._add(retried_rows(self._plan, self._context.manifest, self._source), [], retried=sorted(PASSING))
 
-    def _add_planning(self, rows: Iterable[Record | Rejection], new: NewRows | None) -> None:
-        plan, number = self.plan, len(self.plan.plannings)
+    def _new_rows(self, known: KnownRows | None, is_new_source: bool) -> Iterator[tuple[Row, int]]:
+        """Each under the number that it gets in the dataset, with its name."""
+        if known and not known.new and not is_new_source:
+            return
+        first = self._plan.rows
+        for row, name, _ in self._context.manifest.identified_rows():
+            if known and known.flags[row.row]:
+                continue
+            number, self._rows = first + self._rows, self._rows + 1
+            if isinstance(row, Unselected):
+                self._unselected += 1
+            else:
+                yield row if row.row == number else row._replace(row=number), name
+
+    def _add(
+        self, rows: Iterable[tuple[Row, int]], notes: list[tuple[int, ...]], retried: list[Reason]
+    ) -> None:
+        plan, context, number = self._plan, self._context, self._number
         _require_free_names(plan)
-        settings = plan.settings if plan.plannings else self.settings
-        recipe, survey = settings.recipe, Survey(self.manifest, self.execution.download)
-        with self._rejecting(number) as reject, ExitStack() as stack:
-            with self.progress.stage("Reading", "rows") as stage:
-                grouping = group_rows(stage.counting(rows), recipe, survey, reject)
-            stack.enter_context(closing(grouping))
-            if new and (message := survey.nothing_found()) and (number or survey.rows > _FEW_ROWS):
+        survey, digest = Survey(context.manifest, context.execution.download), hashlib.sha256()
+        with (
+            self._rejecting() as reject,
+            plan.store.create(planning_file(number, "rows")) as seen,
+            ExitStack() as stack,
+        ):
+            with context.progress.stage("Reading", "rows") as stage:
+                noted = stage.counting(self._noting(rows, notes, seen, digest.update))
+                grouping = stack.enter_context(
+                    closing(group_rows(noted, self._settings.recipe, survey, reject))
+                )
+            if not retried and (message := survey.nothing_found()) and (number or survey.rows > _FEW_ROWS):
                 raise PrepError(message)
-            if recipe.frames is None:
-                recipe = recipe.replace(frames=survey.default_frames)
-                settings = settings.model_copy(update={"recipe": recipe, "frames_chosen": True})
-            tasks = grouping.tasks(recipe.shuffle)
+            settings = self._with_frames(survey, bool(retried))
+            recipe = settings.recipe
+            stills_only = (
+                recipe.frames == 1 and context.settings.recipe.frames is None and not recipe.stores_clips
+            )
+            grouped = partial(grouping.tasks, recipe.shuffle, stills_only)
             swept = any(is_swept(kind, recipe) for kind in survey.member_types)
             if recipe.cut == "none":
-                tasks = stack.enter_context(self.progress.stage("Planning", "files")).counting(tasks)
+                tasks = stack.enter_context(context.progress.stage("Planning", "files")).counting(grouped())
             else:
-                runner = stack.enter_context(closing(self.runner(recipe, number, self.source)))
-                if swept:  # one part plans for all, and must not build for all
-                    alone = self.execution.own_part.of == 1
-                    runner.read(grouping.tasks(recipe.shuffle), self.progress, build_clips=alone)
-                stage = stack.enter_context(self.progress.stage("Cutting", "spans"))
-                tasks = cuts.cut_tasks(
-                    tasks, recipe, runner, plan.store, stage, planning=number, reject=reject
-                )
-            blocks, samples, captions = self._store_tasks(tasks, recipe, number)
-        identities = new.identities.tobytes() if new else b""
-        plan.store.write(planning_file(number, "rows"), identities)
+                tasks = self._cut(grouped, recipe, swept, reject, stack)
+            blocks, samples, captions = self._store_tasks(tasks, recipe)
         plan.add(
             Planning(
-                version=VERSION,
                 number=number,
-                retry=new is None,
+                retried=retried,
                 settings=settings,
-                source=self.source,
+                source=self._source,
                 first_row=plan.rows,
-                rows=len(new.identities) if new else 0,
-                unselected=new.unselected if new else 0,
+                rows=self._rows,
+                unselected=self._unselected,
                 first_shard=plan.shard_count,
                 samples=samples,
                 captions=captions,
                 blocks=blocks,
-                rows_sha256=hashlib.sha256(identities).hexdigest(),
+                rows_sha256=digest.hexdigest(),
                 swept=swept,
-                parquet_sizes=frozenset(survey.parquet_sizes),
+                command=context.command if self._rows > self._unselected else "",
             )
         )
 
-    def _store_tasks(
-        self, tasks: Iterable[MediaTask], recipe: Recipe, number: int
-    ) -> tuple[list[Block], int, int]:
-        blocks = []
+    def _noting(
+        self,
+        rows: Iterable[tuple[Row, int]],
+        notes: list[tuple[int, ...]],
+        file: IO[bytes],
+        see: Callable[[bytes], None],
+    ) -> Iterator[Row]:
+        """The rows, once the planning's `.rows` has what an append will know them by."""
+        gathered = [_SEEN.pack(*note) for note in notes]
+        for row, name in rows:
+            if isinstance(row, Rejection):
+                gathered.append(_SEEN.pack(row.row, 0, name, 0, 0, 0))
+            elif row.clip is None or self._settings.recipe.cut == "none":  # a clip's span is not its row's
+                gathered.append(_SEEN.pack(row.row, 0, name, *self._digests.of(row), 0))
+            if len(gathered) >= 4096:
+                file.write(data := b"".join(gathered))
+                see(data)
+                gathered.clear()
+            yield row
+        file.write(data := b"".join(gathered))
+        see(data)
+
+    def _with_frames(self, survey: Survey, is_retry: bool) -> DatasetSettings:
+        """The dataset's settings. The first planning settles `frames`, and later ones must fit that."""
+        settings, context = self._settings, self._context
+        if settings.recipe.frames is None:
+            frames = context.video_frames if survey.moves(context, settings.recipe) else 1
+            return settings.model_copy(
+                update={"recipe": settings.recipe.replace(frames=frames), "frames_chosen": True}
+            )
+        has_one_unasked = settings.recipe.frames == 1 and context.settings.recipe.frames is None
+        if (
+            has_one_unasked
+            and not (is_retry or settings.recipe.stores_clips)
+            and survey.moves(context, settings.recipe)
+        ):
+            raise UsageError(
+                f"{self._plan.store.root} holds stills, with one frame a sample, and {survey.moving} moves."
+                " Build these rows into a new folder, and give the loader both. Or pass --frames 1 to keep"
+                " one frame of each"
+            )
+        return settings
+
+    def _cut(
+        self,
+        grouped: Callable[[], Iterator[MediaTask]],
+        recipe: Recipe,
+        swept: bool,
+        reject: Callable[[Rejection], None],
+        stack: ExitStack,
+    ) -> Iterator[MediaTask]:
+        plan, context, number = self._plan, self._context, self._number
+        runner = stack.enter_context(closing(context.runner(recipe)))
+        run: Callable[[Iterator[MediaTask]], Outcomes] = runner.run
+        if swept:
+            sweep = stack.enter_context(closing(context.sweep(runner, recipe, plan, number, self._source)))
+            # One part plans for all, and must not build for all.
+            sweep.read(grouped(), context.progress, build_clips=context.execution.own_part.of == 1)
+            run = sweep.run
+        stage = stack.enter_context(context.progress.stage("Cutting", "spans"))
+        return cuts.cut_tasks(
+            grouped(), recipe, run, runner.size, plan.store, stage, planning=number, reject=reject
+        )
+
+    def _store_tasks(self, tasks: Iterable[MediaTask], recipe: Recipe) -> tuple[list[Block], int, int]:
+        blocks, plan = [], self._plan
         offset = samples = captions = 0
-        with self.plan.store.create(planning_file(number, "tasks")) as file:
-            for block, count in place(tasks, recipe, self.plan.shard_count):
-                size = file.write(pack([stored_task(task) for task in block]))
+        with plan.store.create(planning_file(self._number, "tasks")) as file:
+            for block, count in place(tasks, recipe, plan.shard_count):
+                size = file.write(pack([task.stored() for task in block]))
                 blocks.append(Block(offset, size, -(-count // recipe.shard_size)))
                 offset, samples = offset + size, samples + count
                 captions += sum(len(sample.rows) for task in block for sample in task.items)
+            plan.store.require_room(plan.shard_count + sum(block.shards for block in blocks))
         return blocks, samples, captions
 
     @contextmanager
-    def _rejecting(self, number: int) -> Iterator[Callable[[Rejection], None]]:
+    def _rejecting(self) -> Iterator[Callable[[Rejection], None]]:
         deflater = zlib.compressobj(1)
-        with self.plan.store.create(planning_file(number, "failures")) as file:
+        with self._plan.store.create(planning_file(self._number, "failures")) as file:
 
             def reject(rejection: Rejection) -> None:
                 file.write(deflater.compress(json.dumps(rejection.stored()).encode() + b"\n"))
@@ -154,13 +238,15 @@ def _require_free_names(plan: Plan) -> None:
                 )
 
 
-def _filter_caption(record: Record, recipe: Recipe) -> Rejection | None:
-    length = len(record.caption)
+def _filtered(recipe: Recipe, row: Row) -> Row:
+    """The row, or its rejection for the length of its caption."""
+    if not isinstance(row, Record) or not (length := len(row.caption)):
+        return row
     if recipe.min_caption and length < recipe.min_caption:
         limit = f"below min_caption ({recipe.min_caption})"
     elif recipe.max_caption and length > recipe.max_caption:
         limit = f"above max_caption ({recipe.max_caption})"
     else:
-        return None
-    message = f"{record.source}: the caption has {length} characters, {limit}"
-    return Rejection(record.row, record.source, record.start, record.end, Reason.FILTER_CAPTION, message)
+        return row
+    message = f"{row.source}: the caption has {length} characters, {limit}"
+    return Rejection(row.row, row.source, row.start, row.end, Reason.FILTER_CAPTION, message)

@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 import zlib
+from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -14,15 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import BaseModel
 
+from prep.builder.plan import upgrade
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
-from prep.builder.plan.tasks import MediaTask, restore_task
-from prep.errors import DatasetError
+from prep.builder.plan.tasks import MediaTask
+from prep.errors import DatasetError, Reason
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
 
 FOLDER = "plan"
-# Version 2 names the container of a member, and stores a rejection for each row. Both versions are read.
-VERSION = 2
 KINDS = ("json", "tasks", "failures", "rows")  # the files of one planning
 
 
@@ -35,9 +35,9 @@ class Block(NamedTuple):
 
 
 class Planning(BaseModel, frozen=True, defer_build=True):
-    version: int = 1
+    version: int = upgrade.VERSION  # of its files
     number: int
-    retry: bool
+    retried: list[Reason] = []  # it took over the earlier rejections that can pass, of these reasons
     settings: DatasetSettings
     source: RowOrigin
     first_row: int
@@ -49,7 +49,7 @@ class Planning(BaseModel, frozen=True, defer_build=True):
     blocks: list[Block]
     rows_sha256: str
     swept: bool = False  # some of its media is read in the order of an archive, and not of the shards
-    parquet_sizes: frozenset[int] = frozenset()  # the `file_size` of each file whose cells it builds
+    command: str = ""  # for the history of the dataset, if it added rows
 
     @property
     def shards(self) -> range:
@@ -75,9 +75,9 @@ class Plan:
         for number in range(sum(bool(re.fullmatch(r"\d{3,}\.json", name)) for name in store.sizes(FOLDER))):
             with self._reading(planning_file(number, "json")) as name:
                 fields = json.loads(store.read(name))
-                if isinstance(fields, dict) and fields.get("version", 1) not in range(1, VERSION + 1):
+                if isinstance(fields, dict) and fields.get("version", 1) not in range(1, upgrade.VERSION + 1):
                     raise DatasetError(f"{store.url(name)} has version {fields['version']!r}: upgrade prep")
-                self.plannings.append(Planning.model_validate(fields))
+                self.plannings.append(Planning.model_validate(upgrade.planning(fields)))
 
     def add(self, planning: Planning) -> None:
         self.store.write(planning_file(planning.number, "json"), planning.model_dump_json().encode())
@@ -104,9 +104,13 @@ class Plan:
     def shard_count(self) -> int:
         return self.plannings[-1].shards.stop if self.plannings else 0
 
+    def planning_of(self, row: int) -> Planning:
+        return self.plannings[bisect_right(self.plannings, row, key=lambda one: one.first_row + one.rows)]
+
     def stands(self, rejection: Rejection, planning: int) -> bool:
         """False once a retry has taken the row over. `planning` was the newest when it was rejected."""
-        return not (rejection.can_pass and any(later.retry for later in self.plannings[planning + 1 :]))
+        later = self.plannings[planning + 1 :]
+        return not (rejection.can_pass and any(rejection.reason in one.retried for one in later))
 
     def tasks(self, shards: Collection[int]) -> Iterator[MediaTask]:
         """The work for some shards. Media that lies across two blocks is still one task."""
@@ -120,7 +124,7 @@ class Plan:
         """
         retried: dict[tuple[int, int | None], int] = {}
         for later in self.plannings:
-            if later.retry and later.first_shard > shard:
+            if later.retried and later.first_shard > shard:
                 samples = (sample for task in self._tasks(later, later.shards) for sample in task.items)
                 retried |= {(row, one.clip): later.first_shard for one in samples for row in one.rows}
                 for one in self.rejections(later):
@@ -136,7 +140,7 @@ class Plan:
                 continue
             with self._reading(planning_file(planning.number, "tasks")) as name:
                 stored = json.loads(zlib.decompress(self.store.read_range(name, block.offset, block.size)))
-            for task in map(restore_task, stored):
+            for task in (MediaTask.restore(upgrade.task(one, planning.version)) for one in stored):
                 samples = [sample for sample in task.items if sample.position // size in shards]
                 if held and held.subject == task.subject:
                     held.items.extend(samples)
@@ -154,23 +158,23 @@ class Plan:
             for chunk in self.store.chunks(name, 1 << 20):
                 *lines, rest = (rest + inflater.decompress(chunk)).split(b"\n")
                 for line in lines:
-                    yield from Rejection.restore(json.loads(line))
+                    yield from map(Rejection.restore, upgrade.rejections(json.loads(line)))
             if not inflater.eof:
                 raise ValueError
 
-    def identities(self, planning: Planning) -> np.ndarray:
-        """Those of `Manifest.identified_rows`, in the order of the planning's row numbers."""
+    def seen(self, planning: Planning) -> np.ndarray:
+        """What it noted of its rows, as `upgrade.SEEN`."""
         with self._reading(planning_file(planning.number, "rows")) as name:
             data = self.store.read(name)
             if hashlib.sha256(data).hexdigest() != planning.rows_sha256:
                 raise ValueError
-        return np.frombuffer(data, np.uint64)
+        return upgrade.seen(data, planning.version, planning.first_row)
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[str]:
         try:
             yield name
-        except (FileNotFoundError, ValueError, zlib.error):
+        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError, zlib.error):
             raise DatasetError(
                 f"{self.store.url(name)} is damaged or missing: restore it, or build into a new folder"
             ) from None

@@ -1,12 +1,25 @@
-"""What planning notices about the media without opening any: its kind, and whether it is there."""
+"""What planning notices about the media: whether it is there, and whether it moves."""
 
+from collections import Counter, defaultdict
+from contextlib import closing
+from typing import Any
+
+from prep.builder.context import Context
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.errors import Reason
 from prep.manifest.files import suffix
 from prep.manifest.finding import unread_archive
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
-from prep.media.parquet import ParquetCell
-from prep.values import STILL_SUFFIXES
+from prep.media.ref import GivenBytes, MediaRef
+from prep.recipe import Recipe
+from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
+
+_TRIED = 64  # at most, of the files with each extension
+_STREAMED_BYTES = 128 << 20
+# Fewer animations than this share are rejected, so that a stray one does not store every photo eight times.
+_MOVING_SHARE = 0.05
+_EITHER = ("", ".apng", ".avif", ".gif", ".webp")  # these names do not say whether the media moves
 
 
 def advice(reason: Reason, media_root: str) -> str:
@@ -23,21 +36,22 @@ def advice(reason: Reason, media_root: str) -> str:
 class Survey:
     def __init__(self, manifest: Manifest, download: bool) -> None:
         self._manifest, self._download = manifest, download
-        self._only_stills = True
         self._found = False
         self._absent: tuple[Reason, str] | None = None
         self._next_request = 0.0
+        self._last: MediaRef | None = None
+        # By extension: how many files there are, and some that are spread evenly over them.
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, list[MediaRef]] = defaultdict(list)
+        self._strides: dict[str, int] = defaultdict(lambda: 1)
         self.rows = 0
         self.member_types: set[type] = set()
-        self.parquet_sizes: set[int] = set()
+        self.moving: MediaRef | None = None  # one of those that made `moves` true
 
     def see(self, record: Record) -> None:
         self.rows += 1
-        media = record.media
-        self.member_types.add(type(media.member))
-        if isinstance(media.member, ParquetCell):
-            self.parquet_sizes.add(media.member.file_size)
-        self._only_stills = self._only_stills and suffix(media.name) in STILL_SUFFIXES
+        if (media := record.media) != self._last:
+            self._see_media(media)
         if self._found:
             return
         if media.needs_download:
@@ -53,10 +67,6 @@ class Survey:
             self.rows += 1
             self._absent = self._absent or (rejection.reason, rejection.message)
 
-    @property
-    def default_frames(self) -> int:
-        return 1 if self._manifest.stills or self._only_stills else 8
-
     def nothing_found(self) -> str | None:
         """A message, when there were media to look for and none was there."""
         if self._found or not self._absent:
@@ -64,3 +74,67 @@ class Survey:
         reason, example = self._absent
         remedy = advice(reason, self._manifest.media_root)
         return f"found none of the media of {self._manifest.name}. The first: {example}.{remedy}"
+
+    def moves(self, context: Context, recipe: Recipe) -> bool:
+        """Whether samples need several frames. Some files are opened, or else their names count."""
+        videos = [
+            extension
+            for extension in self._counts
+            if extension in VIDEO_SUFFIXES and extension not in _EITHER
+        ]
+        for most, extensions in ((1, videos), (_TRIED, list(self._counts))):
+            kinds = self._kinds(context, recipe, {one: self._examples[one][:most] for one in extensions})
+            moving = 0.0
+            for extension in extensions:
+                found = kinds[extension] or self._by_name(extension)
+                movers = [media for media, kind in found if kind != "still"]
+                self.moving = movers[0] if movers else self.moving
+                if movers and extension in videos and (kinds[extension] or most > 1):
+                    return True
+                moving += self._counts[extension] * len(movers) / max(len(found), 1)
+        return moving >= _MOVING_SHARE * self._counts.total() > 0
+
+    def _see_media(self, media: MediaRef) -> None:
+        self._last, extension = media, suffix(media.name)
+        self.member_types.add(type(media.member))
+        if extension not in STILL_SUFFIXES and extension not in VIDEO_SUFFIXES:
+            extension = ""
+        if self._counts[extension] % self._strides[extension] == 0:
+            (examples := self._examples[extension]).append(media)
+            if len(examples) > _TRIED:
+                examples[:], self._strides[extension] = examples[::2], 2 * self._strides[extension]
+        self._counts[extension] += 1
+
+    def _by_name(self, extension: str) -> list[tuple[MediaRef, str]]:
+        is_still = extension in STILL_SUFFIXES or (extension in _EITHER and self._manifest.stills)
+        is_stray = not extension and len(self._counts) > 1  # it is taken to be like the others
+        return [(self._examples[extension][0], "still" if is_still or is_stray else "video")]
+
+    def _kinds(self, context: Context, recipe: Recipe, examples: dict[str, list[MediaRef]]) -> dict[str, Any]:
+        """By extension, each example that could be opened, with its kind."""
+        extensions, kinds = list(examples), defaultdict[str, list[Any]](list)
+        tasks = [
+            MediaTask(media, [PlannedSample("", None, None, [number, place], [], [], asks="kind")])
+            for number, extension in enumerate(extensions)
+            for place, media in enumerate(dict.fromkeys(examples[extension]))
+            if extension in _EITHER or _is_at_hand(media)
+        ]
+        if not tasks:
+            return kinds
+        with (
+            closing(context.runner(recipe)) as runner,
+            closing(context.passing_sweep(runner, recipe)) as sweep,
+        ):
+            streamed = [task for task in tasks if task.subject.is_streamed]
+            first, _ = sweep.try_out(streamed, len(streamed), _STREAMED_BYTES) if streamed else ([], True)
+            for task, sample, kind in runner.run(
+                [*(one for one in tasks if not one.subject.is_streamed), *first]
+            ):
+                if isinstance(kind, str):
+                    kinds[extensions[sample.rows[0]]].append((task.subject, kind))
+        return kinds
+
+
+def _is_at_hand(media: MediaRef) -> bool:
+    """Any other media costs a transfer or a pass over an archive, so a name that can be believed is."""
+    return isinstance(media.member, GivenBytes) or (media.is_direct and not media.is_remote)
