@@ -13,13 +13,11 @@ import typer
 from prep import __version__
 from prep.cli import (
     annotate,
+    annotating,
     build,
-    caption,
-    embed,
     eval,
     inspect,
     report,
-    score,
     search,
     select,
     tokenizer,
@@ -52,7 +50,7 @@ def _application() -> typer.Typer:
     )
     for verb in (
         *(build.build, inspect.inspect, inspect.verify, report.report),
-        *(embed.embed, score.score, caption.caption, annotate.annotate, search.search),
+        *(annotating.embed, annotating.score, annotating.caption, annotate.annotate, search.search),
         *(select.select, select.rewrite, select.merge),
     ):
         app.command()(verb)

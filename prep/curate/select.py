@@ -134,12 +134,11 @@ def _write_view(
     chosen = parent.only(sieve.numbers, sieve.captions)
     one_each = old.captions == old.samples and not old.uncaptioned and not chosen.changes_captions
 
-    def examine(shard: ShardInfo) -> tuple[ShardInfo, pa.Table, np.ndarray]:
+    def examine(shard: ShardInfo) -> tuple[ShardInfo, np.ndarray, np.ndarray]:
         index = chosen.index(shard)
         facts = {"index_sha256": parent.content_digest(shard, index), "bytes": int(index["size"].sum())}
-        keys = pa.table([index["key"].tolist(), arrow_numbers(chosen.places(shard))], _KEYS.names)
         captions = np.ones(len(index)) if one_each else chosen.columns(shard, ["captions"])[0].to_numpy()
-        return shard.model_copy(update=facts), keys.cast(_KEYS), captions
+        return shard.model_copy(update=facts), index["key"], captions
 
     shards, held, counts, listed = [], [], Counter[str](), pa.BufferOutputStream()
     deltas = {"key": "DELTA_BYTE_ARRAY", "place": "DELTA_BINARY_PACKED"}
@@ -154,7 +153,9 @@ def _write_view(
             held.append(keys)
             counts.update(captions=int(captions.sum()), uncaptioned=int((captions == 0).sum()))
             if len(held) == _SHARDS_IN_A_GROUP or len(shards) == len(chosen.shards):
-                writer.write_table(pa.concat_tables(held))
+                places = np.concatenate([chosen.places(one) for one in shards[-len(held) :]])
+                columns = [_arrow_texts(np.concatenate(held)), arrow_numbers(places).cast(pa.uint32())]
+                writer.write_table(pa.Table.from_arrays(columns, schema=_KEYS))
                 held = []
             if shard.table_sha256:
                 new.write(CaptionFiles.file(shard), sieve.captions.store.read(CaptionFiles.file(shard)))
@@ -186,3 +187,10 @@ def _write_view(
     lock.check()
     new.write(INFO_FILE, info.model_dump_json(indent=2).encode() + b"\n")
     return info
+
+
+def _arrow_texts(texts: np.ndarray) -> pa.Array:
+    """From NumPy's padded bytes, with no Python object for each."""
+    offsets = np.append(0, np.strings.str_len(texts).cumsum()).astype(np.int32)
+    data = texts.view(np.uint8)
+    return pa.StringArray.from_buffers(len(texts), pa.py_buffer(offsets), pa.py_buffer(data[data != 0]))

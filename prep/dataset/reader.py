@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import io
 import json
 import os
 from bisect import bisect_right
@@ -20,7 +19,7 @@ from pydantic import ValidationError
 
 from prep.dataset.info import FORMAT_VERSION, INFO_FILE, MARKS, REJECTED_FILE, DatasetInfo, Parent, ShardInfo
 from prep.dataset.payloads import Payload, payload_for
-from prep.dataset.sample import Sample, checked_sample, split_shard
+from prep.dataset.sample import Sample, checked_sample, from_npy, split_shard
 from prep.dataset.table import SampleRow
 from prep.dataset.view import KEYS_FILE, CaptionFiles, ChangedCaptions, choice_digest, described, places_of
 from prep.errors import DatasetError, Reason, UsageError
@@ -161,14 +160,14 @@ class Selection:
     def index(self, shard: ShardInfo) -> np.ndarray:
         """A record for each sample: `key` (bytes), and the `offset`, `size` and `crc32` of its members."""
         if self.parent is not None:
-            return self.parent.index(self.parent_shard(shard))[self.places(shard)]
+            return self.parent.index(self.parent_shard(shard)).take(self.places(shard))
         # In the cache, a shard's index follows the shard.
         data = self._cache.read(shard.sha256, shard.bytes) if self._cache else b""
         if not data or hashlib.sha256(data).hexdigest() != shard.index_sha256:
             data = self.read_checked(shard.index_file, shard.index_sha256)
             if self._cache:
                 self._cache.write(shard.sha256, shard.bytes, data, shard.bytes + len(data))
-        return np.load(io.BytesIO(data))
+        return from_npy(data)
 
     def content_digest(self, shard: ShardInfo, records: np.ndarray) -> str:
         """Stands for the samples with these index records, wherever in the shard they lie."""

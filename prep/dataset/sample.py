@@ -45,13 +45,11 @@ class Sample(NamedTuple):
         """A `.npy` member, without copying it. Only the tokens of an uncaptioned sample have no rows."""
         data = self.member(suffix)
         try:
-            start = 10 + int.from_bytes(data[8:10], "little")
-            shape, fortran, found = _npy_header(bytes(data[:start]))
-            if (found, shape[1:], fortran) != (dtype, row_shape, False) or (
-                not shape[0] and suffix != "tokens.npy"
-            ):
-                raise ValueError(f"it is {found} {list(shape)}, which the recipe does not make")
-            return np.frombuffer(data[start:], found).reshape(shape)
+            found = from_npy(data)
+            is_whole = found.size or suffix == "tokens.npy"
+            if (found.dtype, found.shape[1:]) != (dtype, row_shape) or not is_whole:
+                raise ValueError(f"it is {found.dtype} {list(found.shape)}, which the recipe does not make")
+            return found
         except ValueError as error:
             raise self.damaged(f"has a bad {suffix}: {error}") from None
 
@@ -81,6 +79,15 @@ def split_shard(shard: str, entries: list[Any], chunks: Iterator[bytes]) -> Iter
             held = io.BytesIO(chunk)
             packed += held.read(size - len(packed))
         yield checked_sample(shard, key, packed, size, checksum)
+
+
+def from_npy(data: bytes | memoryview) -> np.ndarray:
+    """The array that `to_npy` wrote, without copying it."""
+    start = 10 + int.from_bytes(data[8:10], "little")
+    shape, fortran, dtype = _npy_header(bytes(data[:start]))
+    if fortran:
+        raise ValueError("it is in Fortran's order, which the recipe does not make")
+    return np.frombuffer(memoryview(data)[start:], dtype).reshape(shape)
 
 
 @lru_cache(256)

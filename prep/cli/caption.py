@@ -1,5 +1,0 @@
-"""`prep caption`."""
-
-from prep.cli.annotating import caption
-
-__all__ = ["caption"]

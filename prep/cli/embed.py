@@ -1,5 +1,0 @@
-"""`prep embed`."""
-
-from prep.cli.annotating import embed
-
-__all__ = ["embed"]

@@ -1,5 +1,0 @@
-"""`prep score`."""
-
-from prep.cli.annotating import score
-
-__all__ = ["score"]
