@@ -1,7 +1,8 @@
-"""`prep embed` against the bare model, which is given pixels that are ready on its device.
+"""`prep embed` against the bare model in float32, which is given pixels that are ready on its device.
 
 The models have the sizes of CLIP ViT-B/32 and DINOv2 ViT-S/14, and random weights. They are the quickest of
-their families, so preparing frames weighs the most. Loading the model is not timed on either side.
+their families, so preparing frames weighs the most. Loading the model is not timed on either side. No two
+frames are the same, as prep would embed those once.
 """
 
 import dataclasses
@@ -10,21 +11,23 @@ import shutil
 from pathlib import Path
 from timeit import timeit
 
+import av
+import numpy as np
 import torch
 import transformers as hf
+from PIL import Image
 
-from benchmarks.commands import build, copies
-from benchmarks.harness import Bench
+from benchmarks.commands import build
+from benchmarks.harness import Bench, Timing
 from prep import Processor
 from prep.annotate.embed import embedder
-from prep.annotate.models import choose_device, inference
+from prep.annotate.models import choose_device, has_bfloat16, inference
 from prep.annotate.options import EmbedOptions
 from prep.annotate.run import annotate_dataset
 from prep.dataset.reader import Selection
 from prep.progress import Progress
 
-FRAMES = 8
-MOST_SAMPLES = 1000  # one shard
+MOST_FRAMES = 8000
 
 
 def run(bench: Bench) -> None:
@@ -33,16 +36,15 @@ def run(bench: Bench) -> None:
     Processor().save_pretrained(clip)
     hf.Dinov2Model(hf.Dinov2Config(hidden_size=384, num_attention_heads=6)).save_pretrained(dino)
     hf.BitImageProcessor(size={"shortest_edge": 256}).save_pretrained(dino)
-    on_gpu = choose_device(None).type == "cuda"
     for title, folder in (("CLIP ViT-B/32", clip), ("DINOv2 ViT-S/14", dino)):
-        for precision in ["float32"] + ["bfloat16"] * on_gpu:
-            _race(bench, title, folder, EmbedOptions(batch_size=16 if on_gpu else 2, precision=precision))
+        _race(bench, title, folder)
 
 
-def _race(bench: Bench, title: str, folder: Path, options: EmbedOptions) -> None:
-    device, dtype = choose_device(None), getattr(torch, options.precision)
-    model = hf.AutoModel.from_pretrained(folder, dtype=dtype).to(device)
-    pixels = torch.randn(options.batch_size * FRAMES, 3, 224, 224).to(device, dtype)
+def _race(bench: Bench, title: str, folder: Path) -> None:
+    device = choose_device(None)
+    options = EmbedOptions(batch_size=128 if device.type == "cuda" else 16)
+    model = hf.AutoModel.from_pretrained(folder, dtype=torch.float32).to(device)
+    pixels = torch.randn(options.batch_size, 3, 224, 224).to(device)
 
     def bare(batches: int) -> None:
         with inference(device):
@@ -52,25 +54,30 @@ def _race(bench: Bench, title: str, folder: Path, options: EmbedOptions) -> None
 
     bare(1)
     batches = math.ceil(bench.seconds / timeit(lambda: bare(1), number=1))
-    count = min(batches, MOST_SAMPLES // options.batch_size) * options.batch_size
+    count = min(batches, MOST_FRAMES // options.batch_size) * options.batch_size
     reader = _dataset(bench, count)
     annotator = embedder(reader, folder, options, Progress(False))
-    work = annotator.load(reader, options)
-    next(work(reader.shards[0]))
-    loaded = dataclasses.replace(annotator, load=lambda *_: work)
 
-    def ours() -> None:
+    def ours() -> Timing:
+        """A model that is loaded anew remembers no frame."""
         shutil.rmtree(reader.store.url("annotations"), ignore_errors=True)
-        assert annotate_dataset(reader, loaded, options, Progress(False)).annotated == count
+        work = annotator.load(reader, options)
+        loaded = dataclasses.replace(annotator, load=lambda *_: work)
+        return Timing(timeit(lambda: annotate_dataset(reader, loaded, options, Progress(False)), number=1))
 
-    contenders = {"prep embed": ours, "the bare model": lambda: bare(count // options.batch_size)}
-    title = f"Embedding, {title}, {options.precision} on {device.type}, batches of {options.batch_size}"
-    bench.race(title, contenders, items=count, unit="clips", target=0.9)
+    ours()
+    contenders = {"prep embed": ours, "the bare model in float32": lambda: bare(count // options.batch_size)}
+    title = f"Embedding, {title}, on {device.type} {'with' if has_bfloat16(device) else 'without'} bfloat16"
+    bench.race(title, contenders, items=count, unit="frames", target=3)
 
 
 def _dataset(bench: Bench, count: int) -> Selection:
-    """The default recipe's JPEG frames. They cost the same whichever source they came from."""
-    rows = [(video, "a clip", 0, 1) for video in sorted(bench.videos, key=lambda one: one.stat().st_size)[:8]]
-    manifest = copies(bench.scratch / f"{count}.csv", rows, math.ceil(count / len(rows)))
-    build(manifest, "--limit", count)
+    """The default recipe's JPEG frames: one of a video's, shifted by another distance each time."""
+    (folder := bench.scratch / f"photos-{count}").mkdir(exist_ok=True)
+    with av.open(bench.videos[0]) as video:
+        frame = next(video.decode(video=0)).to_ndarray(format="rgb24", width=224, height=224)
+    for number in range(count):
+        Image.fromarray(np.roll(frame, divmod(number, 224), (0, 1))).save(folder / f"{number}.jpg")
+    (manifest := folder / "photos.csv").write_text("image,caption\n" + "".join(f"{n}.jpg,a\n" for n in range(count)))
+    build(manifest)
     return Selection(manifest.with_suffix(".out"))

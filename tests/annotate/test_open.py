@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import prep
+from tests.annotate.test_own_models import ImageModel
 from tests.annotate.tiny import stored
 from tests.built import frames, samples, snapshot
 from tests.commands import prep_here
@@ -76,8 +77,9 @@ def test_the_pages_other_examples_run(out, tiny, tmp_path, monkeypatch):
         "google/siglip-base-patch16-224": tiny("siglip"),
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": tiny("smolvlm"),
     }
-    sections = "Embed", "Score", "Caption", "Your own table", "From Python", "Search", "Evaluate"
-    run_page("docs/annotating.md", *sections, replacing=models)
+    sections = "Embed", "Caption", "Score", "Search", "Evaluate", "Your own table", "From Python", "Your own model"
+    names = {"model": ImageModel(32), "loader": prep.Loader(out, 2, crop=32)}
+    run_page("docs/annotating.md", *sections, replacing=models, names=names)
     written = stored(out, "generated_caption")["generated_caption"]
     assert [sample["captions"][0] for sample in samples(Path("recaptioned"))] == written
     assert [sample["key"] for sample in samples(Path("pretty"))] == ["000000000_0000"]
