@@ -6,7 +6,7 @@ import io
 import json
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -32,7 +32,9 @@ from prep.annotate.options import (
 from prep.annotate.run import AnnotationResult, annotate_dataset
 from prep.annotate.search import search_dataset
 from prep.columns.table import SampleTable
-from prep.curate.rewrite import RewriteResult, rewrite_dataset
+from prep.curate.copying import CopyResult
+from prep.curate.merge import merge_datasets
+from prep.curate.rewrite import rewrite_dataset
 from prep.curate.select import SelectResult, select_dataset
 from prep.dataset.annotations import embeddings
 from prep.dataset.info import DatasetInfo
@@ -166,8 +168,13 @@ class BuiltDataset:
         """Copy some samples into `new`. `keys` may also be a list of keys."""
         return select_dataset(self._root, new, **flags)
 
-    def rewrite(self, new: Location, **flags: Any) -> RewriteResult:
+    def rewrite(self, new: Location, **flags: Any) -> CopyResult:
         return rewrite_dataset(self._root, new, **flags)
+
+    def merge(self, others: Location | Sequence[Location], new: Location, **flags: Any) -> CopyResult:
+        """Copy this dataset and the others into `new`."""
+        listed = [others] if isinstance(others, str | os.PathLike) else others
+        return merge_datasets([self._root, *listed], new, **flags)
 
     def report(self, output: Location | None = None, **flags: Any) -> str:
         """Gives the path of the page that it wrote."""

@@ -78,6 +78,8 @@ def _dataset(bench: Bench, count: int) -> Selection:
         frame = next(video.decode(video=0)).to_ndarray(format="rgb24", width=224, height=224)
     for number in range(count):
         Image.fromarray(np.roll(frame, divmod(number, 224), (0, 1))).save(folder / f"{number}.jpg")
-    (manifest := folder / "photos.csv").write_text("image,caption\n" + "".join(f"{n}.jpg,a\n" for n in range(count)))
+    (manifest := folder / "photos.csv").write_text(
+        "image,caption\n" + "".join(f"{n}.jpg,a\n" for n in range(count))
+    )
     build(manifest)
     return Selection(manifest.with_suffix(".out"))

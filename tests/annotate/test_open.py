@@ -77,7 +77,16 @@ def test_the_pages_other_examples_run(out, tiny, tmp_path, monkeypatch):
         "google/siglip-base-patch16-224": tiny("siglip"),
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": tiny("smolvlm"),
     }
-    sections = "Embed", "Caption", "Score", "Search", "Evaluate", "Your own table", "From Python", "Your own model"
+    sections = (
+        "Embed",
+        "Caption",
+        "Score",
+        "Search",
+        "Evaluate",
+        "Your own table",
+        "From Python",
+        "Your own model",
+    )
     names = {"model": ImageModel(32), "loader": prep.Loader(out, 2, crop=32)}
     run_page("docs/annotating.md", *sections, replacing=models, names=names)
     written = stored(out, "generated_caption")["generated_caption"]

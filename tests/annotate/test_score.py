@@ -11,7 +11,7 @@ import prep as library
 from prep import build_dataset
 from prep.dataset.reader import Selection
 from tests.annotate.tiny import save_model, stored, their_results
-from tests.built import frames, samples, write_manifest
+from tests.built import frames, samples, snapshot, write_manifest
 from tests.commands import prep_here as prep
 from tests.media import write_video
 from tests.servers import http_server
@@ -178,3 +178,22 @@ def test_a_cached_model_scores_while_the_hub_fails(one_clip, tmp_path, monkeypat
         monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
         assert "Scored 1 sample" in prep("score", out, "--model", "some/clip")
     assert 0 < len(asked) < 6  # transformers would ask for each file before it turned to the cache
+
+
+def test_a_view_gets_values_for_its_own_samples_and_leaves_its_parent_alone(out, tiny, tmp_path):
+    library.open(out).select(tmp_path / "cats", where="label = 'cat'", view=True)
+    before, view, cats = snapshot(out), library.open(tmp_path / "cats"), [samples(out)[at] for at in (1, 4)]
+    assert [verb(tiny("clip")).annotated for verb in (view.embed, view.score)] == [2, 2]
+    cosines = their_results(tiny("clip"), map(frames, cats), [one["captions"][0] for one in cats])[1]
+    assert view.table["score"].to_pylist() == pytest.approx(cosines.diagonal(), abs=1e-5)
+    assert {match["key"] for match in view.search("a cat")} == {view[0]["key"], view[1]["key"]}
+    assert snapshot(out) == before
+
+
+def test_captions_that_were_taken_over_from_a_copy_are_scored(out, tiny, tmp_path):
+    library.open(out).score(tiny("clip"))
+    library.open(out).select(tmp_path / "once", dedup=True)
+    library.open(tmp_path / "once").score(tiny("clip"))
+    scored = [[one["text"] for one in row] for row in stored(tmp_path / "once", "score")["_captions"]]
+    assert scored == [one["captions"] for one in samples(tmp_path / "once")]
+    assert "the dog sleeps" in scored[0]

@@ -33,7 +33,13 @@ def load_encoder(
         raise UsageError("processor is for a model object: a folder has its own")
     if _is_of_open_clip(name := os.fspath(model)):
         return OpenClipEncoder(name, options, progress)
-    kind = pretrained_kind(files := ModelFiles(name))
+    files = ModelFiles(name)
+    try:
+        kind = pretrained_kind(files)
+    except UsageError:
+        if not files.settings("open_clip_config.json"):
+            raise
+        return OpenClipEncoder(name if os.path.isdir(name) else f"hf-hub:{name}", options, progress)
     if texts and not kind.reads:
         raise UsageError(f"{name} sees only pictures: for text, choose a model such as CLIP or SigLIP")
     if frames and not kind.sees:
