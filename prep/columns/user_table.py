@@ -83,9 +83,9 @@ def with_types(table: UserTable, columns: pa.Table, progress: Progress) -> pa.Ta
                 written = pc.replace_substring_regex(written, r"^([-+]?\d*),(\d+([eE][-+]?\d+)?)$", r"\1.\2")
             relation = database.from_arrow(pa.table({"cell": cells, "written": written}))
             if (kind := _type_of_all(written, table.typed)) not in ("", "VARCHAR"):
-                cells = relation.select(converted("written", kind)).to_arrow_table()[0]
+                cells = relation.project(converted("written", kind)).to_arrow_table()[0]
             elif not table.typed and relation.filter(is_number("written")).fetchone():
-                for (odd,) in relation.filter(is_no_number("written")).select("cell").fetchmany(1):
+                for (odd,) in relation.filter(is_no_number("written")).project("cell").fetchmany(1):
                     progress.tell(
                         f"{name} has numbers, but is kept as text because it also holds {odd!r:.60}."
                     )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, cast
 
 from prep.media.locations import is_http
 from prep.media.pieces import split_piece
@@ -26,7 +26,7 @@ class Format(Protocol):
         """Each name, with the file to read it from and its place there. Raises `MediaError` at damage."""
 
 
-_FORMATS: list[Format] = [kind for kind in CONTAINERS.values() if hasattr(kind, "members")]
+_FORMATS = [cast(Format, kind) for kind in CONTAINERS.values() if hasattr(kind, "members")]
 _ENDINGS = (*COMPRESSED_ENDINGS, *(ending for kind in _FORMATS for ending in kind.endings()))
 _ANY_ENDING = "|".join(map(re.escape, _ENDINGS))
 _HINT = re.compile(f"part|{_ANY_ENDING}", re.IGNORECASE)

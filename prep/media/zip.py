@@ -11,6 +11,7 @@ import struct
 import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import IO, Any, NamedTuple
 
 from isal import isal_zlib
@@ -23,7 +24,8 @@ from prep.media.store import Store
 _ENCRYPTED = -1  # in place of a method
 _HEADER = struct.Struct("<4s22xHH")
 _USUAL_EXTRA = 64  # bytes in a member's own header, whose length the directory does not give
-_UTF8_FLAG, _UNICODE_PATH = 0x800, 0x7075
+_AT_ONCE = 128
+_UTF8_FLAG, _UNICODE_PATH = 0x800, (0x7075).to_bytes(2, "little")
 _DAMAGE: Any = (isal_zlib.IsalError, lzma.LZMAError, zipfile.BadZipFile, EOFError, OSError)
 
 
@@ -58,7 +60,7 @@ class ZipMember(NamedTuple):
                     raise MediaError(Reason.TRUNCATED, cause) from None
                 raise MediaError(Reason.DAMAGED, f"the zip's directory cannot be read: {error}") from None
             entries.seek(0)
-            for offset, *fields in map(json.loads, entries):
+            for offset, *fields in chain.from_iterable(map(json.loads, entries)):
                 if 0 <= offset < joined.size:
                     piece, offset = joined.place(offset)
                     yield fields[-1], piece, ZipMember(offset, *fields)
@@ -118,14 +120,20 @@ class _Entries(list[zipfile.ZipInfo]):
     """Takes the place of `zipfile`'s list, which would cost most of a gigabyte for a million members."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+        self._file, self._held = file, list[tuple[Any, ...]]()
 
     def append(self, info: zipfile.ZipInfo) -> None:
         if info.volume not in (0, 0xFFFF):
             raise MediaError(Reason.UNSUPPORTED, "the zip has .z01 volumes: join them with `zip -s 0`")
         method = _ENCRYPTED if info.flag_bits & 1 else info.compress_type
         fields = info.header_offset, info.compress_size, info.file_size, method, info.CRC, _name(info)
-        self._file.write(f"{json.dumps(fields)}\n".encode())
+        self._held.append(fields)
+        if len(self._held) == _AT_ONCE:
+            self.flush()
+
+    def flush(self) -> None:
+        self._file.write(f"{json.dumps(self._held)}\n".encode())
+        self._held.clear()
 
 
 class _Directory(zipfile.ZipFile):
@@ -135,16 +143,17 @@ class _Directory(zipfile.ZipFile):
     def __init__(self, joined: Joined, entries: IO[bytes]) -> None:
         self._entries = _Entries(entries)
         super().__init__(joined)
+        self._entries.flush()
 
 
 def _name(info: zipfile.ZipInfo) -> str:
     """Many programs write UTF-8 without the flag that says so, or put it in a field of its own."""
     name, extra = info.orig_filename, info.extra
-    if info.flag_bits & _UTF8_FLAG:
+    if info.flag_bits & _UTF8_FLAG or (name.isascii() and _UNICODE_PATH not in extra):
         return name
     written = name.encode("cp437")
     while len(extra) >= 4:  # `zipfile` reads this field from Python 3.12 on
-        kind, length = struct.unpack_from("<HH", extra)
+        kind, length = struct.unpack_from("<2sH", extra)
         if kind == _UNICODE_PATH and extra[4:9] == struct.pack("<BI", 1, isal_zlib.crc32(written)):
             written = extra[9 : 4 + length] or written
         extra = extra[4 + length :]

@@ -106,8 +106,8 @@ class Client:
             "max_field_size": _LONGEST_HEADER,
         }
         headers = {"User-Agent": f"{AGENT}/{__version__}", "Accept-Encoding": "identity"}
-        headers |= self._options.get("headers", {})
-        return aiohttp.ClientSession(**ours | self._options | {"headers": headers})
+        ours |= self._options | {"headers": headers | self._options.get("headers", {})}
+        return aiohttp.ClientSession(**ours)
 
     async def _send(self, url: URL, headers: Mapping[str, str], options: Any) -> aiohttp.ClientResponse:
         while (pause := self._quiet_until.get(url.raw_host, 0) - time.monotonic()) > 0:
@@ -181,7 +181,7 @@ def asked_pause(headers: Any) -> float:
         if re.fullmatch(r"[\d.]+", value):
             return float(value)
         if date := parsedate_tz(value):  # one without a zone is in GMT
-            return max(mktime_tz((*date[:9], date[9] or 0)) - time.time(), 0)
+            return max(mktime_tz(date) - time.time(), 0)
     spent = re.search(r"\br=0\s*;\s*t=(\d+)", headers.get("RateLimit", ""))
     return float(spent[1]) if spent else 0
 
