@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "build_dataset": "prep.builder.api",
+    "merge_datasets": "prep.curate.merge",
     "open": "prep.opened",
     "Recipe": "prep.recipe",
     "Processor": "prep.processor.processor",
@@ -19,7 +20,7 @@ _HOMES = {
     "Loader": "prep.loader.loader",
     "Dataset": "prep.loader.dataset",
     "stream": "prep.loader.streaming",
-    "collate": "prep.loader.collate",
+    "collate": "prep.loader.items",
     "VideoReader": "prep.video.reader",
     "VideoClips": "prep.video.clips",
     "Frames": "prep.frames.frames",

@@ -10,10 +10,10 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from prep.dataset.sample import Sample
+from prep.errors import UsageError
 from prep.loader.choices import Choice
-from prep.loader.collate import collate
 from prep.loader.decode import Taken
-from prep.loader.items import Items
+from prep.loader.items import Items, collate
 from prep.pixels.lookup.memory import Recycler
 from prep.pixels.normalize import Normalize
 
@@ -80,7 +80,8 @@ class DeviceBatches:
     def _send(self, tensor: torch.Tensor) -> torch.Tensor:
         if self._stream:
             return tensor.pin_memory().to(self._device, non_blocking=True)
-        return to_device(tensor, self._device)
+        narrow = self._device.type == "mps" and tensor.dtype == torch.float64  # Apple's GPUs have no float64.
+        return (tensor.float() if narrow else tensor).to(self._device)
 
     def _own_stream(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
@@ -106,14 +107,23 @@ class DeviceBatches:
 class DeviceJpegBatches(DeviceBatches):
     """The JPEGs themselves travel, and the device decodes a batch of them in one call."""
 
-    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
-        from torchcodec.decoders import decode_jpeg
+    def __init__(self, items: Items, device: torch.device) -> None:
+        super().__init__(items, device)
+        try:
+            from torchcodec.decoders import decode_jpeg
+        except (ImportError, OSError) as error:
+            raise UsageError(
+                f"decode_on_device needs torchcodec, built for this torch and CUDA ({error}): install both"
+                " from the same index of pytorch.org"
+            ) from None
+        self._decode_jpeg = decode_jpeg
 
+    def _upload(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         samples: list[Any] = [None] * len(jobs)
         others = _gather(self._items, jobs, spread, samples.__setitem__)
         jpegs = [torch.from_numpy(np.array(jpeg)) for taken in samples for jpeg in self._decoder.jpegs(taken)]
         try:
-            pictures = iter(decode_jpeg(jpegs, device=self._device))
+            pictures = iter(self._decode_jpeg(jpegs, device=self._device))
             clips = [torch.stack([next(pictures) for _ in taken.distinct]) for taken in samples]
         except RuntimeError:
             for taken in samples:
@@ -124,22 +134,14 @@ class DeviceJpegBatches(DeviceBatches):
         )
 
 
-def to_device(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Apple's GPUs have no float64."""
-    return (tensor.float() if device.type == "mps" and tensor.dtype == torch.float64 else tensor).to(device)
-
-
 def _gather(
     items: Items, jobs: Sequence[SampleRequest], spread: Spread, place: Callable[[int, Taken], None]
 ) -> dict[str, Any]:
     """Read each job's sample and have `place` deal with its pixels. Gives the rest of the batch."""
-    input_ids = np.empty((len(jobs), items.decoder.recipe.context_length), np.int64)
 
     def take(slot: int) -> dict[str, Any]:
         read, choice = jobs[slot]
-        taken = items.take(read(), choice)
-        input_ids[slot] = items.decoder.tokens(taken)
-        place(slot, taken)
+        place(slot, taken := items.take(read(), choice))
         return items.details(taken)
 
-    return {"input_ids": torch.from_numpy(input_ids)} | collate(list(spread(take, len(jobs))))
+    return collate(list(spread(take, len(jobs))))

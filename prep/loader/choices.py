@@ -11,7 +11,7 @@ from prep.errors import UsageError
 from prep.loader.mixture import Draws
 from prep.loader.order import require_integer
 from prep.loader.randomness import hashed
-from prep.processor.places import central, choose_places, in_segments
+from prep.processor.view import central, choose_places
 from prep.recipe import Recipe
 
 _MOST_FRAMES = 1000
@@ -49,20 +49,20 @@ class Chooser:
     ) -> None:
         self._recipes, self._evaluate, self._flip = recipes, evaluate, flip and not evaluate
         usual, side = max(recipe.frame_count for recipe in recipes), min(recipe.size for recipe in recipes)
-        repeats = mixed or recipes[0].stores_clips or fps is not None
+        repeats = mixed or usual == 1 or recipes[0].stores_clips or fps is not None
         most = _MOST_FRAMES if repeats else usual
         self.frames = usual if frames is None else require_integer("frames", frames, 1, most)
         self.size = side if crop is None else require_integer("crop", crop, 1, side)
         self.fps = None if fps is None else require_positive("fps", fps)
-        scale = None if scale is None else _checked_scale(scale)
-        self.scale = None if evaluate else scale
+        self.scale = None if scale is None else _checked_scale(scale)
 
     def choose(self, draws: Draws, seed: int) -> list[Choice]:
         after = 4 + self.frames
         numbers = np.empty((len(draws.samples), after + 1 + 2 * _TRIES * bool(self.scale)), np.uint64)
+        counters = draws.samples + (draws.copies << 32)
         for dataset, lap in set(zip(draws.datasets.tolist(), draws.laps.tolist(), strict=True)):
             own, purpose = (draws.datasets == dataset) & (draws.laps == lap), f"choices {dataset or ''}"
-            numbers[own] = hashed(draws.samples[own], seed, lap, purpose.strip(), numbers.shape[1]) >> 1
+            numbers[own] = hashed(counters[own], seed, lap, purpose.strip(), numbers.shape[1]) >> 1
         rows = zip(draws.datasets.tolist(), draws.samples.tolist(), numbers.tolist(), strict=True)
         return [
             Choice(
@@ -79,21 +79,21 @@ class Chooser:
             for dataset, number, row in rows
         ]
 
-    def places(self, choice: Choice, about: dict[str, Any] | None) -> list[int]:
-        """`about` is the sample's description. A fixed number of frames in segments can do without it."""
+    def places(self, choice: Choice, about: dict[str, Any]) -> list[int]:
+        """`about` is the sample's description."""
         recipe = self._recipes[choice.dataset]
-        if about is None:
-            return in_segments(recipe.frame_count, self.frames, choice.frames)
         return choose_places(recipe, about["timestamps"], about["fps"], self.frames, self.fps, choice.frames)
 
     def box(self, choice: Choice, height: int, width: int) -> tuple[slice, slice]:
         """The rows and columns to take from frames of this size."""
         rows, columns, at_random = self.size, self.size, not self._evaluate
-        if self.scale:
+        if self.scale and self._evaluate:
+            rows = columns = min(height, width)
+        elif self.scale:
             rows, columns, at_random = _resized_crop(self.scale, choice.shapes, height, width)
         if at_random:
             top, left = choice.top % (height - rows + 1), choice.left % (width - columns + 1)
-        elif self.scale:
+        elif not self._evaluate:
             top, left = (height - rows) // 2, (width - columns) // 2
         else:
             top, left = central(height, rows), central(width, columns)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from prep.loader.items import Items
+from prep.errors import UsageError
+from prep.loader.items import Items, refuse_distinct
 from prep.loader.mixture import Draws
 from prep.loader.order import require_integer
 from prep.loader.sources import Datasets
@@ -17,7 +18,8 @@ from prep.processor.processor import Processor
 class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
     """Item i is `{"pixel_values": [T, 3, S, S], "input_ids": [L], "keys": key}`. Options are `Loader`'s.
 
-    In training on a mixture, item i is what `Loader` has at position i of the epoch.
+    An item is always the same sample. A mixture has all samples of all its datasets, and keeps its weights by
+    holding some datasets more than once.
     """
 
     def __init__(
@@ -34,22 +36,27 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         **options: Any,
     ) -> None:
         self._seed, self._epoch = require_integer("seed", seed, 0), Epoch()
+        refuse_distinct("prep.Dataset", options)
         self._items = Items(dataset, evaluate, dtype, crop, flip, frames, **options)
+        mixture = self._items.sources.mixture
+        if any(lap.varies for lap in mixture.laps):
+            raise UsageError(
+                "an item of prep.Dataset is always the same sample, so its weights must be whole numbers:"
+                " prep.Loader and prep.stream take any"
+            )
+        self._length = len(mixture) if evaluate or len(mixture.laps) == 1 else mixture.covering()
+        turns = zip(mixture.turns(self._length, 0), mixture.laps, strict=True)
+        self._laps_in_epoch = np.array([-(-count // max(lap.size, 1)) for count, lap in turns], object)
 
     def __len__(self) -> int:
-        return len(self._items.sources.mixture)
+        return self._length
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         index = operator.index(index)
         if not -len(self) <= index < len(self):
             raise IndexError(f"sample {index} is out of range: the dataset has {len(self)}")
         items, sources, position = self._items, self._items.sources, np.array([index % len(self)])
-        if items.evaluate:
-            draws = sources.mixture.in_order(position)
-        elif sources.mixed:
-            draws = sources.mixture.shuffled(position, self._seed, self._epoch.take())
-        else:
-            draws = Draws.one(0, index % len(self), self._epoch.take())
+        draws = sources.mixture.in_order(position) if items.evaluate else self._draw(position)
         (choice,) = items.chooser.choose(draws, self._seed)
         return items.make(sources.readers[choice.dataset].sample(choice.number), choice)
 
@@ -59,5 +66,16 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         return self._items.processor
 
     def set_epoch(self, epoch: int) -> None:
-        """Draw other captions and augmentations. Until it is called, they follow the trainer's epoch."""
+        """Fix the captions and augmentations. Until it is called, torch's generator draws them."""
         self._epoch.set(epoch)
+
+    def _draw(self, position: np.ndarray) -> Draws:
+        mixture, epoch = self._items.sources.mixture, self._epoch.given
+        if epoch is None:  # A `DataLoader` seeds each worker's generator anew for each pass.
+            epoch = int(torch.randint(2**62, (), device="cpu"))
+        if self._items.sources.mixed:
+            draws = mixture.shuffled(position, self._seed, 0)
+        else:
+            (sample,), (copy,) = mixture.laps[0].at(position, self._seed, 0)
+            draws = Draws.one(0, sample, 0, copy)
+        return draws._replace(laps=draws.laps + epoch * self._laps_in_epoch[draws.datasets])

@@ -1,4 +1,4 @@
-"""A stored sample's chosen caption and frames, written straight into the caller's memory."""
+"""A stored sample's chosen frames, written straight into the caller's memory."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from prep.dataset.payloads import payload_for
-from prep.dataset.payloads.jpeg import JpegPayload
 from prep.dataset.sample import Sample
 from prep.errors import require_choice
 from prep.loader.choices import Choice, Chooser
@@ -15,16 +14,19 @@ from prep.loader.transform import SeededTransform
 from prep.pixels.lookup.cpu import lookup
 from prep.pixels.lookup.table import formula_of, lookup_table
 from prep.pixels.normalize import BITS, DTYPES
+from prep.processor.view import resized
 from prep.recipe import Recipe
 
 
 class Taken(NamedTuple):
-    """A sample that has been read, with the places of the frames to take from it."""
+    """A sample that has been read, with the caption and the places of the frames to take from it."""
 
     sample: Sample
     choice: Choice
     places: list[int]  # They never fall, and they may repeat.
-    about: dict[str, Any] | None  # its description, if anything needs that
+    about: dict[str, Any]  # its description
+    caption: int | str  # the text that was drawn, or its place among the sample's own
+    ids: np.ndarray | None  # It is None when batches have no text.
 
     @property
     def distinct(self) -> list[int]:
@@ -37,30 +39,28 @@ class SampleDecoder:
     def __init__(
         self,
         recipes: Sequence[Recipe],
+        shared: Recipe,
         chooser: Chooser,
         dtype: torch.dtype,
         transform: Callable[[Any], Any] | None,
     ) -> None:
         require_choice("dtype", dtype, DTYPES)
         self._recipes, self._chooser, self._payloads = recipes, chooser, list(map(payload_for, recipes))
-        self.recipe, self.dtype = recipes[0], dtype  # The datasets agree on tokens and normalization.
+        self.recipe, self.dtype = shared, dtype
         shape = (chooser.frames, 3, chooser.size, chooser.size)
         self._transform = None if transform is None else SeededTransform(transform, shape)
         self.shape = self._transform.shape if self._transform else shape
         self._resamples = bool(chooser.scale or self._transform)
-        self.normalized = not self._resamples and all(payload.normalized for payload in self._payloads)
+        self.normalized = not self._resamples and all(
+            payload.normalized and (recipe.mean, recipe.std) == (shared.mean, shared.std)
+            for payload, recipe in zip(self._payloads, recipes, strict=True)
+        )
         table = torch.tensor(lookup_table(self.recipe.mean, self.recipe.std), dtype=dtype, device="cpu")
         self._table = table.view(BITS[dtype.itemsize]).numpy()
         self._formula = formula_of(self._table, self.recipe.mean, self.recipe.std)
 
-    def tokens(self, taken: Taken) -> np.ndarray:
-        captions = taken.sample.tokens(self.recipe.context_length)
-        return captions[taken.choice.caption % len(captions)]
-
     def jpegs(self, taken: Taken) -> list[memoryview]:
-        payload = self._payloads[taken.choice.dataset]
-        assert isinstance(payload, JpegPayload)
-        return payload.files(taken.sample, taken.distinct)
+        return self._payloads[taken.choice.dataset].jpegs(taken.sample, taken.distinct)
 
     def pixels(self, taken: Taken) -> np.ndarray:
         """A [T, H, W, 3] view of the chosen pixels: uint8, or float16 where `normalized` says so."""
@@ -101,12 +101,7 @@ class SampleDecoder:
         return self._chooser.box(taken.choice, height, width)
 
     def _finish(self, taken: Taken, clip: torch.Tensor) -> torch.Tensor:
-        size = (self._chooser.size,) * 2
-        if clip.shape[2:] != size:
-            # This is torchvision's resize, without the second that importing it takes.
-            source = clip if clip.is_cpu else clip.float()
-            clip = torch.nn.functional.interpolate(source, size, mode="bilinear", antialias=True)
-            clip = clip if clip.is_cpu else clip.round_().byte()
+        clip = resized(clip, self._chooser.size)
         if taken.choice.flip:
             clip = clip.flip(-1)
         if len(clip) < len(taken.places):

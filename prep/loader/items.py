@@ -1,7 +1,7 @@
 """Everything that is made of one sample, by the options that `Loader`, `Dataset` and `stream` share."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,13 @@ import torch
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.loader.choices import Choice, Chooser
-from prep.loader.collate import ALL_CAPTIONS, ALL_INPUT_IDS, TIMESTAMPS, WithTimestamps
 from prep.loader.decode import SampleDecoder, Taken
 from prep.loader.sound import Listener
 from prep.loader.sources import Datasets, Location, Sources
 from prep.media.cache import DEFAULT_GB
 from prep.processor.processor import Processor
+
+TIMESTAMPS, ALL_CAPTIONS, ALL_INPUT_IDS = "timestamps", "all_captions", "all_input_ids"
 
 
 class Items:
@@ -30,6 +31,12 @@ class Items:
         flip: bool,
         frames: int | None,
         *,
+        where: str | None = None,
+        weights: str | None = None,
+        distinct: str | Sequence[str] | None = None,
+        captions: Mapping[str, float] | bool | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
         fps: float | None = None,
         scale: tuple[float, float] | None = None,
         transform: Callable[[Any], Any] | None = None,
@@ -40,25 +47,21 @@ class Items:
         cache: Location | None = None,
         cache_gb: float = DEFAULT_GB,
     ) -> None:
-        self.sources, self.evaluate = Sources(datasets, cache, cache_gb), bool(evaluate)
+        self.evaluate = bool(evaluate)
+        self.sources = Sources(
+            datasets, self.evaluate, where=where, weights=weights, distinct=distinct, captions=captions,
+            mean=mean, std=std, cache=cache, cache_gb=cache_gb,
+        )  # fmt: skip
         recipes = self.sources.recipes
         self.chooser = Chooser(recipes, evaluate, crop, flip, frames, fps, scale, self.sources.mixed)
-        self.decoder = SampleDecoder(recipes, self.chooser, dtype, transform)
+        self.decoder = SampleDecoder(recipes, self.sources.recipe, self.chooser, dtype, transform)
         self._all_captions, self._listener, self._columns = all_captions, None, None
         if audio is not None or audio_seconds is not None:
             self._listener = Listener(self.sources, audio, audio_seconds, self.chooser.fps)
         if names := self._checked(columns):
             from prep.loader.columns import Columns  # pyarrow and DuckDB take long to import.
 
-            self._columns = Columns(self.sources, names)
-        # Programs pass the simplest batches whole to a model, which would refuse a name it does not know.
-        self.lists_timestamps = (
-            self.sources.mixed
-            or all_captions
-            or recipes[0].stores_clips
-            or recipes[0].resize == "keep"
-            or any(option is not None for option in (fps, scale, transform, columns))
-        )
+            self._columns = Columns(self.sources.readers, names, self.sources.captions)
 
     @cached_property
     def processor(self) -> Processor:
@@ -68,45 +71,36 @@ class Items:
                 f"transform changes a clip's shape to {list(self.decoder.shape)}, which a processor cannot"
                 " follow: choose the shape with crop and frames"
             )
-        return self.sources.processor(frames, size, self.chooser.fps)
+        return self.sources.processor(frames, size, self.chooser.fps, self.chooser.scale is not None)
 
     def take(self, sample: Sample, choice: Choice) -> Taken:
-        about = _description(sample) if self.lists_timestamps else None
-        return Taken(sample, choice, self.chooser.places(choice, about), about)
+        about, captions = _description(sample), self.sources.captions
+        caption, ids = captions.draw(sample, choice, about) if captions.weights else ("", None)
+        return Taken(sample, choice, self.chooser.places(choice, about), about, caption, ids)
 
     def details(self, taken: Taken) -> dict[str, Any]:
-        """An item but for its pixels and ids. Timestamps that are not listed are a function to call."""
-        sample, choice, places, about = taken
-        if about is None:
-            # The function keeps a copy of the description, and lets go of the frames.
-            kept = {
-                name: memoryview(bytes(sample.members[name])) for name in sample.members.keys() & {"json"}
-            }
-            return {
-                "keys": sample.key,
-                TIMESTAMPS: partial(_find_times, Sample(*sample[:2], b"", kept), places),
-            }
-        found = {"keys": sample.key, TIMESTAMPS: _times(about, places)}
+        """An item but for its pixels. Some of its tensors are still arrays, which take less time to make."""
+        sample, choice, places, about, _, ids = taken
+        found: dict[str, Any] = {} if ids is None else {"input_ids": ids.astype(np.int64)}
+        found |= {"keys": sample.key, TIMESTAMPS: np.array([about[TIMESTAMPS][at] for at in places], float)}
         if self.sources.mixed:
-            found["datasets"] = torch.tensor(choice.dataset, device="cpu")
+            found["datasets"] = np.array(choice.dataset, np.int64)
         if self._all_captions:
-            ids = sample.tokens(self.decoder.recipe.context_length).astype(np.int64)
-            found |= {ALL_CAPTIONS: about["captions"], ALL_INPUT_IDS: torch.from_numpy(ids)}
+            texts, ids = self.sources.captions.every(sample, choice, about)
+            found |= {ALL_CAPTIONS: texts, ALL_INPUT_IDS: torch.from_numpy(ids.astype(np.int64))}
         if self._listener:
             found |= self._listener.hear(taken)
-        return found | self._columns.values(choice) if self._columns else found
+        return found | self._columns.values(taken) if self._columns else found
 
     def make(self, sample: Sample, choice: Choice) -> dict[str, Any]:
         """One sample of `Loader`'s batch, under the same names."""
         decoder, taken = self.decoder, self.take(sample, choice)
         pixels = torch.empty(decoder.shape, dtype=decoder.dtype, device="cpu")
         decoder.normalize(decoder.pixels(taken), pixels)
-        input_ids = torch.from_numpy(decoder.tokens(taken).astype(np.int64))
-        item = {"pixel_values": pixels, "input_ids": input_ids} | self.details(taken)
-        if not self.lists_timestamps:
-            item = WithTimestamps(item)
-            item.find = item.pop(TIMESTAMPS)
-        return item
+        return {"pixel_values": pixels} | {
+            name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+            for name, value in self.details(taken).items()
+        }
 
     def _checked(self, columns: Any) -> list[str]:
         names = [] if columns is None else [columns] if isinstance(columns, str) else columns
@@ -120,19 +114,33 @@ class Items:
         return [name for name in names if name != TIMESTAMPS]
 
 
+def collate(items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Join items of `Dataset` or `stream` into a batch, as a `DataLoader`'s or the Trainer's collator.
+
+    Tensors are stacked. Text, missing values and each sample's own number of captions stay in lists.
+    """
+    return {name: _joined(name, [item[name] for item in items]) for name in (items[0] if items else ())}
+
+
+def refuse_distinct(caller: str, options: Mapping[str, Any]) -> None:
+    if options.get("distinct") is not None:
+        raise UsageError(f"distinct is a rule for batches, which {caller} does not make: use prep.Loader")
+
+
+def _joined(name: str, values: list[Any]) -> Any:
+    if all(isinstance(value, np.ndarray) for value in values):
+        return torch.from_numpy(np.array(values))
+    if name == ALL_INPUT_IDS or not all(isinstance(value, torch.Tensor) for value in values):
+        return values
+    # In a worker, this stacks straight into shared memory.
+    return torch.utils.data.default_collate(values)
+
+
 def _description(sample: Sample) -> dict[str, Any]:
     try:
         about = sample.description()
-        if about["timestamps"]:
+        if about[TIMESTAMPS]:
             return about
     except (ValueError, LookupError, TypeError):
         pass
     raise sample.damaged("has a bad json")
-
-
-def _times(about: dict[str, Any], places: list[int]) -> torch.Tensor:
-    return torch.from_numpy(np.array(about["timestamps"], np.float64)[places])
-
-
-def _find_times(sample: Sample, places: list[int]) -> torch.Tensor:
-    return _times(_description(sample), places)

@@ -1,8 +1,7 @@
 """Batches from a built dataset, in an order that can be resumed at any step."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 import torch
 
 from prep.errors import UsageError
-from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest, to_device
-from prep.loader.collate import TIMESTAMPS, WithTimestamps
+from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
+from prep.loader.distinct import Sizes
 from prep.loader.items import Items
 from prep.loader.order import Order, require_integer
 from prep.loader.prefetch import Threads, ahead
@@ -23,23 +22,30 @@ from prep.processor.processor import Processor
 _BATCHES_AHEAD = 2
 # This many ranged requests are in flight at once, and at least twice as many samples are read ahead.
 _REMOTE_READS = 32
+_COUNTERS = ("seed", "epoch", "batches", "position")
 
 
-@dataclass(slots=True)
+@dataclass
 class _Progress:
     seed: int
     epoch: int = 0
     batches: int = 0  # delivered in this epoch
     position: int = 0  # the samples in those batches, on all ranks
+    finished: bool = False  # The loop has ended. A run that is resumed from here starts the next epoch.
+    sizes: Sizes = ()  # for `distinct`
+    delivered_all: bool = False  # The loop may not ask for more, as with `zip`.
+
+    def following(self) -> "_Progress":
+        return _Progress(self.seed, self.epoch + 1)
 
 
 class Loader:
-    """Yields `{"pixel_values": [B, T, 3, S, S], "input_ids": [B, L], "keys": [B strings]}`.
+    """Yields batches of `pixel_values` [B, T, 3, S, S], `input_ids` [B, L], `keys` and `timestamps` [B, T].
 
-    `batch["timestamps"]` is `[B, T]`, the frames' seconds in the source. docs/training.md has the details.
+    Each whole pass is the next epoch. docs/training.md has the details.
 
     Args:
-        dataset: the folder or fsspec URL of a built dataset, or a dict of those with their weights. A
+        dataset: the folder or fsspec URL of a dataset or view, or a dict of those with their weights. A
             mixture's batches have `datasets`, the place in that dict of each sample's own.
         batch_size: samples a step on each rank.
         num_workers: decoding threads. With 0, and the CPU as device, the calling thread decodes.
@@ -47,14 +53,21 @@ class Loader:
         device: where the batches are put, and normalized.
         rank, world_size: by default those of `torch.distributed` when iteration starts.
         evaluate: every sample once, in stored order, with its first caption and nothing random.
+        where: a condition on the columns. Only the samples for which it holds are read.
+        weights: an expression that says how often each sample comes in an epoch, on average.
+        distinct: one or more expressions. No two samples of a step, on all ranks, agree in any.
+        captions: the columns to draw captions from, with their weights, or False for no text.
         dtype: of `pixel_values`.
+        mean, std: normalize with these, and not with the dataset's.
         crop: the side of a random square to take; the central one when evaluating.
         flip: mirror half of the clips.
         frames: how many of the stored frames to take, one from each of that many equal segments.
         fps: take the frames as a window at this rate instead.
         scale: the least and the most of a frame's area that a random crop covers, before it is resized.
+            Evaluation then resizes the central square.
         transform: a torchvision v2 transform, which gets each cropped clip as uint8 `[T, 3, S, S]`.
         columns: columns of the manifest, the table or an annotation, to add under their names.
+            `text_embedding` is the stored vector of the caption that was drawn.
         audio: a sample rate. Adds `audio` and `audio_mask`, with a piece of mono sound for each frame.
         audio_seconds: the length of each piece: by default `1 / fps`, or else a second.
         all_captions: adds `all_captions` and `all_input_ids`, which list every caption of each sample.
@@ -75,7 +88,13 @@ class Loader:
         rank: int | None = None,
         world_size: int | None = None,
         evaluate: bool = False,
+        where: str | None = None,
+        weights: str | None = None,
+        distinct: str | Sequence[str] | None = None,
+        captions: Mapping[str, float] | bool | None = None,
         dtype: torch.dtype = torch.float32,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
         crop: int | None = None,
         flip: bool = False,
         frames: int | None = None,
@@ -99,21 +118,21 @@ class Loader:
         self._items = Items(
             dataset, evaluate, dtype, crop, flip, frames, fps=fps, scale=scale, transform=transform,
             columns=columns, audio=audio, audio_seconds=audio_seconds, all_captions=all_captions, cache=cache,
-            cache_gb=cache_gb,
+            cache_gb=cache_gb, where=where, weights=weights, distinct=distinct, captions=captions, mean=mean,
+            std=std,
         )  # fmt: skip
         self._sources, self._ranks = self._items.sources, Ranks(rank, world_size)
-        self._order()  # This refuses a dataset that is smaller than one step.
+        len(self)  # This refuses a dataset that is smaller than one step.
 
         device = _usable(device)
         # Small batches need more of them under way to keep every thread busy.
         self._ahead = max(_BATCHES_AHEAD, -(-self._workers // self._batch_size) + 1)
         if self._workers == 0:
             self._ahead = 0 if device.type == "cpu" else 1
-        storages = sorted({recipe.storage for recipe in self._sources.recipes})
-        if decode_on_device and (storages != ["jpeg"] or device.type not in ("cpu", "cuda")):
-            raise UsageError(
-                f"decode_on_device needs jpeg storage and CUDA, not {', '.join(storages)} and {device}"
-            )
+        held = all(reader.payload.holds_jpegs for reader in self._sources.readers)
+        if decode_on_device and not (held and device.type in ("cpu", "cuda")):
+            storages = ", ".join(sorted({recipe.storage for recipe in self._sources.recipes}))
+            raise UsageError(f"decode_on_device needs jpeg storage and CUDA, not {storages} and {device}")
         self._batches: HostBatches | DeviceBatches
         if decode_on_device:
             self._batches = DeviceJpegBatches(self._items, device)
@@ -124,12 +143,11 @@ class Loader:
 
     def __len__(self) -> int:
         """Steps in a whole epoch, which are the same on every rank."""
-        return self._order().steps()
+        return self._order(replace(self._next(), sizes=())).steps()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """The current epoch from its start, or once from the point that `load_state_dict` gave."""
-        start = self._progress if self._resuming else _Progress(self._progress.seed, self._progress.epoch)
-        self._progress, self._resuming = replace(start), False
+        """The next epoch after a whole pass, the same after a part of one, or the rest of a state's."""
+        self._progress, self._resuming = replace(self._next()), False
         self._unstarted = self._progress
         return self._iterate(self._progress)
 
@@ -137,8 +155,19 @@ class Loader:
         """Choose the epoch to iterate next. Naming that of a loaded state keeps the place in it."""
         epoch = require_integer("epoch", epoch, 0)
         waiting = self._resuming or self._unstarted is self._progress
-        if not (waiting and epoch == self._progress.epoch):
+        if waiting and epoch == self._progress.epoch:
+            self._progress.finished = False
+        else:
             self._progress, self._resuming = _Progress(self._progress.seed, epoch), False
+
+    @property
+    def left_out(self) -> int:
+        """The samples that sit out the epoch: with no caption, or with no place in a whole batch."""
+        if self._evaluate:
+            return 0
+        order = self._order(self._progress)
+        taken = order.steps() * self._batch_size * order.world_size
+        return self._sources.uncaptioned + len(self._sources.mixture) - taken
 
     @property
     def processor(self) -> Processor:
@@ -153,34 +182,54 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """Where iteration stands, as plain JSON. It is the same on every rank, so one rank can save it."""
-        return self._identity() | asdict(self._progress)
+        names = [*_COUNTERS, "finished"]
+        sizes = {"sizes": list(map(list, self._progress.sizes))} if self._sources.distinct else {}
+        return self._identity() | {name: getattr(self._progress, name) for name in names} | sizes
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take seed, epoch and place from `state`, so that the next iteration goes on from there."""
-        identity, counters = self._identity(), asdict(self._progress)
-        if missing := [name for name in (*identity, *counters) if name not in state]:
+        identity = self._identity()
+        if missing := [name for name in (*identity, *_COUNTERS) if name not in state]:
             raise UsageError(f"this is not the state of a prep.Loader: it has no {', '.join(missing)}")
         if state["dataset"] != identity["dataset"]:
-            weights = ", or with other weights" * self._sources.mixed
             raise UsageError(
-                f"the state was saved on other shards than those of {self._sources.names}{weights}; "
-                "start an epoch with set_epoch instead"
+                f"the state was saved on other shards than those of {self._sources.names}, or with other"
+                " weights, where or distinct; start an epoch with set_epoch instead"
             )
         if state["evaluate"] != identity["evaluate"]:
             raise UsageError(f"the state was saved by a loader with evaluate={state['evaluate']}")
         require_integer("the state's position", state["position"], 0, len(self._sources.mixture))
-        values = {name: require_integer(f"the state's {name}", state[name], 0) for name in counters}
-        self._progress, self._resuming = _Progress(**values), True
+        seed, epoch, batches, position = (
+            require_integer(f"the state's {one}", state[one], 0) for one in _COUNTERS
+        )
+        sizes = tuple((start, size) for start, size in state.get("sizes", ()))
+        self._progress = _Progress(seed, epoch, batches, position, bool(state.get("finished")), sizes)
+        self._resuming = True
 
     def _follow_lightning(self, epoch: int) -> None:
         # Lightning makes its first iterator before it names the epoch, so that iterator has to move too.
         progress = self._progress
         if self._unstarted is progress and epoch != progress.epoch:
-            progress.epoch, progress.batches, progress.position = epoch, 0, 0
+            vars(progress).update(vars(_Progress(progress.seed, epoch)))
         self.set_epoch(epoch)
 
-    def _order(self) -> Order:
-        return Order(self._sources.mixture, self._batch_size, *self._ranks.find(), self._evaluate)
+    def _next(self) -> _Progress:
+        """Where the next pass starts."""
+        now = self._progress
+        if self._resuming or self._unstarted is now:
+            return now.following() if now.finished else now
+        return now.following() if now.finished or now.delivered_all else _Progress(now.seed, now.epoch)
+
+    def _order(self, progress: _Progress) -> Order:
+        mixture, distinct, (rank, world_size) = (
+            self._sources.mixture,
+            self._sources.distinct,
+            self._ranks.find(),
+        )
+        seed, epoch, sizes = progress.seed, progress.epoch, progress.sizes
+        return Order(
+            mixture, self._batch_size, rank, world_size, self._evaluate, seed, epoch, distinct, sizes
+        )
 
     def _identity(self) -> dict[str, Any]:
         return {"dataset": self._sources.fingerprint, "evaluate": self._evaluate}
@@ -188,13 +237,18 @@ class Loader:
     def _iterate(self, progress: _Progress) -> Iterator[dict[str, Any]]:
         if self._unstarted is progress:
             self._unstarted = None
+        size = self._batch_size * self._ranks.find()[1]
+        if self._sources.distinct and (not progress.sizes or progress.sizes[-1][1] != size):
+            earlier = tuple(one for one in progress.sizes if one[0] < progress.position)
+            progress.sizes = (*earlier, (progress.position, size))
         remote = any(reader.store.remote for reader in self._sources.readers)
         with (
             Threads(_REMOTE_READS if remote else 0, "read") as readers,
             Threads(self._workers, "decode") as decoders,
             Threads(self._ahead, "batch") as assemblers,
         ):
-            steps = self._steps(progress, readers)
+            order = self._order(progress)
+            steps = self._steps(order, progress.position, readers)
             if remote:
                 steps = ahead(steps, -(-2 * _REMOTE_READS // self._batch_size))
             assemble = self._batches.assemble
@@ -204,32 +258,22 @@ class Loader:
             for assembled, count, end in ahead(started, self._ahead):
                 batch = self._batches.deliver(assembled())
                 progress.batches, progress.position = progress.batches + 1, end
-                yield self._finished(batch if count else {name: batch[name][:0] for name in batch})
+                progress.delivered_all = order.is_over(end)
+                yield batch if count else {name: batch[name][:0] for name in batch}
+        progress.finished = True
 
-    def _steps(self, start: _Progress, readers: Threads) -> Iterator[tuple[list[SampleRequest], int, int]]:
+    def _steps(
+        self, order: Order, position: int, readers: Threads
+    ) -> Iterator[tuple[list[SampleRequest], int, int]]:
         """Each step's jobs with their reads started, the size of its batch, and the position after it."""
         sources = self._sources
-        for draws, end in self._order().batches(start.seed, start.epoch, start.position):
+        for draws, end in order.batches(position):
             if not (count := len(draws.samples)):
                 # A rank that has nothing left to evaluate learns the shapes of its empty batch from a sample.
                 draws = sources.mixture.in_order(np.zeros(1, np.int64))
-            choices = self._items.chooser.choose(draws, start.seed)
+            choices = self._items.chooser.choose(draws, order.seed)
             reads = [readers.start(sources.readers[one.dataset].sample, one.number) for one in choices]
             yield list(zip(reads, choices, strict=True)), count, end
-
-    def _finished(self, batch: dict[str, Any]) -> dict[str, Any]:
-        if self._items.lists_timestamps:
-            return batch
-        batch, pixels = WithTimestamps(batch), batch["pixel_values"]
-        batch.find = partial(_stack_times, batch.pop(TIMESTAMPS), self._items.chooser.frames, pixels.device)
-        return batch
-
-
-def _stack_times(
-    finders: list[Callable[[], torch.Tensor]], frames: int, device: torch.device
-) -> torch.Tensor:
-    times = np.array([find().numpy() for find in finders]).reshape(-1, frames)
-    return to_device(torch.from_numpy(times), device)
 
 
 def _usable(device: str | int | torch.device) -> torch.device:

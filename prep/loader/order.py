@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from operator import index
 
 import numpy as np
 
 from prep.errors import UsageError
+from prep.loader.distinct import Distinct, Sizes
 from prep.loader.mixture import Draws, Mixture
 
 
@@ -25,7 +27,7 @@ def share(start: int, stop: int, part: int, parts: int) -> range:
     return range(*(start + number * length + min(number, longer) for number in (part, part + 1)))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Order:
     """One rank's steps through an epoch. A position counts the samples that all ranks have taken."""
 
@@ -34,28 +36,44 @@ class Order:
     rank: int
     world_size: int
     evaluate: bool
+    seed: int = 0
+    epoch: int = 0
+    distinct: Distinct | None = None
+    sizes: Sizes = ()  # With `distinct`, the global batches of a resumed epoch.
 
     def __post_init__(self) -> None:
-        if self.steps() == 0:
+        if len(self.mixture) < (1 if self.evaluate else self.batch_size * self.world_size):
             raise UsageError(
                 f"the dataset has {len(self.mixture)} samples, fewer than one step takes (batch_size "
                 f"{self.batch_size} on {self.world_size} ranks): lower batch_size, or pass evaluate=True"
             )
 
     def steps(self) -> int:
-        whole, rest = divmod(len(self.mixture), self.batch_size * self.world_size)
+        whole, rest = divmod(self.positions(), self.batch_size * self.world_size)
         return whole + (self.evaluate and rest > 0)
 
-    def batches(self, seed: int, epoch: int, position: int) -> Iterator[tuple[Draws, int]]:
+    def positions(self) -> int:
+        return len(self.mixture) if self._rearranged is None else len(self._rearranged)
+
+    def batches(self, position: int = 0) -> Iterator[tuple[Draws, int]]:
         """From `position` on, this rank's samples for each step, with the position after that step."""
-        while taken := self._step_size(len(self.mixture) - position):
+        while taken := self._step_size(self.positions() - position):
             own = share(position, position + taken, self.rank, self.world_size)
             positions = np.arange(own.start, own.stop)
             position += taken
             if self.evaluate:
                 yield self.mixture.in_order(positions), position
             else:
-                yield self.mixture.shuffled(positions, seed, epoch), position
+                positions = positions if self._rearranged is None else self._rearranged[positions]
+                yield self.mixture.shuffled(positions, self.seed, self.epoch), position
+
+    def is_over(self, position: int) -> bool:
+        return not self._step_size(self.positions() - position)
+
+    @cached_property
+    def _rearranged(self) -> np.ndarray | None:
+        sizes = self.sizes or ((0, self.batch_size * self.world_size),)
+        return self.distinct.positions(self.seed, self.epoch, sizes) if self.distinct else None
 
     def _step_size(self, left: int) -> int:
         full = self.batch_size * self.world_size

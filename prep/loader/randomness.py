@@ -10,6 +10,7 @@ from math import isqrt
 import numpy as np
 
 _ROUNDS = 8
+AT_ONCE = 1 << 15  # Arrays of this many numbers stay in the processor's cache.
 
 
 def hashed(values: np.ndarray, seed: int, epoch: int, purpose: str, count: int) -> np.ndarray:
@@ -34,6 +35,16 @@ def shuffled(positions: np.ndarray, size: int, seed: int, epoch: int, dataset: i
         values[pending] = left * side + right
         pending = values >= size
     return values.astype(np.int64)
+
+
+def permutation(size: int, seed: int, epoch: int, purpose: str) -> np.ndarray:
+    """All of a random permutation at once, which is much quicker than `shuffled` for every position."""
+    keys, key = np.arange(size, dtype=np.uint64), _keys(seed, epoch, purpose, 1)
+    for first in range(0, size, AT_ONCE):
+        part = keys[first : first + AT_ONCE]
+        part |= _mix(_mix(part) + key) << 32
+    keys.sort()
+    return keys.astype(np.uint32)
 
 
 def _keys(seed: int, epoch: int, purpose: str, count: int) -> np.ndarray:

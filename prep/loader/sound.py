@@ -33,8 +33,8 @@ class Listener:
         audio = np.zeros((len(taken.places), self._length), np.float32)
         mask = np.zeros(audio.shape, bool)
         payload, about = self._payloads[taken.choice.dataset], taken.about
-        sound = payload.sound(taken.sample, self._rate) if payload else None  # type: ignore[attr-defined]
-        if sound is not None and about:
+        sound = payload.sound(taken.sample, self._rate) if payload else None
+        if sound is not None:
             # The encoder pads its last block, and that is not the source's sound.
             length = min(len(sound), round((about["end"] - about["start"]) * self._rate))
             starts = [round((about["timestamps"][at] - about["start"]) * self._rate) for at in taken.places]

@@ -8,14 +8,15 @@ import numpy as np
 import torch
 import webdataset
 
+from prep.dataset.reader import DatasetReader
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
-from prep.loader.items import Items
+from prep.loader.items import Items, refuse_distinct
 from prep.loader.mixture import Draws
 from prep.loader.order import require_integer, share
 from prep.loader.randomness import shuffled
 from prep.loader.sources import Datasets
-from prep.loader.trainers import Epoch, Ranks
+from prep.loader.trainers import Accelerate, Epoch, Ranks
 from prep.processor.processor import Processor
 
 _POSITIONS_AT_ONCE = 1024
@@ -41,10 +42,11 @@ def stream(
     Shards are shuffled, then the samples that each worker holds in a buffer of `shuffle_buffer`. Every rank
     gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
     """
+    refuse_distinct("prep.stream", options)
     items = Items(dataset, evaluate, dtype, crop, flip, frames, **options)
     buffer = require_integer("shuffle_buffer", shuffle_buffer, 1)
     source = _Source(items, require_integer("seed", seed, 0), Ranks(rank, world_size), buffer)
-    source.stretch()  # This refuses a dataset with fewer samples than ranks.
+    source.stretch(Accelerate())  # This refuses a dataset with fewer samples than ranks.
     return _Stream(source)
 
 
@@ -57,11 +59,16 @@ class _Source:
     def __init__(self, items: Items, seed: int, ranks: Ranks, buffer: int) -> None:
         self.items, self.seed, self.ranks, self.buffer, self.epoch = items, seed, ranks, buffer, Epoch()
         self.readers, self.mixture = items.sources.readers, items.sources.mixture
+        self.use = 0, 0  # how often this process began to iterate, and how often it came round since
+        self._parents: Accelerate | None = None
 
-    def stretch(self) -> range:
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no Accelerator, so it takes the answer with it.
+        return vars(self) | {"_parents": self._accelerate()._replace(dataset=None)}
+
+    def stretch(self, accelerate: Accelerate) -> range:
         """This rank's part of the shards, or all of them when Accelerate will deal them out."""
-        dealt_out = self.epoch.callers().accelerate and not self.ranks.given
-        rank, world_size = (0, 1) if dealt_out else self.ranks.find()
+        rank, world_size = (0, 1) if accelerate.deals_out and not self.ranks.given else self.ranks.find()
         count = len(self.mixture)
         if self.items.evaluate:
             return share(0, count, rank, world_size)
@@ -70,21 +77,30 @@ class _Source:
         return share(0, count - count % world_size, rank, world_size)
 
     def __call__(self) -> Iterator[dict[str, Any]]:
-        worker, own = torch.utils.data.get_worker_info(), self.stretch()
+        worker, accelerate = torch.utils.data.get_worker_info(), self._accelerate()
+        own, epoch = self.stretch(accelerate), self.epoch.of_pass(self.ranks.find()[0], self.use)
+        self.use = self.use[0], self.use[1] + 1
         if worker is not None:
             own = share(own.start, own.stop, worker.id, worker.num_workers)
-        epoch = self.epoch.take()
         if self.items.evaluate:
             stored = self._in_order(own)
         else:
             rng = random.Random(f"{self.seed} {epoch} {own.start}")
             stored = webdataset.shuffle(self.buffer, self.buffer, rng=rng)(self._by_weight(own, epoch))
-        tensors_only = self.epoch.callers().dispatches
         for draw, sample in stored:
             item = self.items.make(sample, *self.items.chooser.choose(draw, self.seed))
-            if tensors_only:
+            if accelerate.sends:
                 del item["keys"]
             yield item
+
+    def _accelerate(self) -> Accelerate:
+        """What Accelerate does with this pass: nothing, unless it prepared the `DataLoader` that reads us."""
+        if self._parents and torch.utils.data.get_worker_info():
+            return self._parents
+        found = Accelerate.now()
+        if isinstance(found.dataset, _Stream):
+            return found if found.dataset._source is self else Accelerate()
+        return found if isinstance(found.dataset, torch.utils.data.IterableDataset) else Accelerate()
 
     def _in_order(self, own: range) -> Iterator[tuple[Draws, Sample]]:
         for dataset, reader in enumerate(self.readers):
@@ -101,7 +117,7 @@ class _Source:
                 yield next(streams[dataset])
 
     def _laps(self, dataset: int, turns: range) -> Iterator[tuple[Draws, Sample]]:
-        size, count = len(self.readers[dataset]), len(self.readers[dataset].shards)
+        size, count = self.mixture.laps[dataset].size, len(self.readers[dataset].shards)
         for lap in range(turns.start // size, -(-turns.stop // size)):
             shards = shuffled(np.arange(count), count, self.seed, lap, dataset)
             within = range(turns.start - lap * size, turns.stop - lap * size)
@@ -110,14 +126,26 @@ class _Source:
     def _read_stretch(
         self, dataset: int, lap: int, shards: np.ndarray, own: range
     ) -> Iterator[tuple[Draws, Sample]]:
-        at, reader = 0, self.readers[dataset]
+        at, reader, held = 0, self.readers[dataset], self.mixture.laps[dataset]
+        counts = np.diff(held.before(np.array(reader.starts), self.seed, lap)).tolist()
         for which in shards.tolist():
-            count = reader.shards[which].samples
-            if wanted := range(max(own.start - at, 0), min(own.stop - at, count)):
-                samples = reader.scan(reader.shards[which], wanted)
-                for number, sample in enumerate(samples, reader.starts[which] + wanted.start):
-                    yield Draws.one(dataset, number, lap), sample
-            at += count
+            if wanted := range(max(own.start - at, 0), min(own.stop - at, counts[which])):
+                first, stop = reader.starts[which : which + 2]
+                before = held.before(np.arange(first, stop + 1), self.seed, lap)
+                for place, copy, sample in _copies(reader, which, before - before[0], wanted):
+                    yield Draws.one(dataset, first + place, lap, copy), sample
+            at += counts[which]
+
+
+def _copies(
+    reader: DatasetReader, which: int, before: np.ndarray, wanted: range
+) -> Iterator[tuple[int, int, Sample]]:
+    """A shard's samples for some of its slots, where `before` gives each sample's first slot."""
+    first, last = (before.searchsorted([wanted[0], wanted[-1]], "right") - 1).tolist()
+    for place, sample in enumerate(reader.scan(reader.shards[which], range(first, last + 1)), first):
+        start, stop = before[place : place + 2].tolist()
+        for slot in range(max(start, wanted.start), min(stop, wanted.stop)):
+            yield place, slot - start, sample
 
 
 class _Stream(webdataset.DataPipeline):
@@ -127,7 +155,12 @@ class _Stream(webdataset.DataPipeline):
 
     def __len__(self) -> int:
         """This rank's samples in an epoch."""
-        return len(self._source.stretch())
+        return len(self._source.stretch(Accelerate.now()))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # Every worker gets this far in every pass, even in one that ends before its first item.
+        self._source.use = self._source.use[0] + 1, 0
+        return super().__iter__()
 
     @property
     def processor(self) -> Processor:
@@ -135,5 +168,5 @@ class _Stream(webdataset.DataPipeline):
         return self._source.items.processor
 
     def set_epoch(self, epoch: int) -> None:
-        """Draw another order, other captions and other augmentations."""
+        """Choose the order, captions and augmentations. Until it is called, each pass is the next epoch."""
         self._source.epoch.set(epoch)

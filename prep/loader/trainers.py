@@ -1,14 +1,7 @@
-"""What the program that trains decides for us: which rank this process is, and which epoch it is in.
+"""What the program that trains decides for us: this process's rank, the epoch, and who deals out samples."""
 
-Trainers do not always tell a dataset. Lightning calls `set_epoch` only on samplers, no trainer calls it
-through a `ConcatDataset` or a `Subset`, and Accelerate deals an iterable dataset out to the ranks without
-saying so. We therefore look for the trainer among our callers. A plain loop has none, and gets only what it
-asks for.
-"""
-
-import inspect
 import os
-import traceback
+import sys
 from typing import Any, NamedTuple
 
 import torch
@@ -16,9 +9,7 @@ import torch
 from prep.errors import UsageError
 from prep.loader.order import require_integer
 
-_TORCH = "torch.utils.data.dataloader"
-_ACCELERATE = "accelerate.data_loader"
-_LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
+_RANKS, _RECENT = 64, 8  # the ranks of one machine that may share a stream's memory, and passes of each
 
 
 class Ranks:
@@ -46,70 +37,62 @@ class Ranks:
         return vars(self) | {"_known": self.find()}
 
 
-class Callers(NamedTuple):
-    """What the trainer and the `DataLoader` that are reading from us say."""
-
-    epoch: int | None = None  # It is None when no trainer is reading.
-    accelerate: bool = False  # Accelerate deals out an iterable dataset itself.
-    dispatches: bool = False  # Accelerate's first process reads for all, and can send only tensors.
-    persistent: bool = False  # The DataLoader keeps its workers from one epoch to the next.
-
-
 class Epoch:
-    """The epoch that `set_epoch` gave, else that of the trainer which is reading, else 0."""
+    """What `set_epoch` gave, in memory that a `DataLoader`'s workers share, also the persistent ones."""
 
     def __init__(self) -> None:
-        # The memory is shared so that a new epoch reaches persistent workers.
         self._given = torch.full((), -1, dtype=torch.int64, device="cpu").share_memory_()
-        self._callers_of_worker = Callers()
-        self._uses_in_worker = 0
+        # Each of a rank's latest passes is one number, so workers need no lock: its count, then its mark.
+        self._passes = torch.zeros((_RANKS, _RECENT), dtype=torch.int64, device="cpu").share_memory_()
+
+    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
+        vars(self).update({name: tensor.share_memory_() for name, tensor in state.items()})
 
     def set(self, epoch: int) -> None:
         self._given.fill_(require_integer("epoch", epoch, 0))
 
-    def callers(self) -> Callers:
-        # A forked worker still has its parent's callers on its stack. A spawned one got them when pickled.
-        found = _find_callers()
-        return self._callers_of_worker if found.epoch is None and _in_worker() else found
+    @property
+    def given(self) -> int | None:
+        return None if (epoch := int(self._given)) < 0 else epoch
 
-    def take(self) -> int:
-        """The epoch for one use, which is a pass over a stream or one item of a map-style dataset."""
-        if (given := int(self._given)) >= 0:
-            return given
-        callers = self.callers()
-        if callers.epoch is None or not (callers.persistent and _in_worker()):
-            return callers.epoch or 0
-        # A persistent worker sees only the epoch in which it started. Counting on from there gives a stream
-        # its true epoch, and gives each item of a map-style dataset a new draw.
-        self._uses_in_worker += 1
-        return callers.epoch + self._uses_in_worker - 1
+    def of_pass(self, rank: int, use: tuple[int, ...]) -> int:
+        """The given epoch, or else the number of passes that this rank has begun before this one.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_callers_of_worker": _find_callers()}
+        The workers of one pass know each other by the seed that their `DataLoader` drew, and by `use`, which
+        tells apart the passes of persistent ones. The first to come counts the pass, and the others find it.
+        """
+        if self.given is not None:
+            return self.given
+        worker, recent = torch.utils.data.get_worker_info(), self._passes[rank % _RANKS]
+        mark = 0 if worker is None else hash((worker.seed - worker.id, *use)) % (2**32 - 1) + 1
+        passes = [divmod(number, 2**32) for number in recent.tolist()]
+        count = next((count for count, its in passes if mark and its == mark), max(passes)[0] + 1)
+        recent[count % _RECENT] = count << 32 | mark
+        return count - 1
+
+
+class Accelerate(NamedTuple):
+    """What Accelerate does with an iterable dataset. It never tells the dataset."""
+
+    deals_out: bool = False  # It wants all samples, and gives each process its share of them.
+    sends: bool = False  # Its first process reads for all, and can send only tensors.
+    dataset: Any = None  # of the prepared `DataLoader` that is being read
+
+    @classmethod
+    def now(cls) -> "Accelerate":
+        """Between passes, as when a length is asked for, only an `Accelerator`'s presence can be known."""
+        state = sys.modules.get("accelerate.state")
+        if state is None or not state.is_initialized() or state.PartialState().num_processes == 1:
+            return cls()
+        from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
+
+        reading = state.GradientState().active_dataloader
+        dataset = getattr(reading, "dataset", None)
+        dataset = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
+        return cls(True, isinstance(reading, DataLoaderDispatcher), dataset)
 
 
 def _in_process_group() -> tuple[int, int] | None:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return None
-
-
-def _in_worker() -> bool:
-    return torch.utils.data.get_worker_info() is not None
-
-
-def _find_callers() -> Callers:
-    persistent = False
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        module = frame.f_globals.get("__name__")
-        if module not in (_TORCH, _ACCELERATE, *_LIGHTNING):
-            continue
-        caller: Any = frame.f_locals.get("self")
-        if module == _TORCH:
-            persistent = persistent or getattr(caller, "persistent_workers", False)
-        elif module == _ACCELERATE and hasattr(caller, "iteration"):
-            dispatches = type(caller).__name__ == "DataLoaderDispatcher" and caller.state.num_processes > 1
-            return Callers(caller.iteration, accelerate=True, dispatches=dispatches, persistent=persistent)
-        elif hasattr(caller, "current_epoch"):
-            return Callers(caller.current_epoch, persistent=persistent)
-    return Callers()

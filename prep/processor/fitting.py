@@ -13,8 +13,7 @@ import torch
 from prep.errors import MediaError, UsageError
 from prep.pixels.stills import fit_image
 from prep.processor.batches import Decoded, as_picture, is_encoded
-from prep.processor.places import central, choose_places
-from prep.processor.view import View
+from prep.processor.view import View, central, choose_places, resized
 from prep.recipe import Recipe
 from prep.values import Span
 from prep.video.extract import as_rgb, extract_clips
@@ -23,7 +22,8 @@ from prep.video.sampling import choose_frames
 
 def fit_images(images: list[Any], recipe: Recipe, view: View | None = None) -> np.ndarray:
     """[B, S, S, 3]"""
-    _, stored = (view or View()).recipes(recipe)
+    view = view or View()
+    _, stored = view.recipes(recipe)
     pixels = np.empty((len(images), recipe.size, recipe.size, 3), np.uint8)
     for position, image in enumerate(images):
         with _naming(image, f"images[{position}]"):
@@ -31,7 +31,7 @@ def fit_images(images: list[Any], recipe: Recipe, view: View | None = None) -> n
                 picture = _decode(image, Span(), stored, 1, None)[0]
             else:
                 picture = fit_image(as_picture(image), stored)
-        pixels[position] = _crop(picture, recipe.size)
+        pixels[position] = _crop(picture[None], recipe.size, view)[0]
     return pixels
 
 
@@ -54,13 +54,17 @@ def fit_videos(
                 raise UsageError("a span needs a file; slice frames that are in memory")
             else:
                 frames = _choose(video, key, stored, count, view.fps)
-        pixels[position] = _crop(frames, recipe.size)
+        pixels[position] = _crop(frames, recipe.size, view)
     return pixels
 
 
-def _crop(frames: np.ndarray, size: int) -> np.ndarray:
-    top, left = (central(length, size) for length in frames.shape[-3:-1])
-    return frames[..., top : top + size, left : left + size, :]
+def _crop(frames: np.ndarray, size: int, view: View) -> np.ndarray:
+    side = min(frames.shape[1:3]) if view.resizes else size
+    top, left = (central(length, side) for length in frames.shape[1:3])
+    frames = frames[:, top : top + side, left : left + side]
+    if side == size:
+        return frames
+    return resized(torch.from_numpy(frames.copy()).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1).numpy()
 
 
 def _span(times: Any, key: str) -> Span:

@@ -1,5 +1,6 @@
 """Text, images and videos to a model's inputs, exactly as a build prepares them."""
 
+import json
 from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
@@ -12,16 +13,50 @@ from pydantic import ValidationError
 from prep.errors import UsageError, require_choice
 from prep.media.store import Store
 from prep.pixels.normalize import Normalize
-from prep.processor.auto import auto_files
 from prep.processor.batches import list_images, list_texts, list_videos
 from prep.processor.fitting import fit_images, fit_videos
-from prep.processor.inputs import Inputs
 from prep.processor.view import View
 from prep.recipe import Recipe
 from prep.text.folder import Folder, locate
 from prep.text.pretrained import JSON_FILE, folder_of, load_pretrained, pretrained_files, takes_attention_mask
-from prep.text.settings import CONFIG_FILE, MODEL_KEYS, PREP_CONFIG_FILE, is_own_config, read_view
+from prep.text.settings import (
+    CONFIG_FILE,
+    MODEL_KEYS,
+    PREP_CONFIG_FILE,
+    PREPROCESSOR_FILE,
+    PROCESSOR_FILE,
+    is_own_config,
+    read_view,
+)
 from prep.text.yttm import MODEL_FILE
+
+# transformers takes a class of another package only from code in the folder, under `trust_remote_code`.
+_MODULE, _CLASS = "processing_prep", "PrepProcessor"
+_CODE = f'''"""With prep installed, AutoProcessor loads this folder under trust_remote_code=True."""
+
+from prep import Processor as {_CLASS}
+'''
+
+
+class Inputs(dict[str, torch.Tensor]):
+    """A model's keyword arguments: `model(**inputs)`. Each is also an attribute."""
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Like `Tensor.to`, except that ids and masks stay integers."""
+        moved = type(self)()
+        for name, value in self.items():
+            if value.is_floating_point():
+                moved[name] = value.to(*args, **kwargs)
+            else:
+                # An empty tensor lets torch itself say which device the arguments mean.
+                device = value.new_empty(0).to(*args, **kwargs).device
+                moved[name] = value.to(device, non_blocking=kwargs.get("non_blocking", False))
+        return moved
+
+    def __getattr__(self, name: str) -> torch.Tensor:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
 
 
 class Processor:
@@ -79,7 +114,7 @@ class Processor:
         present = Folder(name, store.root).read_json(CONFIG_FILE)
         if present and not is_own_config(present):
             del files[CONFIG_FILE]
-        for file, data in (files | auto_files(Folder(name, store.root))).items():
+        for file, data in (files | _auto_files(Folder(name, store.root))).items():
             store.write(file, data)
 
     @property
@@ -158,3 +193,12 @@ class Processor:
             mask = np.arange(self._recipe.context_length, dtype=np.int32) < encoded.lengths[:, None]
             inputs["attention_mask"] = torch.from_numpy(mask.astype(np.int64))
         return inputs
+
+
+def _auto_files(folder: Folder) -> dict[str, bytes]:
+    """What `AutoProcessor` finds us by. A processor of transformers' own in the folder stays the default."""
+    config = folder.read_json(PROCESSOR_FILE) or {}
+    config["auto_map"] = {"AutoProcessor": f"{_MODULE}.{_CLASS}"} | (config.get("auto_map") or {})
+    if folder.read(PREPROCESSOR_FILE) is None:
+        config.setdefault("processor_class", _CLASS)
+    return {f"{_MODULE}.py": _CODE.encode(), PROCESSOR_FILE: (json.dumps(config, indent=2) + "\n").encode()}

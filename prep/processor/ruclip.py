@@ -16,7 +16,7 @@ from prep.pixels.geometry import place
 from prep.pixels.normalize import Normalize
 from prep.pixels.stills import apply_placement
 from prep.processor.batches import list_texts
-from prep.processor.inputs import Inputs
+from prep.processor.processor import Inputs
 from prep.recipe import CLIP_MEAN, CLIP_STD, Recipe
 from prep.text.folder import find_folder
 from prep.text.merging import Skip

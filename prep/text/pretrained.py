@@ -12,6 +12,7 @@ from prep.text.yttm import MODEL_FILE, YttmVocabulary
 
 JSON_FILE = "tokenizer.json"
 _PIECES_FILE = "spiece.model"
+TOKENIZER_FILES = (MODEL_FILE, JSON_FILE, _PIECES_FILE, TOKENIZER_CONFIG_FILE)
 
 
 def folder_of(recipe: Recipe) -> Folder | None:

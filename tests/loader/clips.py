@@ -2,6 +2,7 @@
 
 import functools
 
+import av
 import numpy as np
 import torch
 from PIL import Image
@@ -9,7 +10,7 @@ from PIL import Image
 import prep
 from tests.built import samples, write_manifest
 from tests.media import paint, read_number, write_video
-from tests.references import ffmpeg, ffmpeg_frames
+from tests.references import ffmpeg_frames
 
 SIZE, FPS = 64, 24
 # In stored order: a span of a video with sound, an upright video, one of three stored frames, and a still.
@@ -22,10 +23,23 @@ def chirp(seconds):
     return 0.5 * np.sin(400 * seconds + 90 * seconds**2) * ((seconds < 2) | (seconds >= 3))
 
 
+def add_chirp(silent, path):
+    with av.open(silent) as source, av.open(path, "w") as file:
+        video = file.add_stream_from_template(source.streams.video[0])
+        audio = file.add_stream("flac", 16000, layout="mono")
+        samples = chirp(np.arange(6 * 16000) / 16000).astype(np.float32)
+        frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
+        frame.sample_rate, frame.pts = 16000, 0
+        for packet in source.demux():
+            if packet.size:
+                packet.stream = video
+                file.mux(packet)
+        file.mux([*audio.encode(frame), *audio.encode()])
+
+
 def build_all(folder):
     silent = write_video(folder / "silent.mp4", 6 * FPS)
-    sound = "aevalsrc='0.5*sin(400*t+90*t*t)*(lt(t,2)+gte(t,3))':d=6:s=16000"
-    ffmpeg("-i", silent, "-f", "lavfi", "-i", sound, "-c:v", "copy", "-c:a", "flac", folder / "sound.mkv")
+    add_chirp(silent, folder / "sound.mkv")
     write_video(folder / "upright.mp4", 2 * FPS, size=(96, 144))
     write_video(folder / "short.mp4", 9)
     for number in range(3):

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from prep.loader.mixture import Lap, Mixture
 from prep.recipe import CLIP_MEAN, CLIP_STD, Recipe
 from tests.dataset.synthetic import write_dataset
 from tests.media import paint
@@ -44,7 +45,8 @@ def members(sample, storage="uint8", frames=FRAMES):
         stored = dict(zip(names, map(jpeg, pixels), strict=True))
     else:
         stored = {"frames.npy": npy(pixels if storage == "uint8" else normalized(pixels).half().numpy())}
-    stored["json"] = json.dumps({"timestamps": list(range(frames)), "fps": 1}).encode()
+    about = {"timestamps": list(range(frames)), "fps": 1, "rows": [sample], "extra": ["{}"] * CAPTIONS}
+    stored["json"] = json.dumps(about | {"captions": [f"caption {sample}"] * CAPTIONS}).encode()
     return stored | {"tokens.npy": npy(np.array([[sample, n, 0] for n in range(CAPTIONS)], np.int32))}
 
 
@@ -56,10 +58,14 @@ def pixel_values(sample, storage="uint8", frames=FRAMES):
     return normalized(pixels) if storage == "uint8" else normalized(pixels).half().float()
 
 
-def write_numbered(out, count, storage="uint8", *, shard_size=5, frames=FRAMES, make=members):
+def write_numbered(out, count, storage="uint8", *, shard_size=5, frames=FRAMES, make=members, files=None):
     recipe = Recipe(frames=frames, size=SIZE, storage=storage, context_length=3, shard_size=shard_size)
-    write_dataset(out, (make(sample, storage, frames) for sample in range(count)), recipe)
+    write_dataset(out, (make(sample, storage, frames) for sample in range(count)), recipe, files=files)
     return out
+
+
+def mixture_of(sizes, weights=None):
+    return Mixture(list(map(Lap, sizes)), weights)
 
 
 def numbers(batches):

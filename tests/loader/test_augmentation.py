@@ -28,7 +28,7 @@ NOISY = v2.Compose(
 )
 def test_crops_are_distributed_as_torchvisions(height, width, scale):
     count, chooser = 1500, Chooser([prep.Recipe(size=256)], False, 224, False, None, None, scale, False)
-    choices = chooser.choose(Draws(np.zeros(count, int), np.arange(count), np.zeros(count, int)), 0)
+    choices = chooser.choose(Draws(np.zeros(count, int), np.arange(count), *np.zeros((2, count), int)), 0)
     boxes = [chooser.box(choice, height, width) for choice in choices]
     ours = [(rows.start, cols.start, rows.stop - rows.start, cols.stop - cols.start) for rows, cols in boxes]
     with torch.random.fork_rng([]):
@@ -48,7 +48,11 @@ def test_crops_are_distributed_as_torchvisions(height, width, scale):
 @pytest.mark.parametrize("storage", ["uint8", "float16"])
 def test_a_clip_has_one_crop_that_is_resampled_as_torchvision_does(stored, storage):
     loader = prep.Loader(stored[storage], 23, crop=32, scale=(0.2, 1))
-    (batch,), ((draws, _),), chooser = loader, loader._order().batches(0, 0, 0), loader._items.chooser
+    ((draws, _),), (batch,), chooser = (
+        loader._order(loader._progress).batches(),
+        loader,
+        loader._items.chooser,
+    )
     for choice, pixels in zip(chooser.choose(draws, 0), batch["pixel_values"], strict=True):
         rows, columns = chooser.box(choice, SIZE, SIZE)
         box = rows.start, columns.start, rows.stop - rows.start, columns.stop - columns.start

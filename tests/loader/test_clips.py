@@ -13,7 +13,7 @@ from torchvision.transforms import v2
 import prep
 from prep.dataset.reader import DatasetReader
 from tests.dataset.synthetic import write_dataset
-from tests.loader.clips import FPS, chirp, epochs, pictures, shown, stored_clips
+from tests.loader.clips import FPS, assert_same, chirp, epochs, pictures, shown, stored_clips
 from tests.media import psnr
 
 SPAN, UPRIGHT, SHORT, STILL = (f"{row:09d}_0000" for row in range(4))
@@ -56,15 +56,19 @@ def test_a_window_keeps_its_rate_starts_anywhere_and_holds_a_short_clips_last_fr
     assert set(map(tuple, found[SHORT])) == {(0, 6, 6, 6)}
 
 
-def test_evaluation_takes_uniform_frames_and_torchvisions_central_crop(clips):
-    options = {"evaluate": True, "frames": 4, "crop": 45, "scale": (0.1, 0.2), "flip": True}
+@pytest.mark.parametrize(
+    ("scale", "central"),
+    [(None, v2.CenterCrop(45)), ((0.1, 0.2), v2.Compose([v2.CenterCrop(64), v2.Resize(45)]))],
+)
+def test_evaluation_takes_uniform_frames_and_torchvisions_central_crop(clips, scale, central):
+    options = {"evaluate": True, "frames": 4, "crop": 45, "scale": scale, "flip": True}
     items = list(epochs(prep.Loader(clips, 4, **options), 1))
     assert numbers(items[0]) == [36, 60, 84, 108]
     assert numbers(prep.Dataset(clips, fps=8, **options)[0]) == [66, 69, 72, 75]
     for item in items:
         stored = stored_clips(clips)[item["keys"]]
         frames = stored["frames"][[stored["timestamps"].index(time) for time in item["timestamps"].tolist()]]
-        assert psnr(pictures(item["pixel_values"]), v2.CenterCrop(45)(frames)) > 35
+        assert psnr(pictures(item["pixel_values"]), central(frames)) > 35
 
 
 def test_a_plain_crop_reaches_the_whole_of_a_wide_frame(clips):
@@ -80,20 +84,12 @@ def test_a_plain_crop_reaches_the_whole_of_a_wide_frame(clips):
     assert lefts == set(range(80 - 64 + 1))
 
 
-def test_the_simplest_batches_give_timestamps_without_listing_them(images, built, tmp_path):
-    prep.build_dataset(built / "videos.csv", tmp_path / "out", size=48, frames=4, workers=1)
-    (batch,) = prep.Loader(tmp_path / "out", 4, evaluate=True, frames=2)
-    dataset = prep.Dataset(tmp_path / "out", evaluate=True, frames=2)
-    (collated,), (plain,) = DataLoader(dataset, 4, collate_fn=prep.collate), DataLoader(dataset, 4)
-    assert numbers(batch)[:2] == [shown(clip) for clip in batch["pixel_values"][:2]] == [[60, 108], [18, 42]]
-    assert numbers(collated) == numbers(batch)
-    assert numbers(dataset[1]) == [18, 42]
-    for one in (batch, plain, dataset[0]):
-        assert {**one}.keys() == {"pixel_values", "input_ids", "keys"}
-    with pytest.raises(KeyError):
-        plain["timestamps"]  # It must not be the first item's.
-    (listed,) = DataLoader(prep.Dataset(tmp_path / "out", evaluate=True, frames=2, columns=["timestamps"]), 4)
-    assert numbers(listed) == numbers(batch)
+def test_every_batch_has_the_timestamps_of_its_frames(built):
+    options = {"evaluate": True, "frames": 2}
+    (batch,), dataset = prep.Loader(built / "jpegs", 4, **options), prep.Dataset(built / "jpegs", **options)
+    assert numbers(batch)[:2] == [shown(clip) for clip in batch["pixel_values"][:2]]
+    for collate in (None, prep.collate):
+        assert_same(*DataLoader(dataset, 4, collate_fn=collate), batch)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +165,7 @@ def test_memory_stays_flat_over_an_epoch_without_the_garbage_collector(clips, tm
 
 
 def test_a_worker_that_is_forked_after_sound_was_read_can_collect_the_garbage(clips):
-    dataset = prep.Dataset(clips, audio=8000, frames=1)
+    dataset = prep.Dataset(clips, audio=8000, frames=1, evaluate=True)
     gc.disable()
     try:
         wanted = dataset[0]["audio"]

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import Counter
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -59,6 +60,7 @@ def test_a_mixture_resumes_exactly_at_every_step_on_other_ranks(clips, images, w
     loader.set_epoch(3)
     unbroken = list(loader)
     for done in range(len(loader)):
+        loader.set_epoch(3)
         list(islice(loader, done))
         state, ranks = json.loads(json.dumps(loader.state_dict())), []
         assert (state["epoch"], state["position"]) == (3, 2 * done)
@@ -69,17 +71,15 @@ def test_a_mixture_resumes_exactly_at_every_step_on_other_ranks(clips, images, w
         for wanted, *parts in zip(unbroken[done:], *ranks, strict=True):
             rows = [{key: part[key][n] for key in part} for part in parts for n in range(2 // world_size)]
             assert_same(prep.collate(rows), wanted)
-        loader.set_epoch(3)
     with pytest.raises(prep.UsageError, match="other weights"):
         prep.Loader({clips: 1, images: 1}, 2).load_state_dict(state)
 
 
-def test_a_dataset_and_collate_give_the_loaders_batches(clips, images):
-    mixture, options = {clips: 1, images: 2}, OPTIONS | {"all_captions": True, "fps": 4}
+def test_a_dataset_and_collate_give_the_loaders_first_batches(clips, images):
+    mixture, options = {clips: 4, images: 3}, OPTIONS | {"all_captions": True, "fps": 4}
     options["columns"] = ["label", "source", "aesthetic score"]
     dataset, loader = prep.Dataset(mixture, **options), prep.Loader(mixture, 3, **options)
-    dataset.set_epoch(1)
-    loader.set_epoch(1)
+    dataset.set_epoch(0)
     batches = DataLoader(dataset, 3, collate_fn=prep.collate, drop_last=True, num_workers=1, timeout=99)
     for batch, wanted in zip(batches, loader, strict=True):
         assert_same(batch, wanted)
@@ -105,7 +105,7 @@ def test_a_stream_gives_each_lap_the_loaders_items(clips, images):
     [
         (lambda: {"tokenizer": str(xclip_folder())}, "different tokenizers, english and "),
         (lambda: {"context_length": 13}, "context_length is 12 and 13"),
-        (lambda: {"mean": (0.5, 0.5, 0.5)}, "normalization must agree, and mean is"),
+        (lambda: {"mean": (0.5, 0.5, 0.5)}, "mean is .* say which to use with mean="),
     ],
 )
 def test_datasets_that_one_model_cannot_share_are_refused(built, clips, tmp_path, settings, message):
@@ -158,8 +158,9 @@ def test_a_column_that_is_empty_in_one_dataset_takes_the_other_s_type(images, tm
     assert batch["label"] == [10, 11, 12, None]
 
 
-def test_a_mixture_of_one_repeats_frames_as_any_other(images):
-    (batch,) = prep.Loader({images: 1}, 3, frames=4)
+def test_photos_are_repeated_for_a_model_of_videos_whose_processor_takes_real_frames(built, images):
+    (batch,) = loader = prep.Loader(images, 3, frames=4)
+    assert shown(loader.processor(videos=built / "silent.mp4")["pixel_values"][0]) == [18, 54, 90, 126]
     assert torch.equal(
         batch["pixel_values"], next(iter(prep.Loader(images, 3)))["pixel_values"].repeat(1, 4, 1, 1, 1)
     )
@@ -174,7 +175,7 @@ def test_a_mixtures_columns_join_where_their_types_can(clips, images):
 
 
 @pytest.mark.parametrize(
-    "read", [lambda url, **options: prep.Loader(url, 1, **options), prep.Dataset, prep.stream]
+    "read", [partial(prep.Loader, batch_size=1), partial(prep.Dataset, evaluate=True), prep.stream]
 )
 def test_a_cache_spares_the_server_a_second_epoch(clips, tmp_path, read):
     with file_server(clips) as (url, served):

@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 
 from prep.errors import UsageError
-from prep.loader.mixture import Mixture
 from prep.loader.order import Order
 from prep.loader.randomness import shuffled
+from tests.loader.numbered import mixture_of
 
 
 def steps(samples, batch_size, world_size, evaluate):
     """For each step, each rank's samples."""
-    orders = [Order(Mixture([samples]), batch_size, rank, world_size, evaluate) for rank in range(world_size)]
-    ranks = [[draws.samples.tolist() for draws, _ in order.batches(0, 0, 0)] for order in orders]
+    orders = [
+        Order(mixture_of([samples]), batch_size, rank, world_size, evaluate) for rank in range(world_size)
+    ]
+    ranks = [[draws.samples.tolist() for draws, _ in order.batches()] for order in orders]
     assert {len(batches) for batches in ranks} == {orders[0].steps()}
     return list(zip(*ranks, strict=True))
 
@@ -23,8 +25,8 @@ def test_it_is_a_permutation(size):
 
 
 def test_the_order_is_that_of_version_0_1_0_whose_states_must_resume():
-    assert Mixture([10]).shuffled(np.arange(10), 3, 1).samples.tolist() == [9, 3, 7, 0, 2, 8, 6, 1, 5, 4]
-    large = Mixture([10**9]).shuffled(np.arange(4), 7, 12)
+    assert mixture_of([10]).shuffled(np.arange(10), 3, 1).samples.tolist() == [9, 3, 7, 0, 2, 8, 6, 1, 5, 4]
+    large = mixture_of([10**9]).shuffled(np.arange(4), 7, 12)
     assert large.samples.tolist() == [493102557, 416121303, 497798842, 631189302]
 
 

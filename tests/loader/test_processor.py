@@ -27,10 +27,12 @@ def arrays(built, tmp_path_factory):
     return out
 
 
-@pytest.mark.parametrize("options", [{}, {"frames": 3, "crop": 51}, {"frames": 4, "fps": 3}])
+@pytest.mark.parametrize(
+    "options", [{}, {"frames": 3, "crop": 51}, {"crop": 20, "scale": (0.5, 1)}, {"frames": 4, "fps": 3}]
+)
 def test_exact_storage_gives_the_same_values(built, arrays, tmp_path, options):
     (batch,) = prep.Loader(arrays, 4, evaluate=True, **options)
-    prep.Loader(arrays, 4, flip=True, scale=(0.5, 1), **options).processor.save_pretrained(tmp_path)
+    prep.Loader(arrays, 4, flip=True, **options).processor.save_pretrained(tmp_path)
     inputs = served(processor := prep.Processor.from_pretrained(tmp_path), built)
     assert torch.equal(inputs["pixel_values"], batch["pixel_values"])
     assert torch.equal(inputs["input_ids"], batch["input_ids"])

@@ -21,6 +21,7 @@ def test_resume_at_every_step_under_other_counts(out, world_size, workers, evalu
     loader.set_epoch(4)
     unbroken = list(loader)
     for done in range(len(loader) + 1):
+        loader.set_epoch(4)
         state = state_after(loader, done)
         assert (state["epoch"], state["batches"]) == (4, done)
         assert len(json.dumps(state)) < 200
@@ -72,7 +73,7 @@ def test_naming_the_epoch_of_a_new_iterator_keeps_the_state_with_it(out):
 def test_consumed_samples_are_not_read_again(out, tmp_path):
     shutil.copytree(out, tmp_path, dirs_exist_ok=True)
     loader = prep.Loader(tmp_path, 4, num_workers=2)
-    unbroken, state = numbers(loader), state_after(loader, 3)
+    state, unbroken = state_after(loader, 3), numbers(loader)
     for sample in (sample for batch in unbroken[:3] for sample in batch):
         flip_a_bit(tmp_path, *divmod(sample, 5))
     loader.load_state_dict(state)

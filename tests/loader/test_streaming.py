@@ -19,6 +19,8 @@ def test_items_are_the_datasets(stored, monkeypatch):
     monkeypatch.setattr("prep.dataset.reader._CHUNK", 3000)  # so that samples straddle chunks
     options = {"seed": 1, "crop": 40, "flip": True}
     stream, dataset = prep.stream(stored["jpeg"], **options), prep.Dataset(stored["jpeg"], **options)
+    stream.set_epoch(0)
+    dataset.set_epoch(0)
     assert isinstance(stream, webdataset.DataPipeline)
     assert sorted(order(stream)) == list(range(23))
     for item in stream:
@@ -29,8 +31,8 @@ def test_items_are_the_datasets(stored, monkeypatch):
 
 def test_order_follows_seed_and_epoch(out):
     stream = prep.stream(out)
-    first = order(stream)
-    assert order(pickle.loads(pickle.dumps(stream))) == first
+    copy, first = pickle.loads(pickle.dumps(stream)), order(stream)
+    assert order(copy) == first
     assert len({n // 5 for n in first[:5]}) > 1
     assert order(prep.stream(out, seed=1)) != first
     stream.set_epoch(1)

@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from torch.utils.data import ConcatDataset, DataLoader
+from torch.utils.data import DataLoader
 
 import prep
-from prep.loader.trainers import Callers
 from tests.loader.numbered import AUGMENTED, marks, write_numbered
 from tests.servers import free_ports, running
 
@@ -62,7 +61,7 @@ def test_lightning_gives_each_rank_its_part_of_each_epoch(out, ranks, epoch):
         assert seen[rank]["loader"] == plain(loader(out, rank), epoch)
         stream = prep.stream(out, rank=rank, world_size=2, **AUGMENTED)
         assert seen[rank]["stream"] == seen[rank]["persistent"] == plain(stream, epoch)
-    for name in ("loader", "stream", "dataset"):
+    for name in ("loader", "stream"):
         assert sorted(seen[0][name] + seen[1][name]) == each_sample_once(out, epoch)
     assert sorted(seen[0]["validation"] + seen[1]["validation"]) == plain(prep.Dataset(out, evaluate=True), 0)
 
@@ -76,8 +75,8 @@ def test_lightning_resumes_the_loader_from_its_checkpoint(out, ranks, checkpoint
 @pytest.mark.parametrize(
     ("trainer", "name"),
     [
-        *(("accelerate", name) for name in ("stream", "undispatched", "dataset")),
-        *(("trainer", name) for name in ("joined", "workers", "stream")),
+        *(("accelerate", name) for name in ("stream", "undispatched", "unprepared", "dataset")),
+        ("trainer", "stream"),
     ],
 )
 def test_accelerate_and_the_trainer_get_each_sample_once_with_the_epochs_draws(out, ranks, trainer, name):
@@ -90,11 +89,13 @@ def test_accelerate_and_the_trainer_get_each_sample_once_with_the_epochs_draws(o
 
 def test_accelerate_counts_a_streams_steps_and_keeps_keys_unless_it_dispatches(ranks):
     assert [rank["accelerate"]["steps"] for rank in ranks] == [5, 5]
-    assert ranks[1]["accelerate"]["undispatched names"] == ["input_ids", "keys", "pixel_values"]
+    assert ranks[1]["accelerate"]["undispatched names"] == ["input_ids", "keys", "pixel_values", "timestamps"]
 
 
-def test_persistent_workers_behind_a_concat_dataset_draw_anew(ranks):
-    epochs = zip(*(rank["trainer"]["persistent"] for rank in ranks), strict=True)
+@pytest.mark.parametrize("name", ["lightning", "joined", "workers", "persistent"])
+def test_a_dataset_that_is_not_told_the_epoch_draws_anew(ranks, name):
+    seen = (rank["trainer"].get(name) or rank[name]["dataset"].values() for rank in ranks)
+    epochs = zip(*seen, strict=True)
     first, second = (sorted(one + other) for one, other in epochs)
     assert [number for number, _ in first] == [number for number, _ in second] == list(range(COUNT))
     assert sum(one != other for one, other in zip(first, second, strict=True)) >= COUNT - 3
@@ -103,22 +104,15 @@ def test_persistent_workers_behind_a_concat_dataset_draw_anew(ranks):
 def test_a_loader_finds_its_rank_in_a_plain_loop_and_after_accelerates_prepare(out, ranks):
     for rank, seen in enumerate(ranks):
         assert seen["plain"] == seen["accelerate"]["loader"][0] == plain(loader(out, rank), 0)
+        assert seen["accelerate"]["loader"][1] == plain(loader(out, rank), 1)
 
 
-def test_without_a_trainer_only_set_epoch_changes_the_draws(out):
-    batches = DataLoader(ConcatDataset([prep.Dataset(out, **AUGMENTED)]), COUNT)
-    assert marks(next(iter(batches))) == marks(next(iter(batches))) == each_sample_once(out, 0)
-
-
-def test_a_spawned_worker_takes_the_rank_and_the_trainers_epoch_with_it(out, monkeypatch):
+def test_a_spawned_worker_takes_the_rank_with_it(out, monkeypatch):
     stream = prep.stream(out, **AUGMENTED)
     with monkeypatch.context() as parent:
         parent.setattr("prep.loader.trainers._in_process_group", lambda: (1, 2))
-        parent.setattr("prep.loader.trainers._find_callers", lambda: Callers(epoch=3))
         sent = pickle.dumps(stream)
-    monkeypatch.setattr("prep.loader.trainers._in_worker", lambda: True)
-    seen = [mark for batch in DataLoader(pickle.loads(sent), 2) for mark in marks(batch)]
-    assert seen == plain(prep.stream(out, rank=1, world_size=2, **AUGMENTED), 3)
+    assert plain(pickle.loads(sent), 3) == plain(prep.stream(out, rank=1, world_size=2, **AUGMENTED), 3)
 
 
 def test_a_loader_pickles_for_lightnings_spawned_processes(out):

@@ -67,6 +67,7 @@ def under_accelerate(out):
     accelerator, seen = Accelerator(cpu=True), {}
     seen["stream"] = two_epochs(prepared := accelerator.prepare(DataLoader(prep.stream(out, **AUGMENTED), 2)))
     seen["steps"] = len(prepared)
+    seen["unprepared"] = two_epochs(DataLoader(prep.stream(out, **AUGMENTED), 2))
     seen["loader"] = two_epochs(accelerator.prepare(prep.Loader(out, 2, **AUGMENTED)))
     seen["dataset"] = two_epochs(accelerator.prepare(DataLoader(prep.Dataset(out, **AUGMENTED), 2, True)))
 

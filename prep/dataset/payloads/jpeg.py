@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import simplejpeg
 
+from prep.dataset.payloads import Payload
 from prep.dataset.sample import Sample
 from prep.pixels.jpeg import encode_jpegs
 from prep.recipe import Recipe
 from prep.values import Clip
 
 
-class JpegPayload:
-    normalized = False
+class JpegPayload(Payload):
+    holds_jpegs = True
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
@@ -22,12 +23,12 @@ class JpegPayload:
     def encode(self, clip: Clip) -> dict[str, bytes]:
         return dict(zip(self.suffixes, encode_jpegs(clip.pixels, self._recipe), strict=True))
 
-    def files(self, sample: Sample, frames: Sequence[int] | None = None) -> list[memoryview]:
+    def jpegs(self, sample: Sample, frames: Sequence[int] | None = None) -> list[memoryview]:
         suffixes = self.suffixes if frames is None else [self.suffixes[frame] for frame in frames]
         return list(map(sample.member, suffixes))
 
     def decode(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
-        files, recipe = self.files(sample, frames), self._recipe
+        files, recipe = self.jpegs(sample, frames), self._recipe
         try:
             shape = simplejpeg.decode_jpeg_header(files[0])[:2] if recipe.resize == "keep" else None
             pixels = np.empty((len(files), *(shape or (recipe.size, recipe.size)), 3), np.uint8)
@@ -38,8 +39,6 @@ class JpegPayload:
         except ValueError as error:
             raise sample.damaged(f"has a bad JPEG: {error}") from None
         return pixels
-
-    pictures = decode
 
 
 open_payload = JpegPayload

@@ -11,6 +11,7 @@ import av
 import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
+from prep.dataset.payloads import Payload
 from prep.dataset.sample import Sample
 from prep.recipe import Recipe
 from prep.values import Clip, Sound, Yuv
@@ -31,9 +32,7 @@ _AAC_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 _AAC_BITS_A_CHANNEL = 48_000
 
 
-class Mp4Payload:
-    normalized = False
-
+class Mp4Payload(Payload):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self.suffixes = recipe, ["mp4"]
 
@@ -84,10 +83,7 @@ class Mp4Payload:
             rgb = (converter.reformat(pictures[time], format="rgb24", threads=1) for time in wanted)
             return np.stack([picture.to_ndarray() for picture in rgb])
 
-    pictures = decode
-
     def sound(self, sample: Sample, rate: int) -> np.ndarray | None:
-        """Mono float32 from the start of the span, or None when the clip has no sound."""
         with _opened(sample) as container:
             if not container.streams.audio:
                 return None

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prep.dataset.payloads import Payload
 from prep.dataset.sample import Sample, to_npy
 from prep.recipe import Recipe
 from prep.values import Clip
 
 
-class ArrayPayload:
-    normalized = False
-
+class ArrayPayload(Payload):
     def __init__(self, recipe: Recipe) -> None:
         self._recipe, self.suffixes = recipe, ["frames.npy"]
 
@@ -23,9 +22,6 @@ class ArrayPayload:
         if len(pixels) != self._recipe.frames:
             raise sample.damaged(f"has {len(pixels)} frames, not {self._recipe.frames}")
         return pixels if frames is None or len(frames) == len(pixels) else pixels[list(frames)]
-
-    def pictures(self, sample: Sample, frames: Sequence[int] | None = None) -> np.ndarray:
-        return self.decode(sample, frames)
 
     def _to_stored(self, pixels: np.ndarray) -> np.ndarray:
         return pixels
