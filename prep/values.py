@@ -9,6 +9,12 @@ from prep.errors import UsageError
 STILL_SUFFIXES = frozenset({
     ".avif", ".bmp", ".heic", ".heif", ".hif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp",
 })  # fmt: skip
+# One of these counts only where no usual file has its stem. Those that nothing decodes are rejected.
+RARE_STILL_SUFFIXES = frozenset({
+    ".arw", ".cr2", ".cr3", ".dcm", ".dds", ".dng", ".exr", ".hdr", ".j2k", ".jp2", ".jpe", ".jpx", ".jxl",
+    ".mpo", ".nef", ".orf", ".pbm", ".pcx", ".pfm", ".pgm", ".pnm", ".ppm", ".psd", ".qoi", ".raf", ".ras",
+    ".rw2", ".sgi", ".svg", ".tga",
+})  # fmt: skip
 VIDEO_SUFFIXES = frozenset({
     ".3gp", ".apng", ".avi", ".avifs", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg",
     ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv",

@@ -13,7 +13,7 @@ from prep.errors import UsageError
 from prep.manifest.entries import RowError, Table
 from prep.manifest.files import open_stored, open_text, read_lines, reading
 from prep.manifest.formats.jsonlines import open_json_lines, parse_object
-from prep.manifest.formats.open import open_table
+from prep.manifest.formats.open import open_any
 from prep.manifest.options import ManifestOptions
 from prep.progress import Progress
 
@@ -49,7 +49,8 @@ def _read_text(location: str, encoding: str | None, progress: Progress) -> pa.Ta
     if _start(location, encoding).startswith("{"):
         source = _open_lines(location, encoding)
     else:
-        source = open_table(location, location, _finding_the_header(location, options))
+        source = open_any(location, encoding, header={"key"})
+        _finding_the_header(location, options)
     if twice := [name for name in source.columns if source.columns.count(name) > 1]:
         raise UsageError(f"{location} has two columns called {twice[0]!r}: rename one")
     rows, parts = source.rows(), [pa.table({name: pa.nulls(0) for name in source.columns})]

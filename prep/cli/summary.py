@@ -20,16 +20,14 @@ def show_dataset(location: str, info: DatasetInfo) -> None:
 
 def show_preview(manifest: "Manifest", seen: "Preview") -> None:
     say_fields(_preview_fields(manifest, seen))
+    say("")
+    say("# The layout that was used. To change it, save it as a .toml file, and pass that as --layout.")
+    for line in manifest.layout_text().splitlines():
+        say(line)
 
 
 def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
-    from prep.builder.plan.survey import (
-        advice,  # it loads the manifest readers, which `inspect` does not need
-    )
-
     yield "Layout", manifest.layout
-    if manifest.columns:
-        yield "Columns", ", ".join(f"{role}: {column}" for role, column in manifest.columns.items())
     yield "Media root", manifest.media_root
     yield "Rows", f"{seen.rows:,}" + (f", {seen.unselected:,} not selected" if seen.unselected else "")
     if manifest.warning:
@@ -39,7 +37,7 @@ def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str
         span = "" if record.start is None and record.end is None else f" [{record.start or 0:g} s to {end}]"
         yield f"  row {record.row}", f"{record.source}{span}: {record.caption[:100]}"
     if seen.rejections.count:
-        yield "Problems", seen.rejections.describe() + advice(seen.rejections.commonest, manifest.media_root)
+        yield "Problems", seen.rejections.describe() + manifest.advice(seen.rejections.commonest)
     others = {"missing": seen.missing, "URLs for --download": seen.urls, "not checked": seen.unchecked}
     yield "Files", ", ".join([f"{seen.found:,} exist", *(f"{n:,} {kind}" for kind, n in others.items() if n)])
     if seen.bytes is None:

@@ -57,7 +57,7 @@ def train(
                 counts["used"] += 1
                 yield line
             return
-        for row in open_manifest(captions, options).rows(locate=False):
+        for row in open_manifest(captions, options.replace(whole=True)).rows(locate=False):
             if isinstance(row, Record):
                 counts["used"] += 1
                 yield row.caption

@@ -1,109 +1,156 @@
-"""Matching a file's columns to a layout and to the columns that the user named."""
+"""Fitting a layout to a table: which of the table's own columns has each role."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import Any
 
 from prep.errors import UsageError
-from prep.manifest.entries import RowError, Table
-from prep.manifest.layouts import LAYOUTS, Layout, plain
-from prep.manifest.options import ManifestOptions
-
-_ROLES = ("media", "caption", "start", "end", "span", "url", "split")
-CAPTIONS = "captions made by prep"  # the column that several columns or a template are gathered into
-_NOT_SECONDS = re.compile(r"(start|end)(time)?(ms|msec|millis|milliseconds|frame|frames)")
-
-
-def listed(columns: Iterable[str]) -> str:
-    return ", ".join(repr(column[:60]) for column in islice(columns, 60))
+from prep.manifest import evidence
+from prep.manifest.cells import ABSENT, Captions, as_list, key_of, listed, look_up, needs, opened, paths
+from prep.manifest.entries import ROWS_CHECKED, Cells, Reader, RowError, Rows, Table
+from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shipped
+from prep.manifest.locating import MediaRoot
+from prep.manifest.tabular import Entries
+from prep.manifest.times import as_pairs, positive
 
 
-def find_roles(layout: Layout, columns: Sequence[str]) -> dict[str, str]:
-    """The file's own name for each role that it has a column for. A column has one role at most."""
-    free = {plain(column): column for column in reversed(columns)}
-    roles = {}
-    for role in _ROLES:
-        if found := next((name for name in getattr(layout, role) if plain(name) in free), None):
-            column = free.pop(plain(found))
-            roles[role] = found if found in columns else column
-    return roles
+def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Reader:
+    """Raises a UsageError that says which column is lacking."""
+    if table.embedded and not choice.options.media_column:
+        evidence.refuse_thumbnails(table, table.embedded, name)
+        choice = Choice(choice.options.replace(media_column=table.embedded))
+    first, named = table.first_rows(), choice.named
+    own = table.layout or choice.match(table.columns, first) or choice.general
+    layout = _completed(own, table, first)
+    if choice.options.uncaptioned and "caption" not in named:
+        layout = layout.changed(caption=tuple(one for one in layout.caption if _found(one, table, first)))
+    captions = layout.caption
+    table, first, layout = _entering_lists(table, first, layout)
+    first = [dict.fromkeys(table.columns) | row for row in first]
+
+    roles = {role: _found(getattr(layout, role), table, first) for role in ROLES}
+    roles |= {role: text for role in ("duration", "time_rate") if positive(text := getattr(layout, role))}
+    doubt = None
+    if "media" not in named and layout.style == "text":
+        roles["media"], doubt = evidence.best_media(name, layout, roles["media"], first, root)
+    _require(name, table, first, layout, roles, choice)
+    # What was found by a usual name alone has to look like its role.
+    if own.name == "table" or own.span is None:
+        spans = [as_pairs(opened(row.get(roles["span"] or ""))) for row in first]
+        is_pairs = any(pairs and isinstance(pairs[0], list) and len(pairs[0]) == 2 for pairs in spans)
+        if "span" not in named and (roles["start"] or roles["end"] or not is_pairs):
+            roles["span"] = None
+        if not (positive(layout.duration) or "duration" in named or evidence.has_lengths(roles, first)):
+            roles["duration"] = None
+    if layout.style == "dialogue" and "media" not in named:
+        roles["media"] = layout.media  # the rows of one file may each use another of its names
+    layout = layout.changed(holds=evidence.kind_of_media(layout, roles, table.keyed))
+    fitted = layout.changed(**{role: roles[role] for role in ROLES if getattr(layout, role)})
+    doubt = doubt or evidence.about_times(name, fitted, first, named)
+    doubt = doubt or evidence.about_labels(name, fitted, first, table)
+
+    # JSON rows can differ in their keys: `start` may first appear a million rows down.
+    later = ["url", "split", *([] if fitted.span or fitted.duration else ["start", "end"])]
+    each_row = fitted.changed(**{role: getattr(layout, role) for role in later})
+    entries = Entries(name, table, each_row, first)
+    sample = list(islice(entries(), ROWS_CHECKED if fitted.video else 0))
+    # Most tables name no video that their files were cut from, and asking each row takes time.
+    video = [one for one in fitted.video if any(map(fitted.changed(video=[one]).video_of, sample))]
+    fitted = fitted.changed(caption=captions, video=tuple(video))
+    assert table.content
+    return Reader(
+        fitted, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed, doubt=doubt
+    )
 
 
-def match_layout(
-    columns: Sequence[str],
-    options: ManifestOptions,
-    rows: Callable[[], Iterable[tuple[str, Any]]] | None = None,
-) -> str | None:
-    """The name of the first layout that finds its media and captions among these columns.
+def _completed(layout: Layout, table: Table, rows: list[Cells]) -> Layout:
+    """With the usual names for what it does not say, and with the table's own captions."""
+    general = shipped()["table"]
+    usual = ["media", "split", *([] if layout.span else ["start"] if layout.duration else TIMES)]
+    changes = {role: getattr(general, role) for role in usual if getattr(layout, role) is None}
+    if layout.whole or (layout.start == layout.end == "" and not (layout.span or layout.duration)):
+        changes |= {"whole": True} | dict.fromkeys([*TIMES, "time_rate"])
+    captions = layout.caption or (() if layout.template else general.caption)
+    return layout.changed(caption=tuple(_found(one, table, rows) or one for one in captions), **changes)
 
-    Given the rows, it also passes over a layout that the first rows do not fit.
-    """
-    present = set(map(plain, columns))
-    for name in [options.layout] if options.layout in LAYOUTS else LAYOUTS:
-        layout = LAYOUTS[name]
-        if name == options.layout or _is_marked(layout, present):
-            roles = find_roles(_with_flags(layout, options), columns)
-            if "media" in roles and "caption" in roles and (rows is None or _fits(layout, rows)):
-                return name
+
+def _found(names: str | None, table: Table, rows: list[Cells]) -> str | None:
+    """The first of these names that is a column, or leads to some row's cell."""
+    columns = tuple(table.columns)
+    for one in [names] if not names or names in columns else names.split("|"):
+        column = find_column(one, columns)
+        wanted = [] if not column or column in columns else needs([column]) or [column]
+        if column and all(any(look_up(row, path) is not ABSENT for row in rows) for path in wanted):
+            return column
     return None
 
 
-def _is_marked(layout: Layout, present: set[str]) -> bool:
-    return (
-        layout.marks is not None
-        and all(present.intersection(map(plain, mark.split("|"))) for mark in layout.marks)
-        and present.isdisjoint(map(plain, layout.unless))
-    )
-
-
-def _fits(layout: Layout, rows: Callable[[], Iterable[tuple[str, Any]]]) -> bool:
-    return layout.fits is None or any(
-        layout.fits(row) for _, row in islice(rows(), 100) if not isinstance(row, RowError)
-    )
-
-
-def choose_layout(file: str, table: Table, options: ManifestOptions) -> tuple[str, Layout]:
-    """The layout to read a file with, or a UsageError that says which column is lacking."""
-    columns, forced = table.columns, options.layout if options.layout in LAYOUTS else None
-    name = forced or table.layout or match_layout(columns, options, table.rows) or "table"
-    layout = _with_flags(LAYOUTS[name], options)
-    roles = find_roles(layout, columns)
-    shown = listed(column for column in [*columns, *table.binary] if column != CAPTIONS)
-    for role, column in options.columns.items():
-        if column and role not in roles:
-            raise UsageError(f"{file} has no column {column!r} (--{role}-column); its columns are {shown}")
-    for role in ("media", "caption"):
-        if role not in roles:
+def _require(
+    name: str, table: Table, rows: list[Cells], layout: Layout, roles: Cells, choice: Choice
+) -> None:
+    inside = (path for row in rows or [dict.fromkeys(table.columns)] for path in paths(row))
+    shown = f"its columns are {listed([*inside, *table.binary])}"
+    for role in ROLES:
+        if role in choice.named and getattr(layout, role) and not roles[role]:
+            flag = "--time-rate" if role == "time_rate" else f"--{role}-column"
+            raise UsageError(f"{name} has no column {getattr(layout, role)!r} ({flag}); {shown}")
+    if not roles["media"]:
+        raise UsageError(f"{name} has no media column; {shown}: name one with --media-column")
+    if "caption" not in choice.named and not all(_found(one, table, rows) for one in layout.caption):
+        raise UsageError(
+            f"{name} has no caption column; {shown}: name one with --caption-column, make captions with "
+            '--caption-template "a video of {label}", or pass --uncaptioned'
+        )
+    labelled = [row | {"label": ""} for row in rows] if layout.label else rows
+    Captions(layout.caption, layout.template).require_in(labelled, name)
+    for column in layout.caption if layout.style == "text" and rows else ():
+        if all(column not in (inner := list(paths({column: row.get(column)}))) for row in rows):
             raise UsageError(
-                f"{file} has no {role} column such as {getattr(LAYOUTS[name], role)[0]!r}; "
-                f"its columns are {shown}: name one with --{role}-column"
-                + (', or make captions with --caption-template "a video of {label}"' * (role == "caption"))
+                f"{name}: {column!r} holds objects: give --caption-column one of {listed(inner)}"
             )
-    for role, column in roles.items():
-        if columns.count(column) > 1:
-            raise UsageError(
-                f"{file} has two columns called {column!r}: rename the one that is not the {role}"
-            )
-    for column in columns:
-        unit = _NOT_SECONDS.fullmatch(plain(column))
-        if name in ("table", "webvid", "openvid") and unit and unit[1] not in roles | options.columns:
-            raise UsageError(
-                f"{file}: column {column!r} is not in seconds; convert it, "
-                "or pass --start-column '' --end-column '' to take whole files"
-            )
-    # A JSON row that lacks these two must be rejected, not read from whichever other column it has.
-    media = layout.media if layout.mixes_media else (roles["media"],)
-    return name, replace(layout, media=media, caption=(roles["caption"],))
+    for column in [*roles.values(), *layout.caption]:
+        if table.columns.count(column) > 1:
+            raise UsageError(f"{name} has two columns called {column!r}: rename the one that is not meant")
 
 
-def _with_flags(layout: Layout, options: ManifestOptions) -> Layout:
-    changes: dict[str, Any] = {role: (column,) if column else () for role, column in options.columns.items()}
-    if "start" in changes or "end" in changes:
-        changes["span"] = ()
-    if options.media_column and options.media_column not in layout.media:
-        changes["pairs"] = None
-    if layout.caption == ("conversations",) and changes.get("caption", layout.caption) != layout.caption:
-        changes["reshape"] = None  # they are then kept whole, as any other column is
-    return replace(layout, **changes) if changes else layout
+def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Table, list[Cells], Layout]:
+    """When the captions are in a list of objects, each object is a row, which has the cells around it too."""
+    steps = layout.caption[0].split(".") if layout.caption else []
+    for count in range(1, len(steps)):
+        path, leaf = ".".join(steps[:count]), ".".join(steps[count:])
+        is_shared = all(one.startswith(f"{path}.") for one in layout.caption)
+        is_list = any(isinstance(opened(look_up(row, path)), list) for row in rows)
+        if is_list and is_shared and not steps[count].removeprefix("-").isdecimal():
+            break
+    else:
+        return table, rows, layout
+    outer = [column for column in table.columns if column != key_of(table.columns, path)]
+
+    def inner(name: str) -> str:
+        """An object's cell keeps its path where the row has one of that name."""
+        return f"{path}.{name}" if name.partition(".")[0] in outer else name
+
+    def moved(name: str) -> str:
+        return inner(name.removeprefix(f"{path}.")) if name.startswith(f"{path}.") else name
+
+    def objects(place: str, row: Cells) -> Iterator[tuple[str, Cells]]:
+        cell = as_list(look_up(row, path), path)
+        row.pop(key_of(row, path), None)
+        items = [{leaf: []}] if not cell or cell is ABSENT else cell if isinstance(cell, list) else [cell]
+        for number, item in enumerate(items, 1):
+            cells = item.items() if isinstance(item, dict) else [(leaf, item)]
+            yield f"{place}, caption {number}", row | {inner(key): value for key, value in cells}
+
+    def entered(around: Table) -> Rows:
+        for place, row in around.rows():
+            try:
+                yield from [(place, row)] if isinstance(row, RowError) else objects(place, row)
+            except RowError as error:
+                yield place, error
+
+    table = replace(table, rows=partial(entered, table))
+    rows = table.first_rows()
+    table = replace(table, columns=list(dict.fromkeys([*outer, *(key for row in rows for key in row)])))
+    changes = {role: moved(names) for role in ROLES if (names := getattr(layout, role))}
+    return _entering_lists(table, rows, layout.changed(caption=tuple(map(moved, layout.caption)), **changes))

@@ -1,11 +1,24 @@
 """What the readers of each kind of manifest hand on, before rows are checked and numbered."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prep.errors import Reason, UsageError
 from prep.media.ref import MediaRef, Member
+
+if TYPE_CHECKING:
+    from prep.manifest.layouts import Layout
+
+MAX_CAPTION_BYTES = 2**16
+MAX_ROW_CHARACTERS = 2**22  # a row with all its cells, one item of a JSON file, or one subtitle cue
+MAX_NESTING = 32  # lists and objects inside each other in a cell
+ROWS_CHECKED = 100  # the first rows, which show what a table's columns hold
+
+_SPLITS = {"training": "train", "testing": "test", "valid": "val", "validate": "val", "validation": "val"}
+SPLIT_WORD = re.compile(rf"(?<![a-z])(?:train|test|val|dev|{'|'.join(_SPLITS)})(?![a-z])", re.IGNORECASE)
 
 
 class RowError(Exception):
@@ -22,8 +35,8 @@ class DamagedFile(UsageError):
     """A whole file cannot be read. Where it is one of many, the others still can."""
 
 
-def malformed(message: str, source: str = "") -> RowError:
-    return RowError(Reason.MALFORMED_ROW, message, source)
+Cells = dict[str, Any]
+Rows = Iterator[tuple[str, Cells | RowError]]  # each with its place in the file
 
 
 @dataclass(slots=True)
@@ -35,13 +48,15 @@ class Entry:
     caption: Any = None
     start: Any = None
     end: Any = None
-    extra: dict[str, Any] | None = None
+    extra: Cells | None = None
     split: Any = None
     url: Any = None  # used when the media root has no file for the row
     path: str | None = None  # set when the reader knows where the media is; otherwise `source` is looked up
     member: Member | None = None
     error: RowError | None = None
     folder: str = ""  # of its table under the media root, when the source has several tables
+    video: str | None = None  # that its file was cut from, when the reader knows that
+    is_kept: bool = True  # False when the layout leaves it out
 
 
 class Embedded(NamedTuple):
@@ -53,33 +68,41 @@ class Embedded(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of named cells, whatever the file format. Each comes with its place in the file."""
+    """Rows of named cells, whatever the file format."""
 
     columns: Sequence[str]
-    rows: Callable[[], Iterator[tuple[str, dict[str, Any] | RowError]]]
-    layout: str | None = None  # set when the file's structure, not its column names, shows the layout
+    rows: Callable[[], Rows]
+    layout: "Layout | None" = None  # set when the file's structure, not its column names, shows the layout
     decimal_comma: bool = False
     typed: bool = True  # the format tells numbers from text
     keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
     embedded: str | None = None  # the column whose cells may be `Embedded`
     binary: Sequence[str] = ()  # unread columns of bytes, one of which could be named as the media
-    classes: Mapping[str, Sequence[str]] = field(default_factory=dict)  # names for a column's class numbers
+    classes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # names, by column and number
     content: Callable[[], Iterator[bytes]] | None = None  # for the fingerprint, if not the file's own bytes
+
+    def first_rows(self) -> list[Cells]:
+        return [row for _, row in islice(self.rows(), ROWS_CHECKED) if not isinstance(row, RowError)]
 
 
 @dataclass(frozen=True)
 class Reader:
     """An opened manifest of any kind."""
 
-    layout: str
+    layout: "Layout"  # with the source's own columns in it
     entries: Callable[[], Iterator[Entry]]
     content: Callable[[], Iterator[bytes]]  # bytes for the fingerprint, which change when the rows do
-    columns: dict[str, str] = field(default_factory=dict)
-    holds: Literal["videos", "stills", "either"] = "either"  # what the file says that its media are
+    has_splits: bool = False
     decimal_comma: bool = False
     typed: bool = False
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     warning: str | None = None  # why the source may have more rows than these
+    doubt: str | None = None  # why its rows may be wrong, and how to settle that
+
+
+def split_name(cell: Any) -> str:
+    name = "" if cell is None or isinstance(cell, dict | list) else str(cell).strip().lower()
+    return _SPLITS.get(name, name)
 
 
 def passed_over(unread: Sequence[str]) -> str | None:
@@ -90,9 +113,8 @@ def passed_over(unread: Sequence[str]) -> str | None:
     return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
 
 
-MAX_CAPTION_BYTES = 2**16
-MAX_ROW_CHARACTERS = 2**22  # a row with all its cells, one item of a JSON file, or one subtitle cue
-MAX_NESTING = 32  # lists and objects inside each other in a cell
+def malformed(message: str, source: str = "") -> RowError:
+    return RowError(Reason.MALFORMED_ROW, message, source)
 
 
 def row_too_large() -> RowError:
@@ -101,13 +123,3 @@ def row_too_large() -> RowError:
 
 def nested_too_deeply() -> RowError:
     return RowError(Reason.TOO_LARGE, f"a cell is nested over the limit of {MAX_NESTING} levels")
-
-
-def check_nesting(row: dict[str, Any]) -> None:
-    level: list[Any] = [row]
-    for _ in range(MAX_NESTING + 1):
-        children = (item.values() if isinstance(item, dict) else item for item in level)
-        level = [child for group in children for child in group if isinstance(child, dict | list)]
-        if not level:
-            return
-    raise nested_too_deeply()

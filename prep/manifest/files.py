@@ -10,18 +10,29 @@ from typing import IO, Any
 
 from prep.errors import UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, row_too_large
-from prep.manifest.spool import Extent
+from prep.manifest.spool import Extent, Spool
 from prep.media.locations import filesystem, is_http, is_url
 from prep.media.store import Store
-from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
+from prep.values import RARE_STILL_SUFFIXES, STILL_SUFFIXES, VIDEO_SUFFIXES
 
-MEDIA_SUFFIXES = VIDEO_SUFFIXES | STILL_SUFFIXES
-SUFFIXES_OF = {"videos": VIDEO_SUFFIXES, "stills": STILL_SUFFIXES | {".gif"}, "either": MEDIA_SUFFIXES}
+STILLS = STILL_SUFFIXES | RARE_STILL_SUFFIXES
+MEDIA_SUFFIXES = VIDEO_SUFFIXES | STILLS
+SUFFIXES_OF = {"videos": VIDEO_SUFFIXES, "stills": STILLS | {".gif"}, "either": MEDIA_SUFFIXES}
 
 
 def suffix(name: str) -> str:
     dot = name.rfind(".")
     return name[dot:].lower() if dot > name.rfind("/") else ""
+
+
+def is_video_name(name: str) -> bool:
+    """A GIF does not count, because collections of images have those too."""
+    return (extension := suffix(name)) in VIDEO_SUFFIXES and extension != ".gif"
+
+
+def standing(name: str) -> int:
+    """Of files with one stem the lowest is the media: a picture is a thumbnail, and a rare one a copy."""
+    return (suffix(name) not in VIDEO_SUFFIXES) + (suffix(name) in RARE_STILL_SUFFIXES)
 
 
 def is_folder(location: str) -> bool:
@@ -54,6 +65,14 @@ class FetchedLocation(str):
     """The location of a remote file that is read several times, with the one copy that was fetched."""
 
     copy: Extent
+
+
+def fetched(location: str, file: IO[bytes], spool: Spool) -> str:
+    if is_url(location):
+        file.seek(0)
+        location = FetchedLocation(location)
+        location.copy = spool.add(iter(lambda: file.read(2**20), b""))
+    return location
 
 
 def open_stored(location: str) -> IO[bytes]:

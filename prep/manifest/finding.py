@@ -9,28 +9,18 @@ from contextlib import suppress
 from prep.errors import UsageError
 from prep.manifest.files import is_folder, reading
 from prep.manifest.listing import children
+from prep.media.archives import is_archive
 from prep.media.locations import filesystem, is_http, is_url
 from prep.media.pieces import split_piece
 from prep.media.store import Store
-from prep.media.stream import COMPRESSED_ENDINGS
 
-_ARCHIVE_ENDINGS = (".zip", ".tar", *COMPRESSED_ENDINGS)
 _UNREAD_ENDINGS = (".rar", ".7z", ".tar.zst", ".tar.lz4")
-_HINT = re.compile(r"part|\.(?:zip|tar|tgz)", re.IGNORECASE)
 _DEPTH = 2
 _MOST_FOLDERS = 64  # a level with more holds classes or pages of media
 _OUR_FOLDERS = ({("plan", True), ("receipts", True)}, {("shards", True), ("indexes", True)})
 _MOST_NAMES = 100_000  # that braces may stand for
 # Tables are kept in folders of these names, below the folder that holds the archives.
 _TABLE_FOLDERS = frozenset({"annotations", "data", "metadata", "raw_data", "test", "train", "val"})
-
-
-def is_archive(location: str) -> bool:
-    if not _HINT.search(location):  # this runs on each name in folders of a million files
-        return False
-    if piece := split_piece(location):
-        return piece[1].isdigit() or piece[1].startswith("a")  # and not `set.zip.sh`
-    return without_query(location).lower().endswith(_ARCHIVE_ENDINGS)
 
 
 def is_glob(location: str) -> bool:

@@ -1,35 +1,29 @@
-"""The layouts of published datasets: which columns say what. docs/inputs.md shows how to add one.
+"""Layouts: which cells say what. The known ones are in configs/layouts; docs/layouts.md has the keys."""
 
-Column names are compared by their letters and digits alone, in any case. Of the names that a layout
-lists for a role, the first that a file has is taken.
-"""
-
-import ast
 import json
 import re
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache, partial
-from typing import Any, Literal, NamedTuple
+import tomllib
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 
-from prep.errors import Reason
-from prep.manifest.entries import Entry, RowError, malformed
+from pydantic import BeforeValidator, Field
 
-Cells = dict[str, Any]
+from prep.bundled import bundled
+from prep.errors import UsageError
+from prep.manifest.cells import ABSENT, fill, key_of, look_up, needs, plain
+from prep.manifest.entries import Cells, Entry
+from prep.manifest.files import MEDIA_SUFFIXES, read_blocks, suffix
+from prep.manifest.options import ManifestOptions, as_several
+from prep.media.locations import absolute, is_url
+from prep.options import Options
 
-_MAX_LIST_SYNTAX = 2**17  # characters outside strings; Python's parser takes hundreds of bytes for each
-_STRING_OR_BLANK = re.compile(
-    r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(\s*+['"])?|\b(?:nan|null)\b""", re.DOTALL
-)
-_MEDIA_TOKEN = re.compile(r"<(?:__dj__)?(video|image|audio)>")
-
-
-@lru_cache(4096)
-def plain(name: str) -> str:
-    """`Start Time`, `start_time` and `startTime` are one name."""
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
+TIMES = ("start", "end", "duration", "span")
+ROLES = ("media", *TIMES, "time_rate", "url", "split")
+_YOUTUBE = re.compile(r"(?:youtube\.com/(?:watch\?(?:.*&)?v=|embed/|shorts/)|youtu\.be/)([\w-]{11})(?![\w-])")
+_Several = Annotated[tuple[str, ...], BeforeValidator(as_several)]
+_ColumnOrNumber = Annotated[str | None, BeforeValidator(lambda one: one if one is None else str(one))]
 
 
 class Candidate(NamedTuple):
@@ -39,288 +33,211 @@ class Candidate(NamedTuple):
     span: tuple[float | None, float | None] | None = None  # None leaves the row's own
 
 
-def _same_name(identifier: str, _: Entry) -> Iterator[Candidate]:
-    yield Candidate(identifier)
+class Layout(Options):
+    """A role that is None is found by its usual names, and one that is empty is not used."""
 
+    name: str = Field("table", exclude=True)
+    marks: list[str] | list[list[str]] | None = Field(None, exclude=True)
+    reader: Literal["table", "folder", "subtitles", "tars", "classes", "frames"] = "table"
+    # Where the rows are.
+    line: re.Pattern[str] | None = None
+    columns: _Several = ()
+    rows: str | None = None
+    join: Annotated[str, Field(pattern=r"^\w+ = \w+\.\w+$")] | None = None
+    lists: bool = False
+    keep: _Several = ()
+    # What their cells are.
+    media: str | None = None
+    caption: _Several = ()
+    template: _Several = ()
+    style: Literal["text", "dialogue", "interleaved"] = "text"
+    label: str | None = None
+    class_names: str | None = None
+    label_levels: Annotated[_ColumnOrNumber, Field(pattern=r"^[1-9]\d*(-[1-9]\d*)?$")] = None
+    url: str | None = None
+    split: str | None = None
+    start: str | None = None
+    end: str | None = None
+    duration: _ColumnOrNumber = None
+    span: str | None = None
+    time_rate: _ColumnOrNumber = None
+    inclusive: bool = False
+    vote: bool = False
+    whole: bool = False
+    # What their files are called.
+    holds: Literal["videos", "stills", "either"] = "either"
+    id: re.Pattern[str] | None = None
+    clips: _Several = ()
+    files: _Several = ()
+    anywhere: bool = False
+    frame_rate: Annotated[float, Field(gt=0, le=1000)] | None = None
+    video: _Several = ()
 
-@dataclass(frozen=True)
-class Layout:
-    media: tuple[str, ...]
-    caption: tuple[str, ...]  # a cell that holds a list gives a row per item
-    start: tuple[str, ...] = ()
-    end: tuple[str, ...] = ()
-    span: tuple[str, ...] = ()  # a list of [start, end], one per caption
-    url: tuple[str, ...] = ()
-    split: tuple[str, ...] = ("split", "subset")
-    marks: tuple[str, ...] | None = None  # a file with all these columns has this layout; `a|b` is either
-    unless: tuple[str, ...] = ()  # a file with one of these columns only resembles it
-    fits: Callable[[Cells], bool] | None = None  # so does a file where this is true of none of the first rows
-    holds: Literal["videos", "stills", "either"] = "videos"
-    mixes_media: bool = False  # the rows of one file may each use another of the `media` columns
-    reshape: Callable[[Cells], Cells] | None = None  # runs on each row first
-    pairs: Callable[[Cells, Any], list[tuple[Any, str]]] | None = None  # for rows with several media
-    video: str = ""  # finds the id on YouTube in a row's source
-    candidates: Callable[[str, Entry], Iterator[Candidate]] = _same_name
+    def changed(self, **changes: Any) -> "Layout":
+        return self.model_copy(update=changes)
 
+    def with_flags(self, options: ManifestOptions) -> "Layout":
+        flags = options.layout_keys()
+        if named := flags.keys() & TIMES:  # one way to give a span replaces the others
+            rival = "end" if "duration" in named else "duration" if "end" in named else "span"
+            others = TIMES if "span" in named else ("span", rival)
+            flags = dict.fromkeys(others, "") | {"whole": False} | flags
+        if flags.keys() & {"caption", "template"}:
+            flags = {"caption": (), "template": ()} | flags
+        return self.replace(**flags) if flags else self
 
-def _webvid_names(identifier: str, entry: Entry) -> Iterator[Candidate]:
-    if folder := (entry.extra or {}).get("page_dir"):
-        yield Candidate(f"{folder}/{identifier}")
-    yield Candidate(identifier)
+    def toml(self) -> str:
+        keys = self.model_dump(mode="json", exclude_defaults=True)
+        values = (one[0] if isinstance(one, list) and len(one) == 1 else one for one in keys.values())
+        texts = (json.dumps(value, ensure_ascii=False) for value in values)
+        return "\n".join(f"{key} = {text}" for key, text in zip(keys, texts, strict=True))
 
+    def candidates(self, stem: str, entry: Entry) -> list[Candidate]:
+        if not (self.clips or self.files):
+            return [Candidate(stem)]
+        cells, parts = self._cells(stem, entry)
+        # Times in the id are the clip's place in the whole video, and those in the row count in the clip.
+        span = (float(parts["start"]), float(parts["end"])) if parts.keys() >= {"start", "end"} else None
+        kinds = [(self.clips, None if span else (None, None)), (self.files or ["{media}"], span)]
+        found = [Candidate(name, span) for each, span in kinds for one in each if (name := fill(one, cells))]
+        return found or [Candidate(stem)]
 
-def _activitynet_names(identifier: str, _: Entry) -> Iterator[Candidate]:
-    yield Candidate(identifier)
-    yield Candidate(identifier.removeprefix("v_"))
-
-
-def _vatex_names(identifier: str, _: Entry) -> Iterator[Candidate]:
-    """`ID_000055_000065` is a clip of that name, or else seconds 55 to 65 of the whole video."""
-    yield Candidate(identifier)
-    if match := re.fullmatch(r"(.+)_(\d{6})_(\d{6})", identifier):
-        yield Candidate(match[1], (float(match[2]), float(match[3])))
-
-
-def _clip_names(pattern: str, identifier: str, entry: Entry) -> Iterator[Candidate]:
-    """The published clips are cut already, with their times in their names. Else it is the whole video."""
-    if entry.end is not None:
-        yield Candidate(
-            pattern % {"id": identifier, "start": entry.start or 0, "end": entry.end}, (None, None)
+    def video_of(self, entry: Entry) -> str | None:
+        """What the clips of one video share. Only an id on YouTube is the same in every dataset."""
+        source = entry.source
+        cells, _ = self._cells(
+            source.rpartition(".")[0] if suffix(source) in MEDIA_SUFFIXES else source, entry
         )
-    yield Candidate(identifier)
+        for template in self.video:
+            text = fill(template, cells)
+            if text and template.startswith("{"):
+                text = on_youtube(text) if is_url(text) else f"{self.name}:{text}"
+            if text:
+                return text
+        return None
+
+    def _cells(self, stem: str, entry: Entry) -> tuple[Callable[[str], Any], Cells]:
+        parts = match.groupdict() if self.id and (match := self.id.fullmatch(stem)) else {}
+        own = {self.media: entry.source, "media": stem, "start": entry.start, "end": entry.end} | parts
+
+        def cell_of(name: str) -> Any:
+            cell = own[name] if name in own else look_up(entry.extra, name)
+            cell = own.get(key_of([self.media or ""], name)) if cell is ABSENT else cell
+            return int(cell) if type(cell) is float and cell.is_integer() else cell
+
+        return cell_of, parts
 
 
-def _ten_seconds(row: Cells) -> Cells:
-    start = str(row.get("start"))
-    return row | {"end": int(start) + 10} if start.isdecimal() and len(start) < 7 else row
+def on_youtube(url: str) -> str | None:
+    return f"youtube:{match[1]}" if (match := _YOUTUBE.search(url)) else None
 
 
-def _first_answer(row: Cells) -> Cells:
-    """Later answers follow up on the first, and do not stand alone as captions."""
-    if "conversations" not in row:
-        return row
-    turns = row["conversations"]
-    if isinstance(turns, dict) and all(isinstance(cells, list) for cells in turns.values()):
-        turns = [dict(zip(turns, cells, strict=True)) for cells in zip(*turns.values(), strict=False)]
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise malformed("conversations is not a list of objects")
-    answers = (turn for turn in turns if turn.get("from", turn.get("role")) in ("gpt", "assistant"))
-    text = next((turn.get("value", turn.get("content")) for turn in answers), None)
-    return row | {"conversations": _MEDIA_TOKEN.sub("", text) if isinstance(text, str) else text}
-
-
-def _parse_lists(row: Cells) -> Cells:
-    return {
-        column: _parse_list(cell, column) if isinstance(cell, str) and cell.startswith("[") else cell
-        for column, cell in row.items()
-    }
-
-
-def _parse_list(cell: str, column: str) -> Any:
-    """A list as Python prints it. Tuples become lists, and `nan` and `null` become None."""
-    if len(cell) > _MAX_LIST_SYNTAX and len(_STRING_OR_BLANK.sub("_", cell)) > _MAX_LIST_SYNTAX:
-        raise RowError(
-            Reason.TOO_LARGE, f"{column} has over {_MAX_LIST_SYNTAX:,} characters outside its strings"
-        )
-    if '"' not in cell and "\\" not in cell:
-        # Most cells are JSON but for their quotes, and that parser is many times faster.
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell.replace("'", '"'), parse_constant=lambda _: None)
+def _load(location: str) -> Layout:
     try:
-        with warnings.catch_warnings(action="ignore"):  # an unknown escape stays as it is, with a warning
-            return json.loads(json.dumps(ast.literal_eval(_STRING_OR_BLANK.sub(_as_python, cell))))
-    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
-        raise malformed(f"{column} is not a list: {cell[:60]!r}") from None
+        keys = tomllib.loads(b"".join(read_blocks(location)).decode("utf-8-sig"))
+        if keys.get("class_names") and not is_url(names := str(keys["class_names"])):
+            keys["class_names"] = str(Path(location).parent / names)
+        return Layout().replace(**{"name": Path(location).stem} | keys)
+    except (UsageError, ValueError) as error:
+        raise UsageError(f"the layout {location} cannot be used: {error}") from None
 
 
-def _as_python(match: re.Match[str]) -> str:
-    if match[2]:
-        raise ValueError("Python would join two strings that have no comma between them")
-    return match[1].replace("\n", "\\n") if match[1] else "None"
+@cache
+def shipped() -> dict[str, Layout]:
+    """Those with the most marks come first, so a file gets the layout that says most about it."""
+    layouts = [_load(str(file)) for file in sorted((bundled("configs") / "layouts").glob("[!_]*.toml"))]
+    return {one.name: one for one in sorted(layouts, key=lambda one: -len(next(_mark_sets(one), [])))}
 
 
-def _has_list(column: str, row: Cells) -> bool:
-    return any(str(cell).startswith("[") for name, cell in row.items() if plain(name) == column)
+@cache
+def _usual_names() -> dict[str, list[str]]:
+    names = tomllib.loads((bundled("configs") / "layouts/_names.toml").read_text())
+    for role in TIMES:
+        names[role] = [
+            name + unit for name in names[role] for unit in ("", "_s", "_sec", "_secs", "_seconds")
+        ]
+    return {f"@{role}": each for role, each in names.items()}
 
 
-def _is_data_juicer(row: Cells) -> bool:
-    """Without Data-Juicer's tokens, a list beside another media column may hold frames or thumbnails."""
-    others = set(map(plain, _FILES + _IDS + _URLS)) - {"id"}
-    lists = [cell for column in ("videos", "images") if isinstance(cell := row.get(column), list)]
-    return any(all(isinstance(name, str) for name in names) for names in lists) and (
-        "<__dj__" in str(row.get("text")) or others.isdisjoint(map(plain, row))
-    )
+@lru_cache(4096)
+def find_column(names: str | None, columns: tuple[str, ...]) -> str | None:
+    """The first of `a|b|@group` that is a column, in the file's spelling, or a path that starts at one."""
+    if not names or names in columns or "{" in names:
+        return names or None
+    known = {plain(column): column for column in reversed(columns)}
+    for name in (one for each in names.split("|") for one in _usual_names().get(each, [each])):
+        if plain(name) in known:
+            return name if name in columns else known[plain(name)]
+        if plain(name.partition(".")[0]) in known:
+            return name
+    return None
 
 
-def _data_juicer_pairs(row: Cells, text: Any) -> list[tuple[Any, str]]:
-    """Each token in the text stands for the next medium of its kind, whose caption is the chunk around it."""
-    media = {kind: row.pop(f"{kind}s", None) or [] for kind in ("video", "image")}
-    if not isinstance(text, str | None) or not all(isinstance(names, list) for names in media.values()):
-        raise malformed("the text is not a string, or the media are not a list")
-    chunks = (text or "").split("<|__dj__eoc|>")
-    captions = [" ".join(filter(None, map(str.strip, _MEDIA_TOKEN.split(chunk)[::2]))) for chunk in chunks]
-    tokens = [
-        (kind, n) for n, chunk in enumerate(chunks) for kind in _MEDIA_TOKEN.findall(chunk) if kind in media
-    ]
-    names = media["video"] + media["image"]
-    if not tokens and len(names) < 2:
-        return [(names, " ".join(captions))]
-    for kind in media:
-        if (count := sum(token == kind for token, _ in tokens)) != len(media[kind]):
-            raise malformed(f"the row has {len(media[kind])} {kind}s and {count} <__dj__{kind}> tokens")
-    unused = {kind: iter(media[kind]) for kind in media}
-    return [(next(unused[kind]), captions[chunk]) for kind, chunk in tokens]
+def has_marks(marks: Sequence[str], columns: tuple[str, ...], rows: Sequence[Cells] | None) -> bool:
+    """`a` is a column, `!a` is none, and `a=PATTERN` has a cell that starts so, if there are rows."""
+    for names, _, pattern in (mark.partition("=") for mark in marks):
+        if (find_column(names.removeprefix("!"), columns) is None) != names.startswith("!"):
+            return False
+        cells = (look_up(row, name) for row in rows or () for name in names.split("|"))
+        if pattern and rows is not None and not any(re.match(pattern, str(cell), re.S) for cell in cells):
+            return False
+    return True
 
 
-def _annotations_to_lists(row: Cells) -> Cells:
-    steps = row.get("annotations") or []
-    if not isinstance(steps, list) or not all(isinstance(step, dict) for step in steps):
-        raise malformed("annotations is not a list of objects")
-    lists = {name: [step.get(name) for step in steps] for name in ("segment", "id")}
-    return row | lists | {"annotations": [step.get("sentence") for step in steps]}
+def _mark_sets(layout: Layout) -> Iterator[Any]:
+    if (marks := layout.marks) is not None:
+        yield from marks if marks and isinstance(marks[0], list) else [marks]
 
 
-def _names(text: str) -> tuple[str, ...]:
-    return tuple(text.split())
+class Choice:
+    """The layouts that a source may have, with the user's flags in them."""
 
+    def __init__(self, options: ManifestOptions) -> None:
+        self.options, self.encoding, name = options, options.encoding, options.layout
+        self.file = absolute(name) if name and name not in shipped() else None
+        if name and self.file and suffix(name) != ".toml":
+            names = ", ".join(sorted(shipped()))
+            raise UsageError(f"layout is {name!r}; it must be a .toml file or one of {names}")
+        given = _load(self.file) if self.file else shipped().get(name or "")
+        self.forced = given and given.with_flags(options)
+        self.reader = given and given.reader
+        # What the user named has to be there.
+        self.named = options.layout_keys().keys() | (given.model_fields_set if given and self.file else set())
 
-def _time_names(side: str) -> tuple[str, ...]:
-    stems = (side, f"{side}_time", f"{side}_timestamp", f"time_{side}", f"clip_{side}", f"t_{side}")
-    return tuple(stem + unit for stem in stems for unit in ("", "_s", "_sec", "_secs", "_seconds"))
+    def named_layout(self, name: str) -> Layout:
+        return self.forced or shipped()[name].with_flags(self.options)
 
+    @cached_property
+    def tables(self) -> list[Layout]:
+        if self.forced and self.forced.reader == "table":
+            return [self.forced]
+        rate = {"frame_rate": self.forced.frame_rate} if self.forced else {}
+        layouts = (layout for layout in shipped().values() if layout.reader == "table")
+        return [layout.with_flags(self.options).changed(**rate) for layout in layouts]
 
-_URLS = _names("url video_url image_url media_url content_url link")
-_FILES = _names(
-    "video video_path video_file video_name image image_path image_file image_name img img_path media "
-    "media_path path file_path file file_name clip clip_path"
-)
-_IDS = _names("video_id youtube_id image_id clip_id clip_name id")
-_CAPTIONS = _names("caption captions text txt sentence sentences description prompt alt_text title")
-_STARTS = (*_time_names("start"), "begin", "begin_time")
-_ENDS = (*_time_names("end"), "stop", "stop_time")
+    @property
+    def general(self) -> Layout:
+        return next((layout for layout in self.tables if layout.name == "table"), self.tables[0])
 
-# The first layout whose marks a file has is taken, so the general ones come last.
-LAYOUTS = {
-    "datajuicer": Layout(
-        ("videos", "images"),
-        ("text", *_CAPTIONS),
-        _STARTS,
-        _ENDS,
-        marks=("videos|images",),
-        fits=_is_data_juicer,
-        holds="either",
-        pairs=_data_juicer_pairs,
-    ),
-    "webvid": Layout(
-        ("videoid",),
-        ("name",),
-        _STARTS,
-        _ENDS,
-        url=("contentUrl", *_URLS),
-        marks=("videoid", "name"),
-        unless=_CAPTIONS,
-        candidates=_webvid_names,
-    ),
-    "panda70m": Layout(
-        ("videoID",),
-        ("caption",),
-        span=("timestamp",),
-        url=("url",),
-        marks=("videoID", "url", "timestamp", "caption"),
-        fits=partial(_has_list, "timestamp"),
-        reshape=_parse_lists,
-        video="(.+)",
-    ),
-    "internvid": Layout(
-        ("YoutubeID",),
-        ("Caption",),
-        ("Start_timestamp",),
-        ("End_timestamp",),
-        marks=("YoutubeID", "Start_timestamp", "End_timestamp", "Caption"),
-    ),
-    "activitynet": Layout(
-        ("video_id",),
-        ("sentences",),
-        span=("timestamps",),
-        marks=("video_id", "timestamps", "sentences"),
-        fits=partial(_has_list, "timestamps"),
-        candidates=_activitynet_names,
-    ),
-    "youcook2": Layout(
-        ("video_id",),
-        ("annotations",),
-        span=("segment",),
-        url=("video_url",),
-        marks=("video_id", "recipe_type", "annotations"),
-        reshape=_annotations_to_lists,
-    ),
-    "howto100m": Layout(
-        ("video_id",),
-        ("text",),
-        ("start",),
-        ("end",),
-        marks=("video_id", "start", "end", "text"),
-        unless=("caption", "captions"),
-        fits=partial(_has_list, "text"),
-    ),
-    "vatex": Layout(
-        ("videoID",),
-        ("enCap", "chCap"),
-        marks=("videoID", "enCap|chCap"),
-        candidates=_vatex_names,
-        video=r"(.+)_\d{6}_\d{6}$",
-    ),
-    # Its `start time`, `end time` and `url` are those of the YouTube original, not of the supplied clip.
-    "msrvtt": Layout(("video_id",), ("sentence", "caption"), marks=("video_id", "vid_key")),
-    "msrvtt-hub": Layout(
-        ("video",), ("caption",), marks=("video_id", "video", "category", "url", "start time", "end time")
-    ),
-    "llava": Layout(
-        ("video", "image"),
-        ("conversations",),
-        marks=("conversations",),
-        unless=_CAPTIONS,
-        holds="either",
-        mixes_media=True,
-        reshape=_first_answer,
-    ),
-    "kinetics": Layout(
-        ("youtube_id",),
-        ("label",),
-        ("time_start",),
-        ("time_end",),
-        marks=("label", "youtube_id", "time_start", "time_end"),
-        unless=_CAPTIONS + _FILES,
-        video="(.+)",
-        candidates=partial(_clip_names, "%(id)s_%(start)06d_%(end)06d"),
-    ),
-    "vggsound": Layout(
-        ("youtube_id",),
-        ("label",),
-        ("start",),
-        ("end",),
-        reshape=_ten_seconds,
-        video="(.+)",
-        candidates=partial(_clip_names, "%(id)s_%(start)06d"),
-    ),
-    "coco": Layout(
-        ("file_name",), ("caption",), url=("coco_url", "flickr_url"), marks=("coco_url",), holds="stills"
-    ),
-    "cc3m": Layout(("url",), ("caption",), holds="stills"),
-    "openvid": Layout(
-        ("video",),
-        ("caption",),
-        _STARTS,
-        _ENDS,
-        marks=("video", "caption", "aesthetic score", "motion score"),
-    ),
-    "table": Layout(
-        _FILES + _IDS + _URLS,
-        _CAPTIONS,
-        _STARTS,
-        _ENDS,
-        url=_URLS,
-        marks=(),
-        holds="either",
-    ),
-}
+    def without_header(self, cells: Sequence[str]) -> Layout | None:
+        """The layout that names the columns of a file whose first row is this."""
+        for layout in self.tables:
+            row = dict(zip(layout.columns, cells, strict=False))
+            is_marked = any(has_marks(marks, layout.columns, [row]) for marks in _mark_sets(layout))
+            if len(layout.columns) == len(cells) and (is_marked or (self.forced and not self.match(cells))):
+                return layout
+        return None
+
+    def match(self, columns: Sequence[str], rows: Sequence[Cells] | None = None) -> Layout | None:
+        """The first layout whose marks, media and captions are among these columns."""
+        present, table = tuple(columns), shipped()["table"]
+        for layout in self.tables:
+            is_marked = any(has_marks(marks, present, rows) for marks in _mark_sets(layout))
+            if layout is self.forced or (is_marked and not layout.columns):
+                media = layout.media or table.media or ""
+                captions = [*layout.caption, *needs(layout.template)] or table.caption
+                wanted = [*(needs([media]) or [media]), *captions[: layout.label is None]]
+                may_lack = self.options.uncaptioned and (layout is self.forced or not layout.marks)
+                if all(find_column(names, present) for names in wanted[: 1 if may_lack else None]):
+                    return layout
+        return None

@@ -3,14 +3,29 @@
 import os
 import re
 import sqlite3
-import weakref
-from collections.abc import Iterator
-from itertools import chain
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
 
 from prep.manifest.files import reading
 from prep.media.locations import filesystem, is_http, is_url
 
 _YT_DLP_NAME = re.compile(r".* \[([\w.-]+)\]")  # "Title [id]"
+
+
+class _Database(sqlite3.Connection):
+    def __del__(self) -> None:
+        self.close()
+
+
+def database(table: str, rows: Iterable[Sequence[Any]], index: str) -> sqlite3.Connection:
+    """A database without a name lives in a temporary file, so millions of rows take no memory."""
+    made, name = sqlite3.connect("", check_same_thread=False, factory=_Database), table.split()[0]
+    made.execute(f"CREATE TABLE {table}")
+    made.executemany(f"INSERT INTO {name} VALUES ({'?, ' * table.count(',')}?)", rows)
+    made.execute(f"CREATE INDEX first ON {name} ({index})")
+    return made
 
 
 class Listing:
@@ -20,16 +35,16 @@ class Listing:
     """
 
     def __init__(self, folder: str, only: list[str] | None = None) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._database.close)
         # The names are kept as bytes, because a file's name need not be valid UTF-8.
-        self._database.execute("CREATE TABLE files (stem BLOB, path BLOB)")
-        self._database.executemany("INSERT INTO files VALUES (?, ?)", _stems(folder, only))
-        self._database.execute("CREATE INDEX by_stem ON files (stem, path)")
+        self._database = database("files (stem, path)", _stems(folder, only), "stem, path")
 
     def named(self, stem: str) -> list[str]:
         """The files called `stem`, with any extension, in any subfolder."""
-        return list(self._paths("SELECT path FROM files WHERE stem = ?", os.fsencode(stem)))
+        return list(self._paths("SELECT path FROM files WHERE stem = ?", os.fsencode(composed(stem))))
+
+    def beside(self, stem: str) -> list[str]:
+        """The files whose path is `stem` and one or more extensions."""
+        return list(islice(self.starting(f"{stem}."), 1000))
 
     def starting(self, prefix: str) -> Iterator[str]:
         """The files whose path starts with `prefix`, in order."""
@@ -40,6 +55,11 @@ class Listing:
 
     def _paths(self, query: str, *values: bytes) -> Iterator[str]:
         return (os.fsdecode(path) for (path,) in self._database.execute(query, values))
+
+
+def composed(name: str) -> str:
+    """macOS writes a letter and its accent as two characters, where a table has one."""
+    return unicodedata.normalize("NFC", name)
 
 
 def children(folder: str) -> Iterator[tuple[str, bool]]:
@@ -83,7 +103,7 @@ def _stems(folder: str, only: list[str] | None) -> Iterator[tuple[bytes, bytes]]
     top = (name for name, is_folder in children(folder) if not is_folder)
     below = (path for name in only or [] for path in _walk(f"{folder}/{name}", f"{name}/", ()))
     for path in _walk(folder, "", ()) if only is None else chain(top, below):
-        stem = path.rpartition("/")[2].rpartition(".")[0]
+        stem = composed(path.rpartition("/")[2].rpartition(".")[0])
         yield os.fsencode(stem), os.fsencode(path)
         if stem.endswith("]") and (match := _YT_DLP_NAME.fullmatch(stem)):
             yield os.fsencode(match[1]), os.fsencode(path)

@@ -3,19 +3,24 @@
 import os
 import posixpath
 import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice, product
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from prep.errors import Reason
 from prep.manifest.archives import Archives
-from prep.manifest.entries import Entry, RowError, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, suffix
-from prep.manifest.finding import expand, files_near, folder_of, is_archive, is_glob
-from prep.manifest.layouts import Candidate, Layout
-from prep.manifest.listing import Listing
-from prep.manifest.splits import SPLIT_WORD
+from prep.manifest.entries import ROWS_CHECKED, SPLIT_WORD, Entry, RowError, malformed
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, is_video_name, standing, suffix
+from prep.manifest.finding import expand, files_near, folder_of, is_glob
+from prep.manifest.layouts import Candidate, Layout, on_youtube
+from prep.manifest.listing import Listing, composed, database
+from prep.media.archives import is_archive
+from prep.media.frame_folder import FrameFolder
 from prep.media.locations import absolute, is_http, is_url
 from prep.media.ref import MediaRef
 from prep.media.stream import SoughtMember
@@ -23,17 +28,17 @@ from prep.values import VIDEO_SUFFIXES
 
 _WATCH_PAGE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+)#\d+")
-
-
-def is_video_name(name: str) -> bool:
-    """A GIF does not count, because collections of images have those too."""
-    return (extension := suffix(name)) in VIDEO_SUFFIXES and extension != ".gif"
+_FOREIGN = re.compile(r"[/\\]|~[/\\]|[A-Za-z]:[/\\]|\w+://")
 
 
 def without_caption_number(name: str) -> str:
     """Flickr8k calls the captions of `a.jpg` `a.jpg#0`, `a.jpg#1` and so on."""
     match = _NUMBERED.fullmatch(name) if "#" in name and not is_url(name) else None
     return match[1] if match and suffix(match[1]) in MEDIA_SUFFIXES else name
+
+
+def frames_at(folder: str, rate: float) -> MediaRef:
+    return MediaRef(folder, FrameFolder(f"{folder.rpartition('/')[2]}.mov", rate))
 
 
 class MediaRoot:
@@ -43,7 +48,7 @@ class MediaRoot:
         self.location, self.folder = location, folder_of(location)
         self.archives = Archives(location)
         self._prefix = self.folder.rstrip("/") + "/"
-        self._web = is_http(location)
+        self._web, self._is_local = is_http(location), not is_url(location)
         self._splits: dict[str, MediaRoot | None] = {}
 
     @cached_property
@@ -54,62 +59,76 @@ class MediaRoot:
         folders = (match for match in matches if not is_archive(match) and is_folder(match))
         return Listing(self.folder, [folder.removeprefix(self._prefix) for folder in folders])
 
+    @cached_property
+    def _is_bare(self) -> bool:
+        return self.folder == self.location and not self.archives
+
     def join(self, name: str) -> str:
         if name[0] in "./" or "/." in name or "//" in name:
-            if name[0] == "/" or not is_url(self.location):
+            if name[0] == "/" or self._is_local:
                 return posixpath.normpath(posixpath.join(self._prefix, name))
             scheme, _, rest = self._prefix.partition("://")
             return f"{scheme}://{posixpath.normpath(rest + (quote(name) if self._web else name))}"
         return self._prefix + (quote(name) if self._web else name)
 
-    def locate(self, entry: Entry, layout: Layout, holds: str) -> tuple[MediaRef, Any]:
-        """The row's media, and its span if the id gives one. A file wins over a member, and that over a URL.
-
-        `holds` is the kind of media that an id stands for.
-        """
-        if is_url(entry.source):
-            return MediaRef(
-                absolute(entry.source) if entry.source.startswith("file://") else entry.source
-            ), None
-        name = entry.source.replace("\\", "/")
+    def locate(self, entry: Entry, layout: Layout) -> tuple[MediaRef, Any]:
+        """The media, and any span that its name gives. A file wins over a member, and that over a URL."""
+        if is_url(source := entry.source):
+            return MediaRef(absolute(source) if source.startswith("file://") else source), None
+        name, holds = source.replace("\\", "/"), layout.holds
+        if layout.frame_rate:
+            return self._frames(name, entry, layout, layout.frame_rate)
+        if self._is_local and not name.isascii():
+            name = self._respelled(name)
+        if name.startswith(("/", "../")):
+            return MediaRef(self.join(name)), None
+        if entry.folder and self.has(f"{entry.folder}/{name}"):
+            return MediaRef(self.join(f"{entry.folder}/{name}")), None
+        if entry.folder and (own := self._split_root(entry.folder)) and not self.has(name):
+            return own.locate(replace(entry, source=name.removeprefix(f"{entry.folder}/"), folder=""), layout)
         # A YouTube address leads to a page, not to a file that could be downloaded.
         url = entry.url if isinstance(entry.url, str) and is_url(entry.url) else None
         url = None if url and _WATCH_PAGE.match(url) else url
-        if name.startswith(("/", "../")):
-            return MediaRef(self.join(name)), None
-        if entry.folder and self._has(f"{entry.folder}/{name}"):
-            return MediaRef(self.join(f"{entry.folder}/{name}")), None
-        if entry.folder and (own := self._split_root(entry.folder)) and not self._has(name):
-            inside = replace(entry, source=name.removeprefix(f"{entry.folder}/"), folder="")
-            return own.locate(inside, layout, holds)
-        extension = suffix(name)
-        if extension not in MEDIA_SUFFIXES:
+        if (extension := suffix(name)) not in MEDIA_SUFFIXES:
             extension = ""
-        elif url is None and layout.holds != "stills":
-            is_plain = self.folder == self.location
-            if (is_plain and not self.archives) or self._has(name):
+        elif url is None and not (layout.anywhere or layout.clips):
+            if self._is_bare or self.has(name):
                 return MediaRef(self.join(name)), None
             name = posixpath.normpath(name)
-            if not is_plain and (found := self.find(name[: -len(extension)], frozenset([extension]))):
+            if self.folder != self.location and (found := self.find(name[: -len(extension)], {extension})):
                 return MediaRef(found), None
             return self._packed([Candidate(name)], "", None, f"no file called {name!r}")
         stem = posixpath.normpath(name[: len(name) - len(extension)])
         # Another extension will do, but not another kind: a.jpg is only the thumbnail of a missing a.mp4.
         if extension:
-            holds = "stills" if extension in SUFFIXES_OF["stills"] else "videos"
+            is_still = extension in SUFFIXES_OF["stills"] and (extension != ".gif" or holds == "stills")
+            holds = "stills" if is_still else "videos"
         elif holds == "either" and url and is_video_name(url.partition("?")[0]):
             holds = "videos"
-        suffixes = VIDEO_SUFFIXES if extension == ".gif" and layout.holds != "stills" else SUFFIXES_OF[holds]
-        candidates = list(layout.candidates(stem, entry))
+        candidates = layout.candidates(stem, entry)
         for candidate in candidates:
-            if found := self.find(candidate.name, suffixes, extension):
+            if found := self.find(candidate.name, SUFFIXES_OF[holds], extension):
                 return MediaRef(found), candidate.span
         if not url and ((self._web and not self.archives) or self._is_listed(name)):
             return MediaRef(self.join(name)), None  # not an id, but a file with an unusual extension or none
         kind = {"videos": "video", "stills": "image", "either": "video or image"}[holds]
-        if extension:
-            candidates, holds = [one._replace(name=one.name + extension) for one in candidates], ""
-        return self._packed(candidates, holds, url, f"no {kind} called {stem!r}")
+        packed = [one._replace(name=one.name + extension) for one in candidates]
+        return self._packed(packed, "" if extension else holds, url, f"no {kind} called {stem!r}")
+
+    def _frames(self, name: str, entry: Entry, layout: Layout, rate: float) -> tuple[MediaRef, Any]:
+        stem = name.rpartition(".")[0] if suffix(name) in VIDEO_SUFFIXES else name.rstrip("/") or name
+        for folder, span in layout.candidates(stem, entry):
+            if is_folder(self.join(folder)):
+                return frames_at(self.join(folder), rate), span
+        raise RowError(Reason.MISSING, f"no folder of frames called {stem!r} is in {self.location}")
+
+    def _respelled(self, name: str) -> str:
+        """In the form of Unicode that the disk has, which may differ between the folder and the file."""
+        folder, slash, file = name.rpartition("/")
+        forms: Any = [
+            [one, composed(one), unicodedata.normalize("NFD", one)] for one in (folder + slash, file)
+        ]
+        return next(filter(self.has, dict.fromkeys(map("".join, product(*forms)))), name)
 
     def _split_root(self, folder: str) -> "MediaRoot | None":
         """A split's folder that holds media beside its table. Another split may use the same names."""
@@ -121,50 +140,110 @@ class MediaRoot:
             self._splits[folder] = root
         return self._splits[folder]
 
-    def _packed(
-        self, candidates: list[Candidate], holds: str, url: str | None, lacking: str
-    ) -> tuple[MediaRef, Any]:
+    def _packed(self, names: list[Candidate], holds: str, url: str | None, lack: str) -> tuple[MediaRef, Any]:
         """Where media is that no loose file holds."""
-        for name, span in candidates if self.archives else []:
+        for name, span in names if self.archives else []:
             if found := self.archives.find(SoughtMember(name, holds)):
                 return found, span
         if self.archives.streams:
             # The span is planned before any member is seen, so of names that differ in it the first counts.
-            name, span = candidates[0]
-            name = candidates[-1].name if candidates[-1].span == span and "/" in name else name
+            name, span = names[0]
+            name = names[-1].name if names[-1].span == span and "/" in name else name
             return MediaRef(self.location, SoughtMember(name, holds, url)), span
         if url:
             return MediaRef(url), None
-        absent = self.archives.absent(lacking)
+        absent = self.archives.absent(lack)
         error = RowError(absent.reason, absent.message)
         if absent.reason is not Reason.MISSING:
-            error.media = MediaRef(self.location, SoughtMember(candidates[0].name, holds))
+            error.media = MediaRef(self.location, SoughtMember(names[0].name, holds))
         raise error
 
-    def _has(self, name: str) -> bool:
-        return self._is_listed(name) if is_url(self.location) else os.path.exists(self.join(name))
+    def has(self, name: str) -> bool:
+        name = name.removeprefix(self._prefix)
+        return os.path.exists(self.join(name)) if self._is_local else self._is_listed(name)
 
     def _is_listed(self, name: str) -> bool:
         name = posixpath.normpath(name)
         return next(self.listing.starting(name), None) == name
 
-    def find(self, name: str, suffixes: frozenset[str], preferred: str = "") -> str | None:
+    def find(self, name: str, suffixes: frozenset[str] | set[str], preferred: str = "") -> str | None:
         """The file called `name`, with one of these extensions, in the root or any folder below it."""
         folder, _, stem = name.rpartition("/")
         paths = [path for path in self.listing.named(stem) if suffix(path) in suffixes]
-        if folder:
-            paths = [path for path in paths if f"/{posixpath.dirname(path)}".endswith(f"/{folder}")]
+        if folder := composed(folder):
+            paths = [path for path in paths if composed(f"/{posixpath.dirname(path)}").endswith(f"/{folder}")]
         if len(paths) > 1:
-            # A picture with a video's name is its thumbnail.
-            paths = (
-                [path for path in paths if suffix(path) == preferred]
-                or [path for path in paths if (suffix(path) in VIDEO_SUFFIXES) == (".mp4" in suffixes)]
-                or paths
-            )
-            paths = [path for path in paths if posixpath.dirname(path) == folder] or paths
-            paths.sort(key=lambda path: (suffix(path) != ".mp4", path))
+
+            def rank(path: str) -> tuple[Any, ...]:
+                kind = 1.5 if suffix(path) == ".gif" and ".mp4" not in suffixes else standing(path)
+                return suffix(path) != preferred, kind, posixpath.dirname(path) != folder, stem not in path
+
+            best = min(map(rank, paths))
+            paths = sorted((p for p in paths if rank(p) == best), key=lambda p: (suffix(p) != ".mp4", p))
             if other := next((p for p in paths if posixpath.dirname(p) != posixpath.dirname(paths[0])), None):
                 raise malformed(
                     f"{name!r} can be {paths[0]} or {other}: give a --media-root that holds only one"
                 )
         return self.join(paths[0]) if paths else None
+
+
+class Moved:
+    """Files that a table knows by their paths on another machine, or by the URLs that they came from.
+
+    Such a file's path under the root is the end of its old one, and of no other row's.
+    """
+
+    def __init__(self, root: MediaRoot, sources: Callable[[], Iterator[str]], is_named: bool) -> None:
+        self._root, self._sources, self._is_named = root, sources, is_named
+
+    @cached_property
+    def is_likely(self) -> bool:
+        """A URL's name may be some file's by chance, so that takes a root which was named, or many such."""
+        first = list(filter(_FOREIGN.match, islice(self._sources(), ROWS_CHECKED)))
+        if not (names := {_steps(url)[-1] for url in first if is_url(url)}):
+            return bool(first) and not any(map(os.path.exists, first))
+        if is_url(self._root.location):
+            return False
+        return self._is_named or 2 * len(list(files_near(self._root.folder, names.__contains__))) > len(names)
+
+    @cached_property
+    def _endings(self) -> Any:
+        rows = ([_backwards(_steps(one)), ascii(one)] for one in self._sources() if _FOREIGN.match(one))
+        return database("sources (ending, source)", rows, "ending, source")
+
+    def find(self, source: str) -> MediaRef | None:
+        root, steps = self._root, _steps(source)
+        if not _FOREIGN.match(source) or source.startswith("file://") or os.path.exists(source):
+            return None
+        if video := on_youtube(source):
+            return MediaRef(found) if (found := root.find(video.partition(":")[2], VIDEO_SUFFIXES)) else None
+        extension = suffix(steps[-1])
+        for at in range(len(steps) if extension in MEDIA_SUFFIXES else 0):
+            tail, media = "/".join(steps[at:]), None
+            with suppress(RowError):
+                if is_url(source) and (found := root.find(tail[: -len(extension)], {extension})):
+                    media = MediaRef(found)
+                elif root.has(tail):
+                    media = MediaRef(root.join(tail))
+                elif root.archives:
+                    media = root.archives.find(SoughtMember(tail, ""))
+            if not media and root.archives.streams and at == len(steps) - 1:
+                media = MediaRef(root.location, SoughtMember(tail, "", source if is_url(source) else None))
+            if media:
+                query = "SELECT DISTINCT ending, source FROM sources WHERE ending >= ? AND ending < ? LIMIT 2"
+                ending = _backwards(steps[at:])
+                return (
+                    media
+                    if len(self._endings.execute(query, [ending, ending + "~"]).fetchall()) < 2
+                    else None
+                )
+        return None
+
+
+def _steps(source: str) -> list[str]:
+    path = unquote(re.sub(r"^\w+://|[?#].*", "", source)) if is_url(source) else source.replace("\\", "/")
+    return [step for step in path.split("/") if step not in ("", ".", "..")] or [""]
+
+
+def _backwards(steps: list[str]) -> str:
+    return "".join(f"{step!a}/" for step in reversed(steps))

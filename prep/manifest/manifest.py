@@ -5,7 +5,9 @@ import json
 import posixpath
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import chain, islice
 from typing import Any
 
 from prep.errors import Reason, UsageError
@@ -15,46 +17,73 @@ from prep.manifest.entries import (
     Entry,
     Reader,
     RowError,
-    check_nesting,
     malformed,
     nested_too_deeply,
+    split_name,
 )
-from prep.manifest.finding import without_query
-from prep.manifest.layouts import LAYOUTS
-from prep.manifest.locating import MediaRoot, is_video_name
-from prep.manifest.options import ManifestOptions
+from prep.manifest.files import MEDIA_SUFFIXES, is_video_name, read_blocks, suffix
+from prep.manifest.finding import unread_archive, without_query
+from prep.manifest.layouts import Choice
+from prep.manifest.locating import MediaRoot, Moved
 from prep.manifest.rows import Record, Rejection, Unselected
-from prep.manifest.splits import split_name
 from prep.manifest.times import parse_span
+from prep.media.locations import absolute
 from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
 
 _MAX_SOURCE = 8192  # characters; servers refuse longer URLs
+_TO_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 class Manifest:
-    def __init__(self, name: str, reader: Reader, root: MediaRoot, options: ManifestOptions) -> None:
-        if options.split is not None and "split" not in reader.columns:
+    def __init__(self, name: str, reader: Reader, root: MediaRoot, choice: Choice) -> None:
+        self.name, self.options, self.media_root = name, choice.options, root.location
+        if self.options.split is not None and not reader.has_splits:
             raise UsageError(f"{name} has no split or subset column, so --split cannot select from it")
-        self.layout = reader.layout
-        self.columns = reader.columns  # by role
-        self.media_root = root.location
+        self.layout, self.layout_text = reader.layout.name, reader.layout.toml
         # The file calls its media images, so names without an extension are too. Reading a row that names a
         # video takes this back, which makes it final only once the rows have been read.
-        self.stills = reader.holds == "stills"
-        self.name, self.options = name, options
+        self.stills = reader.layout.holds == "stills"
         self.given, self.typed, self.warning = reader.given, reader.typed, reader.warning
-        self._reader, self._root = reader, root
-        self._naming = LAYOUTS.get(reader.layout, LAYOUTS["table"])
-        self._to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+        self._reader, self._root, self._layout = reader, root, reader.layout
+        self._files = [absolute(file) for file in (choice.file, reader.layout.class_names) if file]
+        self._moved = Moved(root, lambda: (e.source for e in reader.entries()), bool(self.options.media_root))
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the manifest's content. The options are not part of it."""
+        """A digest of the manifest's content, and of files that say how to read it. Options are not in it."""
         digest = hashlib.sha256()
-        for block in self._reader.content():
+        for block in chain(self._reader.content(), *map(read_blocks, self._files)):
             digest.update(block)
         return digest.hexdigest()
+
+    def advice(self, reason: Reason) -> str:
+        """What to do when every row fails for this reason. It starts with a space, or is empty."""
+        if reason is Reason.NEEDS_DOWNLOAD:
+            return " Pass --download to fetch URLs, or --media-root if you have files of the same names."
+        if reason is not Reason.MISSING or self._layout.reader != "table":
+            return ""
+        if unread := unread_archive(self.media_root):
+            return f" {unread}."
+        with suppress(UsageError):
+            for entry in islice(self._reader.entries(), 20):
+                name = entry.source.replace("\\", "/")
+                stem = posixpath.basename(name.rpartition(".")[0] if suffix(name) in MEDIA_SUFFIXES else name)
+                for path in self._root.listing.named(stem) if stem else []:
+                    if suffix(path) == suffix(name) and path.endswith(f"/{name}"):
+                        return (
+                            f" {path} is there: pass --media-root {self._root.join(path[: -len(name) - 1])}."
+                        )
+                    if (
+                        suffix(path) == suffix(name)
+                        and "/" in path
+                        and name.endswith(posixpath.basename(path))
+                    ):
+                        return f" {path} is there: `anywhere = true` in a --layout file finds it by its name."
+        return (
+            f" Names are looked for under {self.media_root}; --media-root names another folder. If the files "
+            "are called otherwise, make their names from cells, as in --media-column 'clip_{id:06}'."
+        )
 
     def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
         """Every row, numbered from 0. Its number does not depend on the split or the limit.
@@ -92,6 +121,9 @@ class Manifest:
         return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
     def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
+        # Not on opening, so that a build which has its plan already can carry on.
+        if self._reader.doubt:
+            raise UsageError(self._reader.doubt)
         wanted = None if self.options.split is None else split_name(self.options.split)
         limit, taken = self.options.limit, 0
         splits: set[str] = set()
@@ -104,7 +136,7 @@ class Manifest:
                 if split != wanted:
                     yield Unselected(number), entry
                     continue
-            if taken == limit:
+            if taken == limit or not entry.is_kept:
                 yield Unselected(number), entry
                 continue
             taken += 1
@@ -116,27 +148,30 @@ class Manifest:
     def _check(self, number: int, entry: Entry, locate: bool) -> Record | Rejection:
         start = end = None
         caption = extra = ""
-        error = entry.error
+        error, source, layout, uncaptioned = entry.error, entry.source, self._layout, self.options.uncaptioned
         try:
-            if error is None:
+            if error is None or (uncaptioned and error.reason is Reason.EMPTY_CAPTION):
                 if entry.start is not None or entry.end is not None:
                     start, end = parse_span(entry.start, entry.end, self._reader.decimal_comma)
                     entry.start, entry.end = start, end
-                caption = _caption(entry.caption, self.options.uncaptioned)
-                extra = self._extra(entry.extra) if entry.extra else "{}"
-                if len(entry.source) > _MAX_SOURCE or "\0" in entry.source:
+                caption = "" if error else _caption(entry.caption, uncaptioned)
+                extra = _extra(entry.extra) if entry.extra else "{}"
+                if len(source) > _MAX_SOURCE or "\0" in source:
                     raise malformed("the media cell is not a name, an id or a URL")
-                self._require_text(entry.source, caption, extra)
-                media = MediaRef(entry.path or entry.source, entry.member)
-                if locate and entry.path is None:
-                    media, span = self._root.locate(entry, self._naming, self._reader.holds)
+                if not (source.isascii() and caption.isascii() and extra.isascii()):
+                    self._require_text(source + caption + extra)
+                if entry.path or not locate:
+                    media = MediaRef(entry.path or source, entry.member)
+                elif self._moved.is_likely and (moved := self._moved.find(source)):
+                    media = moved
+                else:
+                    media, span = self._root.locate(entry, layout)
                     start, end = span or (start, end)
                 if not (path := media.location).isascii() and _printable(path) != path:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
                 self.stills = self.stills and not is_video_name(media.name)
-                video = self._naming.video and re.match(self._naming.video, entry.source)
-                cut_from = f"youtube:{video[1]}" if video else None
-                return Record(number, entry.source, media, caption, start, end, extra, None, cut_from)
+                video = layout.video_of(entry) if layout.video else entry.video
+                return Record(number, source, media, caption, start, end, extra, None, video)
         except RowError as raised:
             error = raised
         source, message = (
@@ -147,26 +182,32 @@ class Manifest:
         lost = Record(number, source, error.media, caption, start, end, extra) if error.media else None
         return Rejection(number, source, start, end, error.reason, message, lost)
 
-    def _extra(self, cells: dict[str, Any]) -> str:
+    def _require_text(self, text: str) -> None:
         try:
-            text = self._to_json(cells)
-        except RecursionError:
-            raise nested_too_deeply() from None
-        if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
-            check_nesting(cells)
-        return text
+            text.encode()
+        except UnicodeEncodeError as error:
+            # Bytes that did not decode are kept as the surrogates in this range.
+            if not "\udc80" <= (half := text[error.start]) <= "\udcff":
+                raise malformed(f"the row has {half!a}, which is half of a surrogate pair") from None
+            encoding = self.options.encoding or "utf-8"
+            raise malformed(
+                f"the row is not {encoding} text; name the file's encoding with --encoding"
+            ) from None
 
-    def _require_text(self, source: str, caption: str, extra: str) -> None:
-        if not (source.isascii() and caption.isascii() and extra.isascii()):
-            try:
-                (source + caption + extra).encode()
-            except UnicodeEncodeError as error:
-                # Bytes that did not decode are kept as the surrogates in this range.
-                if not "\udc80" <= (half := error.object[error.start]) <= "\udcff":
-                    raise malformed(f"the row has {half!a}, which is half of a surrogate pair") from None
-                encoding = self.options.encoding or "utf-8"
-                message = f"the row is not {encoding} text; name the file's encoding with --encoding"
-                raise malformed(message) from None
+
+def _extra(cells: dict[str, Any]) -> str:
+    try:
+        text = _TO_JSON(cells)
+    except RecursionError:
+        raise nested_too_deeply() from None
+    level: list[Any] = [cells]
+    if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+        for _ in range(MAX_NESTING + 1):
+            children = (item.values() if isinstance(item, dict) else item for item in level)
+            level = [child for group in children for child in group if isinstance(child, dict | list)]
+        if level:
+            raise nested_too_deeply()
+    return text
 
 
 def _identity(row: Record | Rejection, entry: Entry, container: str | None) -> int:

@@ -1,74 +1,74 @@
-"""Choosing the reader for a source."""
+"""Deciding what a source is. The first of `_PROBES` that can read it does."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from prep.errors import UsageError
+from prep.manifest.columns import fit_layout
 from prep.manifest.entries import Reader, passed_over
 from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
 from prep.manifest.finding import (
     expand,
     files_near,
     folder_of,
-    is_archive,
     is_glob,
     unread_archive,
     without_query,
 )
 from prep.manifest.folders.classes import read_classes
-from prep.manifest.folders.metadata import read_metadata
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
-from prep.manifest.folders.tables import find_table, is_table, read_tables
+from prep.manifest.folders.tables import Tables, is_table
 from prep.manifest.folders.tars import has_captions, read_tars, refuse_own_shards
+from prep.manifest.layouts import Choice
 from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
-from prep.manifest.options import FOLDER_LAYOUTS, ManifestOptions
-from prep.manifest.tabular import read_rows, read_table
+from prep.manifest.options import ManifestOptions
+from prep.media.archives import is_archive
 from prep.media.locations import absolute, is_url
 from prep.media.stream import COMPRESSED_ENDINGS
 
-_TEMPLATE = '--caption-template "a video of {label}"'
+_TEMPLATE = 'If there is a folder for each class, pass --caption-template "a video of {label}"'
+# The options that only some readers have a use for.
+_READERS_OF = {
+    "caption_column": "table tars",
+    "caption_template": "table tars classes frames",
+    "class_names": "table tars classes frames",
+    "label_levels": "classes frames",
+    "frame_rate": "table classes frames",
+    "merge_cues": "folder subtitles",
+    "language": "folder subtitles",
+    "time_rate": "table",
+} | {f"{role}_column": "table" for role in ("media", "start", "end", "duration", "span")}
 
 
 def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
     """Recognise a file, a folder, a glob or a program's rows. Wrong columns and options are raised here."""
-    if not isinstance(source, str | os.PathLike):
+    choice = Choice(options)
+    if isinstance(source, str | os.PathLike):
+        found = _Source(absolute(source), choice)
+        name, root, reader = without_query(found.location).rpartition("/")[2], found.root, found.read()
+    else:
         from prep.manifest.formats.objects import NAME, GivenRows  # it imports Pillow
 
-        root, rows = _media_root(options, os.getcwd()), GivenRows(source, options)
-        name, reader = NAME, replace(read_rows(rows.table, NAME, options), given=rows.read)
-    else:
-        location = absolute(source)
-        parent, _, name = without_query(location).rpartition("/")
-        if is_glob(location):
-            root = _media_root(options, location if is_archive(location) else folder_of(location))
-            reader = _read_glob(location, root, options)
-        elif is_folder(location):
-            root = _media_root(options, location)
-            try:
-                reader = _read_folder(location, root, options)
-            except UsageError as error:
-                if unread := unread_archive(location):
-                    raise UsageError(f"{error}. {unread}") from None
-                raise
-        elif unread := unread_archive(location):
-            raise UsageError(unread)
-        else:
-            is_packed = is_archive(location) and suffix(location) != ".tar"
-            root = _media_root(options, location if is_packed else parent or "/")
-            reader = _read_file(location, root, options)
-    _refuse_idle_options(name, reader, options)
-    return Manifest(name, reader, root, options)
+        name, root, rows = NAME, _media_root(options, os.getcwd()), GivenRows(source, choice)
+        reader = replace(fit_layout(rows.table, name, choice, root), given=rows.read)
+    for option, readers in _READERS_OF.items():
+        if getattr(options, option) is not None and reader.layout.reader not in readers.split():
+            flag = f"--{option.replace('_', '-')}"
+            raise UsageError(f"{flag} has no effect on {name}, whose layout is {reader.layout.name}")
+    return Manifest(name, reader, root, choice)
 
 
 def _media_root(options: ManifestOptions, default: str) -> MediaRoot:
-    root = MediaRoot(absolute(options.media_root or default))
+    root = MediaRoot(location := absolute(options.media_root or default))
     if not options.media_root:
         return root
-    if is_glob(location := root.location):
+    if is_glob(location):
         if not root.archives and not expand(location):
             raise UsageError(f"--media-root {options.media_root} matches nothing")
     elif not (
@@ -78,120 +78,161 @@ def _media_root(options: ManifestOptions, default: str) -> MediaRoot:
     return root
 
 
-def _read_file(location: str, root: MediaRoot, options: ManifestOptions) -> Reader:
-    layout, (folder, _, name) = options.layout, location.rpartition("/")
-    if layout == "tars" or is_archive(location):
-        return _read_archives(location, folder, [name], options)
-    if layout == "subtitles" or (layout is None and suffix(name) in SUBTITLE_SUFFIXES):
-        return read_subtitle_file(location, name, root, options)
-    if layout in FOLDER_LAYOUTS:
-        raise UsageError(f"--layout {layout} needs a folder, and {location} is not one")
-    return read_table(location, without_query(location).rpartition("/")[2], options)
+class _Source:
+    """A folder, or else the `names` in a folder that a path or a glob stands for."""
+
+    def __init__(self, location: str, choice: Choice) -> None:
+        self.location, self.choice, self.names = location, choice, list[str]()
+        self.no_table: UsageError | None = None  # why a folder's likeliest file is not its table
+        self.no_sidecars: UsageError | None = None
+        self.folder = root = location
+        if is_glob(location):
+            self.folder = folder_of(location)
+            self.names = [match[len(self.folder.rstrip("/")) + 1 :] for match in expand(location)]
+            if not self.names:
+                raise UsageError(f"{location} does not exist, and matches no file")
+            root = location if is_archive(location) else self.folder
+        elif not is_folder(location):
+            if unread := unread_archive(location):
+                raise UsageError(unread)
+            self.folder = without_query(location).rpartition("/")[0]
+            self.names = [location[len(self.folder) + 1 :]]
+            root = location if is_archive(location) and suffix(location) != ".tar" else self.folder or "/"
+        self.root = _media_root(choice.options, root)
+        is_packed = all(map(is_archive, self.names)) or choice.reader == "tars"
+        self.kind = "folder" if not self.names else "archives" if is_packed else "files"
+        if self.kind == "folder" and self.root.location != location:
+            self.kind = "tables"  # the media are elsewhere
+        self.has_templates = bool(choice.named_layout("classes").template)
+
+    def read(self) -> Reader:
+        for kinds, readers, probe in _PROBES:
+            is_for_it = self.kind in kinds.split() and (self.choice.reader or "any") in readers.split()
+            if is_for_it and (reader := probe(self)):
+                return reader
+        unread = unread_archive(self.location)
+        raise UsageError(self._refusal() + (f". {unread}" if unread else ""))
+
+    def _refusal(self) -> str:
+        location, forced = self.location, self.choice.forced
+        if self.kind == "archives":
+            with reading(location), open_stored(f"{self.folder}/{self.names[0]}"):
+                return (
+                    f"{self.names[0]} is an archive, and no captions were found for it: give the annotation "
+                    f"file, with --media-root {location}, or pass --uncaptioned. {_TEMPLATE}"
+                )
+        is_plain = self.kind == "folder" and not (forced or self.has_templates)
+        if is_plain and self.root.archives and not self.no_table:
+            return (
+                f"{location} holds archives but no annotation table: give that, with --media-root "
+                f"{location}, or pass --uncaptioned. {_TEMPLATE}"
+            )
+        if failure := self.no_table or self.no_sidecars:
+            files = self.root.listing.starting("") if is_plain else ()
+            return str(failure) + f". {_TEMPLATE}" * any(
+                "/" in one and suffix(one) in MEDIA_SUFFIXES for one in files
+            )
+        if self.kind == "tables" and not (forced and forced.reader == "table"):
+            return f"--media-root has no effect: the media are those in {location}"
+        needed = {"table": "an annotation file", "tars": ".tar files"}.get(
+            self.choice.reader or "", "a folder"
+        )
+        return f"--layout {self.choice.options.layout} needs {needed}, which {location} does not give"
+
+    @cached_property
+    def tables(self) -> Tables:
+        return Tables(self.folder, self.choice, self.root)
+
+    @cached_property
+    def tars(self) -> list[str]:
+        def is_tar(name: str) -> bool:
+            return name.lower().endswith((".tar", *COMPRESSED_ENDINGS))
+
+        if self.names:
+            return self.names if self.choice.reader == "tars" or all(map(is_tar, self.names)) else []
+        return [tar[len(self.folder) + 1 :] for tar in files_near(self.folder, is_tar)]
 
 
-def _read_glob(pattern: str, root: MediaRoot, options: ManifestOptions) -> Reader:
-    folder = folder_of(pattern)
-    names = [match[len(folder.rstrip("/")) + 1 :] for match in expand(pattern)]
-    if not names:
-        raise UsageError(f"{pattern} does not exist, and matches no file")
-    if all(map(is_archive, names)):
-        return _read_archives(pattern, folder, names, options)
-    return read_tables(folder, list(filter(is_table, names)) or names, options)
-
-
-def _read_archives(source: str, folder: str, names: list[str], options: ManifestOptions) -> Reader:
-    """Archives without a table: tars of samples, or folders of classes."""
-    are_samples = options.layout == "tars" or (
-        all(map(_is_tar, names)) and has_captions(f"{folder}/{names[0]}")
+def _subtitle_file(source: _Source) -> Reader | None:
+    name, *others = source.names
+    is_subtitles = not others and (source.choice.reader or suffix(name) in SUBTITLE_SUFFIXES)
+    return (
+        read_subtitle_file(f"{source.folder}/{name}", name, source.root, source.choice)
+        if is_subtitles
+        else None
     )
-    if options.layout == "classes" or (options.templates and not are_samples):
-        return read_classes(MediaRoot(source), options)
-    if are_samples or all(suffix(name) == ".tar" for name in names):
-        return read_tars(folder, names, options)
-    with reading(source), open_stored(f"{folder}/{names[0]}"):
-        raise UsageError(
-            f"{names[0]} is an archive, and no captions were found for it: give the annotation file, with "
-            f"--media-root {source}. If it has a folder for each class, pass {_TEMPLATE}"
-        )
 
 
-def _read_folder(location: str, root: MediaRoot, options: ManifestOptions) -> Reader:
-    layout = options.layout
-    if layout not in FOLDER_LAYOUTS and (reader := read_metadata(location, options)):
-        return reader
-    is_own_root, failure = root.location == location, None
-    if layout in FOLDER_LAYOUTS and not is_own_root:
-        raise UsageError(f"--media-root has no effect: the media are those in {location}")
-    if layout == "classes":
-        return read_classes(root, options)
-    if is_own_root and layout in (None, "folder", "subtitles") and not options.templates:
-        try:
-            return read_sidecars(root, options)
-        except UsageError as error:
-            failure = error
-    _refuse_own_dataset(location)
-    if layout in ("folder", "subtitles") and failure:
-        raise failure
-    below = [tar[len(location) + 1 :] for tar in files_near(location, _is_tar)]
-    tars = [tar for tar in below if "/" not in tar] or below
-    if layout == "tars" and not tars:
-        raise UsageError(f"{location} holds no .tar files")
+def _table_files(source: _Source) -> Reader:
+    if not is_glob(source.location):
+        return source.tables.one(source.names[0])
+    return source.tables.several(list(filter(is_table, source.names)) or source.names)
+
+
+def _sidecars(source: _Source, may_be_bare: bool = False) -> Reader | None:
+    if source.has_templates and not source.choice.forced:
+        return None
+    try:
+        return read_sidecars(source.root, source.choice, may_be_bare)
+    except UsageError as error:
+        source.no_sidecars = error
+        return None
+
+
+def _own_dataset(source: _Source) -> None:
+    shards = children(f"{source.folder}/shards") if ("shards", True) in children(source.folder) else ()
+    if tar := min((name for name, _ in shards if suffix(name) == ".tar"), default=None):
+        refuse_own_shards(f"{source.folder}/shards/{tar}")
+
+
+def _tars(source: _Source, are_plain: bool, unseen: bool = False) -> Reader | None:
+    """Tars of samples. In a folder, those at its top come before those below."""
+    tars = source.tars
+    if not source.names:
+        tars = [tar for tar in tars if "/" not in tar] or tars
+        tars = [tar for tar in tars if (suffix(tar) == ".tar") == are_plain]
+    if unseen and (source.no_table or source.has_templates or not all(suffix(tar) == ".tar" for tar in tars)):
+        return None
+    if not tars or not (unseen or source.choice.forced or has_captions(f"{source.folder}/{tars[0]}")):
+        return None
+    unread = [f"{source.folder}/{tar}" for tar in sorted(set(source.tars) - set(tars))]
+    return replace(read_tars(source.folder, tars, source.choice), warning=passed_over(unread))
+
+
+def _table_in_folder(source: _Source) -> Reader | None:
+    if isinstance(found := source.tables.find(), UsageError):
+        source.no_table = found
+    return found if isinstance(found, Reader) else None
+
+
+def _classes(source: _Source) -> Reader | None:
+    is_bare = source.choice.options.uncaptioned and (source.names or source.root.archives)
+    if not (source.choice.forced or source.has_templates or is_bare):
+        return None
+    try:
+        return read_classes(MediaRoot(source.location) if source.names else source.root, source.choice)
+    except UsageError:
+        if not source.no_table:
+            raise
+        return None
+
+
+def _bare_media(source: _Source) -> Reader | None:
+    return _sidecars(source, may_be_bare=True) if source.choice.options.uncaptioned else None
+
+
+# The kinds of source that a probe is for, the readers of `--layout` that allow it, and the probe.
+_PROBES: list[tuple[str, str, Callable[[_Source], Reader | None]]] = [
+    ("files", "any subtitles", _subtitle_file),
+    ("files", "any table frames", _table_files),
+    ("folder tables", "any table", lambda source: source.tables.metadata()),
+    ("folder", "any folder subtitles", _sidecars),
+    ("folder tables", "any table folder subtitles tars", _own_dataset),
     # img2dataset leaves tables beside its tars, so those come first. Looking into a tar.gz is a second read.
-    plain, packed = ([tar for tar in tars if (suffix(tar) == ".tar") == kind] for kind in (True, False))
-    may_be_samples = is_own_root and not layout
-    if layout == "tars" or (may_be_samples and plain and has_captions(f"{location}/{plain[0]}")):
-        unread = [f"{location}/{tar}" for tar in sorted(set(below) - set(plain or packed))]
-        return replace(read_tars(location, plain or packed, options), warning=passed_over(unread))
-    table = find_table(location, options)
-    if isinstance(table, Reader):
-        return table
-    if may_be_samples and packed and has_captions(f"{location}/{packed[0]}"):
-        return read_tars(location, packed, options)
-    if layout or not is_own_root:
-        raise table or UsageError(
-            f"--layout {layout} needs an annotation file, and {location} is a folder without one"
-            if layout
-            else f"--media-root has no effect: the media are those in {location}"
-        )
-    if options.templates:
-        try:
-            return read_classes(root, options)
-        except UsageError as error:
-            raise table or error from None
-    if plain and not table:
-        return read_tars(location, plain, options)
-    if root.archives and not table:
-        failure = UsageError(
-            f"{location} holds archives but no annotation table: give that, with --media-root {location}"
-        )
-    has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in root.listing.starting(""))
-    may_be_classes = has_classes or (bool(root.archives) and not table)
-    hint = f". If there is a folder for each class, pass {_TEMPLATE}" * may_be_classes
-    raise UsageError(f"{table or failure}{hint}")
-
-
-def _is_tar(name: str) -> bool:
-    return name.lower().endswith((".tar", *COMPRESSED_ENDINGS))
-
-
-def _tars_in(folder: str) -> list[str]:
-    return sorted(f"{folder}/{name}" for name, _ in children(folder) if suffix(name) == ".tar")
-
-
-def _refuse_own_dataset(folder: str) -> None:
-    for tar in _tars_in(f"{folder}/shards")[:1] if ("shards", True) in children(folder) else []:
-        refuse_own_shards(tar)
-
-
-def _refuse_idle_options(name: str, reader: Reader, options: ManifestOptions) -> None:
-    idle = []
-    if reader.layout in FOLDER_LAYOUTS:
-        idle += [f"--{role}-column" for role in options.columns if role != "caption"]
-        idle += ["--caption-column"] * (options.caption_column is not None and reader.layout != "tars")
-        idle += ["--caption-template"] * (
-            bool(options.templates) and reader.layout in ("folder", "subtitles")
-        )
-    if reader.layout not in ("folder", "subtitles"):
-        idle += ["--merge-cues"] * (options.merge_cues is not None) + ["--language"] * bool(options.language)
-    if idle:
-        raise UsageError(f"{idle[0]} has no effect on {name}, whose layout is {reader.layout}")
+    ("folder archives", "any tars", lambda source: _tars(source, are_plain=True)),
+    ("folder tables", "any table", _table_in_folder),
+    ("folder", "any tars", lambda source: _tars(source, are_plain=False)),
+    ("folder archives", "any classes frames", _classes),
+    ("folder", "any folder", _bare_media),
+    ("folder archives", "any", lambda source: _tars(source, are_plain=True, unseen=True)),
+]

@@ -1,141 +1,159 @@
-"""Reading a table under a layout: each of its rows becomes an entry per caption."""
+"""Reading a table under a fitted layout: each of its rows becomes an entry for each caption and span."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import islice
 from typing import Any
 
 from prep.errors import Reason, UsageError
-from prep.manifest.captions import ROWS_CHECKED, captions_for
-from prep.manifest.columns import CAPTIONS, choose_layout, find_roles
-from prep.manifest.entries import Embedded, Entry, Reader, RowError, Table, malformed
-from prep.manifest.files import suffix
-from prep.manifest.formats.open import open_table
-from prep.manifest.layouts import LAYOUTS, Cells, Layout, plain
-from prep.manifest.locating import is_video_name, without_caption_number
-from prep.manifest.options import ManifestOptions
-from prep.manifest.spool import Spool
-from prep.values import STILL_SUFFIXES
+from prep.manifest.cells import ABSENT, Captions, as_list, class_code, fill, key_of, look_up, needs, opened
+from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table, malformed
+from prep.manifest.evidence import no_end
+from prep.manifest.folders.classes import read_class_names
+from prep.manifest.layouts import ROLES, Layout, find_column, has_marks
+from prep.manifest.locating import without_caption_number
+from prep.manifest.times import as_pairs, in_seconds, positive
+
+_CAPTIONS = "captions made by prep"  # the cell that several columns or a template are gathered into
+_MEDIA_TOKEN = re.compile(r"<(?:__dj__)?(video|image|audio)>")
 
 
-def read_table(location: str, name: str, options: ManifestOptions, spool: Spool | None = None) -> Reader:
-    return read_rows(open_table(location, name, options, spool), name, options)
+class Entries:
+    def __init__(self, name: str, table: Table, layout: Layout, first: list[Cells]) -> None:
+        self._name, self._table, self._layout = name, table, layout
+        self._roles = lru_cache(256)(self._find_roles)
+        self._classes = dict(table.classes)
+        if layout.class_names:
+            self._classes[key_of(table.columns, "label")] = read_class_names(layout.class_names)
+        self._captions = Captions(layout.caption, layout.template, self._classes)
+        only = layout.caption[0] if len(layout.caption) == 1 and not layout.template else ""
+        self._caption = only if only in table.columns and only not in self._classes else _CAPTIONS
+        roles = [name for role in ROLES if (name := getattr(layout, role)) and not positive(name)]
+        self._paths = [name for name in roles if name not in table.columns and re.search("[.{]", name)]
+        used = {key_of(table.columns, name) for name in [*roles, *layout.caption, *needs(layout.template)]}
+        self._lists = [name for name in used if _holds_lists([row.get(name) for row in first])]
+        self._is_dialogue = layout.style == "dialogue" and any(
+            isinstance(opened(row.get(only)), list | dict) for row in first
+        )
+        # A template joins the items of a list, so it cannot stand for each of a row's spans.
+        self._needs_list = layout.lists or any(
+            isinstance(opened(look_up(row, name)), list) for row in first for name in needs(layout.template)
+        )
 
+    def __call__(self) -> Iterator[Entry]:
+        layout, caption, typed = self._layout, self._caption, self._table.typed
+        made = self._lists or self._paths or self._classes or self._is_dialogue or caption == _CAPTIONS
+        is_prepared = bool(made or layout.lists or layout.label or layout.keep)
+        is_scaled = bool(layout.duration or layout.time_rate or layout.inclusive)
+        is_interleaved, has_spans = layout.style == "interleaved", bool(layout.span)
+        length, per_second = positive(layout.duration), positive(layout.time_rate)
+        roles: Any = None
+        for place, row in self._table.rows():
+            if isinstance(row, RowError):
+                yield Entry(place, row.source, error=row)
+                continue
+            entry = Entry(place, extra=row)
+            if is_prepared:
+                self._prepare(row, entry)
+            if typed or is_prepared or not roles:
+                roles = self._roles(tuple(row))
+            media, start, end, duration, span, rate, url, split = roles
+            entry.split, entry.url = row.get(split), row.get(url)
+            try:
+                if is_interleaved and media in ("videos", "images"):
+                    entry.start, entry.end = row.pop(start, None), row.pop(end, None)
+                    pairs = _interleaved(row, row.pop(caption, None))
+                    yield from [
+                        replace(entry, source=_source(one, None), caption=text) for one, text in pairs
+                    ]
+                    continue
+                if isinstance(cell := row.pop(media, None), Embedded):
+                    entry.source, (entry.path, entry.member) = cell
+                else:
+                    entry.source = _source(cell, entry.url)
+                if entry.error:
+                    raise entry.error
+                entry.caption = row.pop(caption, None)
+                entry.start, entry.end = row.pop(start, None), row.pop(end, None)
+                if has_spans or is_scaled or type(entry.caption) is list:
+                    scale = row.pop(duration, length), row.get(rate, per_second) if layout.time_rate else 1
+                    for one in self._each(entry, row.pop(span, None)):
+                        if is_scaled:
+                            in_seconds(one, *scale, layout.inclusive, self._table.decimal_comma)
+                        yield one
+                    continue
+            except RowError as error:
+                entry.error = error
+            yield entry
 
-def read_rows(table: Table, name: str, options: ManifestOptions) -> Reader:
-    if table.embedded and not options.media_column:
-        _refuse_thumbnails(table, table.embedded, name)
-    options = options.replace(media_column=table.embedded or options.media_column)
-    if captions := captions_for(table, name, options):
-        table = captions.added_to(table)
-        options = options.replace(caption_column=CAPTIONS, caption_template=None)
-    layout_name, layout = choose_layout(name, table, options)
-    roles, holds = find_roles(layout, table.columns), layout.holds
-    media = "" if table.keyed and roles["media"] == "video_id" else plain(roles["media"])
-    if media.startswith(("image", "img")) and not layout.pairs:
-        holds = "stills"
-    elif media.startswith(("video", "youtube", "clip")) or plain(roles.get("url", "")) == "videourl":
-        holds = "either" if layout.pairs else "videos"
-    if captions:
-        roles["caption"] = str(captions)
-    assert table.content
-    entries = partial(_entries, table, layout)
-    return Reader(layout_name, entries, table.content, roles, holds, table.decimal_comma, table.typed)
+    def _find_roles(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
+        layout, columns = self._layout, tuple(self._table.columns)
+        names = (getattr(layout, role) for role in ROLES)
+        media, start, end, *others = (None if positive(one) else find_column(one, keys) for one in names)
+        if start and start not in columns and layout.end and not find_column(layout.end, (*columns, *keys)):
+            raise UsageError(no_end(self._name, start))
+        return media, start, end, *others
 
-
-def _refuse_thumbnails(table: Table, media: str, name: str) -> None:
-    """Pictures beside the names of videos may be their thumbnails, or frames that were taken to train on."""
-    named = find_roles(LAYOUTS["table"], [column for column in table.columns if column != media]).get("media")
-    for _, row in islice(table.rows(), ROWS_CHECKED if named else 0):
-        cell, other = (None, None) if isinstance(row, RowError) else (row.get(media), row.get(named or ""))
-        is_picture = isinstance(cell, Embedded) and suffix(cell.media.name) in STILL_SUFFIXES
-        if is_picture and isinstance(other, str) and is_video_name(other):
-            raise UsageError(
-                f"{name} has pictures in {media!r} and names of videos in {named!r}: "
-                "say which to take with --media-column"
-            )
-
-
-def _entries(table: Table, layout: Layout) -> Iterator[Entry]:
-    @lru_cache(256)
-    def columns_for(keys: tuple[str, ...]) -> tuple[Any, ...]:
-        # JSON rows can differ in their keys: `start` may first appear a million rows down.
-        roles = find_roles(layout, keys)
-        return tuple(map(roles.get, ("media", "caption", "start", "end", "span", "url", "split")))
-
-    for place, row in table.rows():
-        if isinstance(row, RowError):
-            yield Entry(place, row.source, error=row)
-            continue
-        media, caption, start, end, span, url, split = columns_for(tuple(row))
-        entry = Entry(place, split=row.get(split), url=row.get(url))
+    def _prepare(self, row: Cells, entry: Entry) -> None:
+        """Make a cell of all that the layout takes from inside cells, or from several."""
+        layout = self._layout
+        entry.is_kept = not layout.keep or has_marks(layout.keep, tuple(row), [row])
         try:
-            if layout.pairs:
-                entry.start, entry.end, entry.extra = row.pop(start, None), row.pop(end, None), row
-                pairs = layout.pairs(row, row.pop(caption, None))
-                yield from [replace(entry, source=_source(name, None), caption=text) for name, text in pairs]
-                continue
-            if isinstance(cell := row.pop(media, None), Embedded):
-                entry.source, (entry.path, entry.member) = cell
-            else:
-                entry.source = _source(cell, entry.url)
-            if layout.reshape:
-                row = layout.reshape(row)
-                _, _, start, end, span, _, _ = columns_for(tuple(row))
-            entry.caption, entry.start, entry.end = (
-                row.pop(caption, None),
-                row.pop(start, None),
-                row.pop(end, None),
-            )
-            entry.extra = row
-            if layout.span or isinstance(entry.caption, list):
-                yield from _per_caption(entry, row.pop(span, None), bool(layout.span))
-                continue
+            for column in row if layout.lists else row.keys() & self._lists:
+                row[column] = as_list(row[column], column)
+            for path in self._paths:
+                cell = fill(path, partial(look_up, row)) if "{" in path else look_up(row, path)
+                row[path] = None if cell is ABSENT else cell
+            if layout.label and (label := look_up(row, layout.label)) is not ABSENT:
+                row["label"] = label
+            for column, names in self._classes.items():
+                row.setdefault(f"{column}_name", names.get(class_code(row.get(column))))
+            if self._is_dialogue and self._caption in row:
+                row[self._caption] = _first_answer(row[self._caption])
+            if self._caption == _CAPTIONS:
+                captions = self._captions.take(row) if layout.caption or layout.template else [None]
+                row[_CAPTIONS] = captions[0] if len(captions) == 1 else captions
         except RowError as error:
             entry.error = error
-        yield entry
+
+    def _each(self, whole: Entry, cell: Any) -> Iterator[Entry]:
+        """With a span for each caption, the row's other lists of that length are per caption too."""
+        layout, captions, extra = self._layout, whole.caption, whole.extra or {}
+        spans = as_pairs(cell)
+        if spans and layout.vote:
+            spans = [max(spans, key=spans.count)]
+        if not isinstance(captions, list):
+            if self._needs_list and spans and len(spans) > 1:
+                raise malformed("the captions are not a list")
+            yield from [whole] if spans is None else (_cut(replace(whole), span) for span in spans or [None])
+            return
+        if not captions:
+            raise RowError(Reason.EMPTY_CAPTION, "the row has no captions")
+        if layout.span:
+            is_shared = spans and spans != cell and len(spans) == 1  # one pair, not a list of them
+            spans = _as_long(spans and spans * len(captions) if is_shared else spans, captions, "spans")
+        elif isinstance(whole.start, list) or isinstance(whole.end, list):
+            starts, ends = _as_long(whole.start, captions, "starts"), _as_long(whole.end, captions, "ends")
+            spans = list(map(list, zip(starts, ends, strict=True)))
+        for at, caption in enumerate(captions):
+            place = f"{whole.place}, caption {at + 1}"
+            entry = Entry(place, whole.source, caption, whole.start, whole.end, extra, whole.split, whole.url)
+            entry.path, entry.member, entry.is_kept = whole.path, whole.member, whole.is_kept
+            if spans is not None:
+                entry.extra = {
+                    name: one[at] if isinstance(one, list) and len(one) == len(spans) else one
+                    for name, one in extra.items()
+                }
+            yield entry if spans is None else _cut(entry, spans[at])
 
 
-def _source(cell: Any, url: Any) -> str:
-    if isinstance(cell, list) and len(cell) < 2:
-        cell = cell[0] if cell else None
-    if isinstance(cell, dict) and "path" in cell and cell.get("bytes") is None:  # as `datasets` saves a file
-        cell = cell["path"]
-    if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
-        return str(int(cell))
-    if cell is not None and not isinstance(cell, str):
-        raise malformed("the media cell is not a name, an id or a URL")
-    if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
-        return without_caption_number(source)
-    raise malformed("the row names no media")
-
-
-def _per_caption(whole: Entry, spans: Any, needs_spans: bool) -> Iterator[Entry]:
-    """With a span per caption, the row's other lists of that length are taken to be per caption too."""
-    captions, extra = whole.caption, whole.extra or {}
-    if not captions:
-        raise RowError(Reason.EMPTY_CAPTION, "the row has no captions")
-    if not isinstance(captions, list):
-        raise malformed("the captions are not a list")
-    if not needs_spans and (isinstance(whole.start, list) or isinstance(whole.end, list)):
-        starts, ends = (
-            _as_long(times, captions, name) for times, name in [(whole.start, "starts"), (whole.end, "ends")]
-        )
-        spans = [[start, end] for start, end in zip(starts, ends, strict=True)]
-    elif needs_spans:
-        spans = _as_long(spans, captions, "spans")
-    for position, caption in enumerate(captions):
-        place = f"{whole.place}, caption {position + 1}"
-        entry = Entry(place, whole.source, caption, whole.start, whole.end, extra, whole.split, whole.url)
-        entry.path, entry.member = whole.path, whole.member
-        if spans is not None:
-            entry.extra = _at(extra, position, len(captions))
-            if isinstance(spans[position], list) and len(spans[position]) == 2:
-                entry.start, entry.end = spans[position]
-            else:
-                entry.error = RowError(Reason.BAD_SPAN, "the span is not a pair of times")
-        yield entry
+def _cut(entry: Entry, span: Any) -> Entry:
+    if isinstance(span, list) and len(span) == 2:
+        entry.start, entry.end = span
+    else:
+        entry.error = RowError(Reason.BAD_SPAN, "the span is not a pair of times")
+    return entry
 
 
 def _as_long(cell: Any, captions: list[Any], name: str) -> list[Any]:
@@ -146,8 +164,54 @@ def _as_long(cell: Any, captions: list[Any], name: str) -> list[Any]:
     return cell
 
 
-def _at(row: Cells, position: int, count: int) -> Cells:
-    return {
-        name: cell[position] if isinstance(cell, list) and len(cell) == count else cell
-        for name, cell in row.items()
-    }
+def _holds_lists(cells: list[Any]) -> bool:
+    """One caption may start with a bracket, so it takes most of a column to make it one of lists."""
+    texts = [cell for cell in cells if cell and isinstance(cell, str)]
+    return 2 * sum(isinstance(opened(text), list) for text in texts) > len(texts)
+
+
+def _source(cell: Any, url: Any) -> str:
+    if type(cell) is not str:
+        if isinstance(cell, list) and len(cell) < 2:
+            cell = cell[0] if cell else None
+        if isinstance(cell, dict) and "path" in cell and cell.get("bytes") is None:  # as `datasets` saves it
+            cell = cell["path"]
+        if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
+            return str(int(cell))
+        if cell is not None and not isinstance(cell, str):
+            raise malformed("the media cell is not a name, an id or a URL")
+    if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
+        return without_caption_number(source) if "#" in source else source
+    raise malformed("the row names no media")
+
+
+def _first_answer(turns: Any) -> Any:
+    if isinstance(turns, dict) and all(isinstance(cells, list) for cells in turns.values()):
+        turns = [dict(zip(turns, cells, strict=True)) for cells in zip(*turns.values(), strict=False)]
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise malformed("the conversation is not a list of objects")
+    answers = (turn for turn in turns if turn.get("from", turn.get("role")) in ("gpt", "assistant"))
+    text = next((turn.get("value", turn.get("content")) for turn in answers), None)
+    if isinstance(text, list):  # parts, as chat templates take them
+        text = " ".join(str(part["text"]) for part in text if isinstance(part, dict) and part.get("text"))
+    return _MEDIA_TOKEN.sub("", text) if isinstance(text, str) else text
+
+
+def _interleaved(row: Cells, text: Any) -> list[tuple[Any, str]]:
+    """Each token in the text stands for the next medium of its kind, whose caption is the chunk around it."""
+    media = {kind: row.pop(f"{kind}s", None) or [] for kind in ("video", "image")}
+    if not isinstance(text, str | None) or not all(isinstance(names, list) for names in media.values()):
+        raise malformed("the text is not a string, or the media are not a list")
+    chunks = (text or "").split("<|__dj__eoc|>")
+    captions = [" ".join(filter(None, map(str.strip, _MEDIA_TOKEN.split(chunk)[::2]))) for chunk in chunks]
+    tokens = [
+        (kind, n) for n, chunk in enumerate(chunks) for kind in _MEDIA_TOKEN.findall(chunk) if kind in media
+    ]
+    names = media["video"] + media["image"]
+    if not tokens and len(names) < 2:
+        return [(names, " ".join(captions))]
+    for kind in media:
+        if (count := sum(token == kind for token, _ in tokens)) != len(media[kind]):
+            raise malformed(f"the row has {len(media[kind])} {kind}s and {count} <__dj__{kind}> tokens")
+    unused = {kind: iter(media[kind]) for kind in media}
+    return [(next(unused[kind]), captions[chunk]) for kind, chunk in tokens]

@@ -5,12 +5,13 @@ import re
 from typing import Any
 
 from prep.errors import Reason
-from prep.manifest.entries import RowError
+from prep.manifest.entries import Entry, RowError
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d{1,18}))?")
 _SECONDS = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+\.\d+|[1-9]\d{0,2}(?:\.\d{3})+,\d+")
 _THOUSAND_OR_FRACTION = re.compile(r"[1-9]\d{0,2},\d{3}")
+_RANGE = re.compile(r"\(?([\d:.]+) ?(?:-->|-|\u2013|,|to) ?([\d:.]+)\)?")
 _NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 _LONGEST = 1e9  # seconds; above it lie Unix times and milliseconds, not places in a video
 
@@ -28,6 +29,8 @@ def parse_time(value: Any, name: str, decimal_comma: bool) -> float | None:
         return None
     if type(value) is float or type(value) is int:
         seconds = value
+    elif type(value) is str and value.replace(".", "", 1).isdecimal():
+        seconds = float(value)
     else:
         text = str(value).strip().lower()
         if text in _NO_VALUE:
@@ -42,6 +45,35 @@ def parse_time(value: Any, name: str, decimal_comma: bool) -> float | None:
         wanted = "a time from 0 on, in seconds, MM:SS or H:MM:SS.mmm"
         raise RowError(Reason.BAD_SPAN, f"{name} is {str(value)[:40]!r}; it must be {wanted}")
     return abs(float(seconds))  # without abs, -0.0 and 0.0 would make two spans
+
+
+def as_pairs(cell: Any) -> list[Any] | None:
+    """The spans in a cell that holds a pair, a list of pairs, or a text such as `0:05-0:09`."""
+    if isinstance(cell, str):
+        return [list(match.groups())] if (match := _RANGE.fullmatch(cell)) else [cell] if cell else None
+    is_several = isinstance(cell, list) and (not cell or any(isinstance(item, list) for item in cell))
+    return cell if is_several or cell is None else [cell]
+
+
+def positive(text: Any) -> float | None:
+    """The number that stands in place of a column's name."""
+    number = _read(str(text)) if text else math.nan
+    return number if 0 < number < math.inf else None
+
+
+def in_seconds(entry: Entry, length: Any, rate: Any, inclusive: bool, decimal_comma: bool) -> None:
+    """Turn a length, or frames or chunks, into a start and an end. An `inclusive` end is the last of them."""
+    try:
+        cells = {"start": entry.start, "end": entry.end, "duration": length}
+        start, end, length = (parse_time(cell, name, decimal_comma) for name, cell in cells.items())
+        if length is not None and end is None:
+            end = (start or 0) + length
+        if not (per_second := positive(rate)):
+            raise RowError(Reason.BAD_SPAN, f"the rate is {str(rate)[:40]!r}; it must be a number above 0")
+        entry.start = start and round(start / per_second, 6)
+        entry.end = None if end is None else round((end + inclusive) / per_second, 6)
+    except RowError as error:
+        entry.error = entry.error or error
 
 
 def _read(text: str) -> float:

@@ -1,6 +1,7 @@
 """Recognising image files and opening them as PIL images, also those that Pillow alone would refuse."""
 
 import os
+import re
 import struct
 import warnings
 import zlib
@@ -18,7 +19,15 @@ from prep.pixels.colour import float_levels
 
 MAX_STILL_PIXELS = 2**27
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF")
+# Pillow's other formats of pictures. EPS is left out because reading it runs Ghostscript.
+_RARE = "JPEG2000 PPM QOI PSD DDS SGI SUN PCX TGA"
+_RARE_START = re.compile(
+    rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51|P[1-6f]\s|qoif|8BPS|DDS |\x01\xda[\0\1][\1\2]|\x59\xa6\x6a\x95"
+    rb"|\x0a[\0\2\3\5]\x01[\1\2\4\x08]"
+    rb"|(.\0[\2\3\x0a\x0b]\0{5}|\0\x01[\1\x09].{5}).{8}[\x08\x10\x18\x20]",  # TGA has no signature
+    re.DOTALL,
+)
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", *_RARE.split())
 _PNG, _TIFF = b"\x89PNG", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AVIF_BRANDS, _HEIC_BRANDS = {b"avif", b"avis"}, {b"heic", b"heix", b"heim", b"heis"}
 _PNG_TEXT = (b"tEXt", b"zTXt", b"iTXt")
@@ -33,6 +42,7 @@ def is_image(head: bytes) -> bool:
         or (head.startswith(b"BM") and head[6:10] == bytes(4))
         or _is_webp(head)
         or bool(_brands(head) & (_AVIF_BRANDS | _HEIC_BRANDS))
+        or bool(_RARE_START.match(head))
     )
 
 

@@ -32,7 +32,7 @@ def test_the_summary_warns_of_a_tokenizer_that_does_not_fit_and_the_remedy_works
 def test_a_dry_run_writes_nothing(source, tmp_path):
     printed = prep("build", source, tmp_path / "out", "--dry-run")
     assert all(
-        part in printed for part in ("table", "media: video", "Кошка", "1 exist", "1 missing", "about")
+        part in printed for part in ("table", 'media = "video"', "Кошка", "1 exist", "1 missing", "about")
     )
     assert not (tmp_path / "out").exists()
 

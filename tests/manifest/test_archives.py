@@ -260,7 +260,7 @@ def test_parquet_shards_splits_and_a_damaged_shard(tmp_path):
 
     assert captions(tmp_path) == ["damaged", "t1", "t2", "v", "w"]
     assert captions(tmp_path, split="val") == captions(tmp_path / "data/val*") == ["v", "w"]
-    assert manifest(tmp_path).columns["media"] == "jpg"
+    assert 'media = "jpg"' in manifest(tmp_path).layout_text()
     with pytest.raises(UsageError, match=r"no column 'words'.*'jpg', 'url', 'txt'"):
         manifest(tmp_path, caption_column="words")
 

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from prep import UsageError
-from prep.manifest.formats import jsonstream
+from prep.manifest.formats import documents
 from tests.manifest.reading import manifest, put, read
 
 GOOD = '{"video": "a.mp4", "caption": "good"}'
@@ -37,7 +37,7 @@ VALUES = [
 
 @pytest.mark.parametrize("block", [1, 7, 2**16])
 def test_cells_are_what_python_reads_wherever_a_block_ends(tmp_path, monkeypatch, block):
-    monkeypatch.setattr(jsonstream, "_BLOCK", block)
+    monkeypatch.setattr(documents, "_BLOCK", block)
     rng = random.Random(block)
     cells = ["[" + ",".join(rng.sample(VALUES, len(VALUES))) + "]" for _ in range(10)]
     text = "\ufeff[" + "".join(f'{GOOD[:-1]}, "x": {cell}}},\r\n' for cell in cells) + "]"

@@ -18,9 +18,9 @@ NEAR_MISSES = {
     "webvid with a caption": ("video_id,name,caption,start,end\na,wrong,right,2,4\n", CUT),
     "webvid with a description": ("VideoID,Name,Description\na,wrong,right\n", WHOLE),
     "webvid with times": ("videoid,name,start,end\na,right,2,4\n", CUT),
-    "webvid with milliseconds": ("videoid,name,start_ms,end_ms\na,right,2,4\n", "not in seconds"),
+    "webvid with milliseconds": ("videoid,name,start_ms,end_ms\na,right,2,4\n", "times in 'start_ms', 'end_ms'"),
     "panda70m with a date": ("video_id,url,timestamp,caption,start,end\na,,2020-01-02,right,2,4\n", CUT),
-    "internvid without an end": ("YoutubeID,Start_timestamp,Caption\na,2,right\n", ("a", "right", 2, None)),
+    "internvid without an end": ("YoutubeID,Start_timestamp,Caption\na,2,right\n", "no end"),
     "activitynet with one sentence": ([{"video_id": "a", "timestamps": 9, "sentences": "right"} | SPAN], CUT),
     "activitynet under a note": ({"about": {"title": "wrong"}, "data": [ROW]}, WHOLE),
     "youcook2 with labels": (
@@ -53,7 +53,7 @@ def test_a_file_that_resembles_a_layout_is_read_for_what_it_is(tmp_path, name):
     path = put(tmp_path, {"m.csv": content} if isinstance(content, str) else {"m.json": json.dumps(content)})
     if isinstance(expected, str):
         with pytest.raises(UsageError, match=expected):
-            manifest(path)
+            read(path)
     else:
         assert read(path, locate=False) == [expected]
 
@@ -104,8 +104,7 @@ def test_in_a_tar_the_plain_name_wins_over_a_longer_one(tmp_path):
     ("files", "message"),
     [
         ({"train/a.mp4": "", "test/b.mp4": ""}, "not named after classes"),
-        ({"cat/videos/a.mp4": "", "dog/videos/b.mp4": ""}, "not named after classes"),
-        ({"labels.csv": "fname,label\na.png,cat\n", "images/a.png": ""}, "no media column"),
+        ({"labels.csv": "fname,label\nb.png,cat\n", "images/a.png": ""}, "no media column"),
     ],
 )
 def test_folders_of_splits_or_of_media_are_not_classes(files, message, tmp_path):

@@ -1,63 +1,110 @@
-"""A folder for each class, loose or in archives, as UCF101 and Kinetics have."""
+"""A folder for each class, loose or in archives, as UCF101, Kinetics and ImageNet have."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import groupby, islice
 
 from prep.errors import Reason, UsageError
-from prep.manifest.archives import without_ending
-from prep.manifest.captions import Captions, class_words
-from prep.manifest.entries import Entry, Reader, RowError, passed_over
-from prep.manifest.files import MEDIA_SUFFIXES, suffix
-from prep.manifest.locating import MediaRoot
-from prep.manifest.options import ManifestOptions
-from prep.manifest.splits import SPLIT_WORD, split_name
-from prep.manifest.spool import Extent, Spool
+from prep.manifest.cells import Captions, class_code, needs, words
+from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, split_name
+from prep.manifest.files import MEDIA_SUFFIXES, read_lines, standing, suffix
+from prep.manifest.finding import files_near
+from prep.manifest.formats.jsonlines import parse_value
+from prep.manifest.layouts import Choice, Layout
+from prep.manifest.locating import MediaRoot, frames_at
+from prep.manifest.spool import Spool
+from prep.media.archives import without_ending
+from prep.media.frame_folder import FRAME_SUFFIXES
+from prep.media.locations import absolute
 from prep.media.ref import MediaRef
-from prep.values import VIDEO_SUFFIXES
 
-_NO_CLASS = re.compile(rf"{SPLIT_WORD.pattern}\W?\d*|(video|image|img|clip)s?|data|media", re.IGNORECASE)
+CLASS_CODE = re.compile(r"-?\d+|n\d{8}")
+_NO_CLASS = re.compile(
+    rf"{SPLIT_WORD.pattern}[\W_]?\d*|(video|(jpeg)?image|img|clip|(raw)?frame)s?|data|media|jpg|rgb"
+    r"|(part|batch|fold|shard)[\W_]?\d+",
+    re.IGNORECASE,
+)
+_NUMBER_FIRST = re.compile(r"(\d+\.\s*|n\d{8}[-_]|\d{2,}[-_ ])(?=[^\W\d]|\d+\D)")
+_NAMES_FILE = re.compile(
+    r".*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)", re.IGNORECASE
+)
+_CODE_AND_NAME = re.compile(r"(\d+|n\d{8})[\s,;:]+(.+)|([^\t]+)\t(.+)")
+
+_Path = tuple[str, ...]  # of a folder
 
 
-def read_classes(root: MediaRoot, options: ManifestOptions) -> Reader:
-    captions = Captions([], options.templates or ["{label}"])
+def read_classes(root: MediaRoot, choice: Choice) -> Reader:
+    layout, is_forced = choice.named_layout("classes"), choice.forced is not None
+    captions = Captions([], layout.template or ["{label}"] * (is_forced and not choice.options.uncaptioned))
     captions.require_in([{"label": "", "folder": ""}], "a folder of classes")
-    found, unread = _files(root)
-    files = Spool().add(json.dumps([*names, *media.stored()]).encode() + b"\n" for *names, media in found)
-    entries = partial(_entries, files, root, captions, options.layout == "classes")
-    if not any(entry.caption for entry in entries()):
+    found, unread = _files(root, layout)
+    folders: dict[_Path, str] = {}  # each with one of its files
+
+    def lines() -> Iterator[bytes]:
+        for archive, path, media in found:
+            steps = path.split("/")[:-1]
+            if archive and is_forced and not steps:  # the archive is the class
+                archive, _, name = archive.rpartition("/")
+                steps = [without_ending(name)]
+            folders.setdefault(tuple(steps), path)
+            yield json.dumps([archive, path, steps, *media.stored()]).encode() + b"\n"
+
+    files = Spool().add(lines())
+    classes, doubt = _classes(root, folders, layout, is_forced)
+    if not any(classes.values() if captions.templates else folders.values()):
         causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
+        if not causes and any(folders):
+            raise UsageError(
+                f"the folders in {root.location} are not named after classes, as {folders[max(folders)]} "
+                "shows: give the table that has the labels, or pass --layout classes to take those names"
+            )
         if not causes and len(root.archives.locations) > 1:
             causes = ". If each archive is a class, pass --layout classes"
         raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
-    folders = (entry.extra["folder"] for entry in entries() if entry.extra)
-    if options.layout != "classes" and all(map(_NO_CLASS.fullmatch, folders)):
-        example = next(entry.source for entry in entries() if entry.extra)
-        raise UsageError(
-            f"the folders in {root.location} are not named after classes, as {example} shows: give the table "
-            "that has the labels, or pass --layout classes to take those names all the same"
-        )
-    columns = {"split": "the folder's name"} if any(entry.split for entry in entries()) else {}
+    labels, unnamed = _labels(root, set(filter(None, classes.values())), layout)
+    doubt = doubt or (unnamed if "label" in needs(captions.templates) else None)
+
+    def entries() -> Iterator[Entry]:
+        for line in files.lines():
+            archive, path, steps, *stored = json.loads(line)
+            media, own = MediaRef.restore(*stored), classes[tuple(steps)]
+            split = next((step for step in steps if SPLIT_WORD.fullmatch(step) and step not in own), None)
+            entry = Entry(
+                path, path, split=split or _split_of(archive), path=media.location, member=media.member
+            )
+            if own:
+                entry.extra = {"label": labels[own], "folder": "/".join(own)}
+                yield from (replace(entry, caption=text) for text in captions.take(entry.extra) or [None])
+            else:
+                yield replace(
+                    entry, error=RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class")
+                )
+        for archive, error in root.archives.problems.items():
+            yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
+
     return Reader(
-        "classes",
+        layout,
         entries,
         lambda: (ascii(entry.source).encode() for entry in entries()),
-        columns,
+        any(entry.split for entry in entries()),
         warning=passed_over(unread),
+        doubt=doubt if captions.templates else None,
     )
 
 
-def _files(root: MediaRoot) -> tuple[Iterator[tuple[str, str, MediaRef]], list[str]]:
-    """Loose files, or else the archives' members, and what is passed over.
-
-    A single folder beside archives is not a class.
-    """
+def _files(root: MediaRoot, layout: Layout) -> tuple[Iterator[tuple[str, str, MediaRef]], list[str]]:
+    """Loose files, or else the archives' members, and what is passed over."""
+    if rate := layout.frame_rate:
+        pictures = (path for path in root.listing.starting("") if path.lower().endswith(FRAME_SUFFIXES))
+        clips = filter(None, dict.fromkeys(path.rpartition("/")[0] for path in pictures))
+        return (("", clip, frames_at(root.join(clip), rate)) for clip in clips), root.archives.locations
     folders = (folder for path in _loose(root) if (folder := path.rpartition("/")[0]))
     first = [root.join(folder) for folder, _ in islice(groupby(folders), 2)]
-    if root.archives and len(first) < 2:
+    if root.archives and len(first) < 2:  # a single folder beside archives is not a class
         return root.archives.sorted_members(), first
     return (("", path, MediaRef(root.join(path))) for path in _loose(root)), root.archives.locations
 
@@ -65,37 +112,125 @@ def _files(root: MediaRoot) -> tuple[Iterator[tuple[str, str, MediaRef]], list[s
 def _loose(root: MediaRoot) -> Iterator[str]:
     for path in root.listing.starting(""):
         if suffix(path) in MEDIA_SUFFIXES:
-            stem = path.rpartition(".")[0]
-            beside = (
-                other for other in root.listing.starting(f"{stem}.") if other.rpartition(".")[0] == stem
-            )
-            # A picture with a video's name is its thumbnail.
-            if suffix(path) in VIDEO_SUFFIXES or not any(suffix(other) in VIDEO_SUFFIXES for other in beside):
+            stem, rank = path.rpartition(".")[0], standing(path)
+            twins = (other for other in root.listing.beside(stem) if other.rpartition(".")[0] == stem)
+            if not any(suffix(other) in MEDIA_SUFFIXES and standing(other) < rank for other in twins):
                 yield path
-
-
-def _entries(
-    files: Extent, root: MediaRoot, captions: Captions, archives_are_classes: bool
-) -> Iterator[Entry]:
-    for line in files.lines():
-        archive, path, *stored = json.loads(line)
-        media, folders = MediaRef.restore(*stored), path.split("/")[:-1]
-        split = next(filter(SPLIT_WORD.fullmatch, folders[:-1]), None)
-        if archive and archives_are_classes and not folders:
-            archive, _, name = archive.rpartition("/")
-            folders = [without_ending(name)]
-        split = split or _split_of(archive)
-        entry = Entry(path, path, split=split, path=media.location, member=media.member)
-        if folders:
-            entry.extra = {"label": class_words(folders[-1]), "folder": folders[-1]}
-            yield from (replace(entry, caption=caption) for caption in captions.take(entry.extra) or [None])
-        else:
-            yield replace(entry, error=RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class"))
-    for archive, error in root.archives.problems.items():
-        yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
 
 
 def _split_of(archive: str) -> str | None:
     """That of `train.zip` or `val/0.tar`. `train_val.zip` is in neither."""
-    words = set(map(split_name, SPLIT_WORD.findall(archive)))
-    return words.pop() if len(words) == 1 else None
+    found = set(map(split_name, SPLIT_WORD.findall(archive)))
+    return found.pop() if len(found) == 1 else None
+
+
+def _classes(
+    root: MediaRoot, folders: Collection[_Path], layout: Layout, is_forced: bool
+) -> tuple[dict[_Path, _Path], str | None]:
+    """The levels of each folder that name its class, and any doubt about them."""
+    inside: dict[_Path, set[str]] = defaultdict(set)
+    for folder in folders:
+        for at, step in enumerate(folder):
+            inside[folder[:at]].add(step)
+    shelves = {}  # folders such as `train` and `images`. But a train can be a class among others.
+    for parent, names in inside.items():
+        usual = set(filter(_NO_CLASS.fullmatch, names))
+        below = (name for step in usual for name in inside.get((*parent, step), ()))
+        shelves[parent] = usual if usual == names or not all(map(_NO_CLASS.fullmatch, below)) else set()
+    levels = {
+        one: tuple(step for at, step in enumerate(one) if step not in shelves[one[:at]]) for one in folders
+    }
+    if is_forced and not any(levels.values()):
+        return {folder: folder[-1:] for folder in folders}, None
+    if layout.label_levels:
+        first, *_, last = map(int, [*layout.label_levels.split("-")] * 2)
+        return {folder: steps[first - 1 : last] or steps[-1:] for folder, steps in levels.items()}, None
+    classes, above, doubt = {}, dict[_Path, _Path](), None
+    for folder, steps in levels.items():
+        # Places and SUN file their classes under their first letters, and some have two levels.
+        letters = (
+            at + 1 for at, step in enumerate(steps[:-1]) if step.isalpha() and step == steps[at + 1][0]
+        )
+        own = classes[folder] = steps[next(letters, -1) :]
+        outer = tuple(step for step in steps[: -len(own)] if not SPLIT_WORD.search(step))
+        if outer and above.setdefault(own, outer) != outer:
+            doubt = (
+                f"{'/'.join(above[own] + own)} and {'/'.join(outer + own)} in {root.location} would get one "
+                f"label: pass --label-levels {len(steps)} if they are one class, "
+                f"--label-levels 1-{len(steps)} for {words(' '.join(steps))!r}, or --label-levels 1"
+            )
+    are_numbered = all(re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1]) for own in above)
+    if len(set(above.values())) > 1 and are_numbered:
+        steps = max(levels.values(), key=len)
+        doubt = (
+            f"the label of {'/'.join(steps)} in {root.location} would be {words(steps[-1])!r}: pass "
+            f"--label-levels {len(steps)} if that is a class, --label-levels {len(steps) - 1} if {steps[-2]} "
+            "is, or --layout frames if its pictures are the frames of one clip"
+        )
+    return classes, doubt
+
+
+def _labels(
+    root: MediaRoot, classes: set[_Path], layout: Layout
+) -> tuple[dict[_Path, str | None], str | None]:
+    """Each class in words, and any doubt about those."""
+    codes = {own: "/".join(own) for own in sorted(classes)}
+    if layout.class_names:
+        tables = [read_class_names(layout.class_names, codes.values())]
+    elif layout.class_names is None and 2 * sum(map(bool, map(CLASS_CODE.fullmatch, codes.values()))) > len(
+        codes
+    ):
+        tables, wanted = [], {class_code(code) for code in codes.values() if CLASS_CODE.fullmatch(code)}
+        for file in files_near(root.folder, lambda name: bool(_NAMES_FILE.fullmatch(name)), depth=1):
+            with suppress(UsageError):
+                names = read_class_names(file, codes.values(), must_fit=True)
+                tables += [names] if wanted <= names.keys() else []
+        if len({tuple(names[code] for code in wanted) for names in tables}) != 1:
+            return dict(codes), needs_class_names(root.location, next(iter(codes.values())))
+    else:
+        # CUB has `001.Black_footed_Albatross`. The numbers stay where only they tell two classes apart.
+        bare = {
+            own: code[match.end() :] for own, code in codes.items() if (match := _NUMBER_FIRST.match(code))
+        }
+        is_bare = len(set(bare.values())) == len(codes) and any(
+            re.match(r"0|n|\d+\.", c) for c in codes.values()
+        )
+        return {
+            own: words(text.replace("/", " ")) for own, text in (bare if is_bare else codes).items()
+        }, None
+    return {own: tables[0].get(class_code(code)) for own, code in codes.items()}, None
+
+
+def needs_class_names(source: str, example: str) -> str:
+    return (
+        f"the labels of {source} are codes such as {example}: pass --class-names FILE, which has a code and "
+        "a name on each line, or --class-names '' to take the codes as they are"
+    )
+
+
+def read_class_names(file: str, codes: Collection[str] = (), must_fit: bool = False) -> dict[str, str]:
+    """Names by their codes. Without codes they count from 0, or from 1 when all `codes` show that."""
+    lines = [
+        line.strip() for _, line in read_lines(absolute(file), None) if isinstance(line, str) and line.strip()
+    ]
+    pairs: list[tuple[object, object]] = []
+    if suffix(file) == ".json":
+        if not isinstance(value := parse_value("".join(lines)), dict | list):
+            raise UsageError(f"{file} is not a list or an object of class names")
+        lines = list(map(str, value))
+        for key, name in value.items() if isinstance(value, dict) else ():
+            if isinstance(name, list) and name:  # Keras has {"0": ["n01440764", "tench"]}
+                pairs += [(key, name[-1]), (name[0], name[-1])]
+            else:
+                pairs.append((name, key) if isinstance(name, int) else (key, name))
+    elif lines and all(matches := [_CODE_AND_NAME.fullmatch(line) for line in lines[len(lines) > 2 :]]):
+        matches = [*filter(None, [_CODE_AND_NAME.fullmatch(lines[0]), *matches])]
+        pairs = [(match[1] or match[3], (match[2] or match[4]).strip('"')) for match in matches if match]
+    used = set(map(class_code, codes))
+    if not pairs and (not must_fit or len(lines) == len(used)):
+        pairs = list(enumerate(lines, "0" not in used and len(lines) == len(used)))
+    whole = {class_code(code): words(str(name)) for code, name in pairs}
+    # A synset has several names. The first will do, unless another class has it too.
+    short = {code: name.partition(",")[0] if code[0] == "n" else name for code, name in whole.items()}
+    counts = Counter(name for code, name in short.items() if code in used or not used)
+    return {code: name if counts[name] < 2 else whole[code] for code, name in short.items()}

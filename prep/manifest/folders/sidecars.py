@@ -3,77 +3,80 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 
 from prep.errors import Reason, UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, standing, suffix
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES, read_cues
+from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot
-from prep.manifest.options import ManifestOptions
 from prep.values import VIDEO_SUFFIXES
 
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]+)*")
+_TEXTS = (".txt", ".caption")
+# Beside a caption, a file of any other kind is taken for its media, and is rejected if nothing decodes it.
+_NO_MEDIA = re.compile(
+    r"|\.(txt|caption|[ct]sv|jsonl?|md|rst|pdf|html?|xml|ya?ml|toml|np[yz]|pt|py|in|srt|vtt|zip|tar|gz)"
+)
 
 
-def read_sidecars(folder: MediaRoot, options: ManifestOptions) -> Reader:
-    if next(_pairs(folder, options), None) is None:
+def read_sidecars(folder: MediaRoot, choice: Choice, may_be_bare: bool = False) -> Reader:
+    if next(_pairs(folder, choice), None) is None:
         raise UsageError(f"{folder.location} holds no videos or images, and no metadata.csv or .tar files")
-    first = next((found[0] for _, found in _pairs(folder, options) if found), None)
-    if first is None and not options.uncaptioned:
+    first = next((found[0] for _, found in _pairs(folder, choice) if found), ".txt" * may_be_bare)
+    if not first:
         raise UsageError(
-            f"no file in {folder.location} has {_wanted(options)} of the same name beside it; "
-            "if the captions are in a table, give that file in place of the folder"
+            f"no file in {folder.location} has {_wanted(choice)} of the same name beside it; if the captions "
+            "are in a table, give that file in place of the folder, and if there are none, pass --uncaptioned"
         )
-    entries = partial(_entries, folder, options)
-    layout = "folder" if suffix(first or ".txt") == ".txt" else "subtitles"
+    entries = partial(_entries, folder, choice)
+    layout = choice.named_layout("folder" if suffix(first) in _TEXTS else "subtitles")
     return Reader(
         layout, entries, lambda: (ascii((e.source, e.caption, e.start, e.end)).encode() for e in entries())
     )
 
 
-def read_subtitle_file(location: str, name: str, root: MediaRoot, options: ManifestOptions) -> Reader:
+def read_subtitle_file(location: str, name: str, root: MediaRoot, choice: Choice) -> Reader:
     """One subtitle file, for the video that has its name, with or without a language."""
     stem = name.rpartition(".")[0]
     shorter, _, last = stem.rpartition(".")
-    for source in (
-        [stem, shorter]
-        if shorter and (_LANGUAGE.fullmatch(last) or suffix(stem) in VIDEO_SUFFIXES)
-        else [stem]
-    ):
+    has_tag = shorter and (_LANGUAGE.fullmatch(last) or suffix(stem) in VIDEO_SUFFIXES)
+    for source in [stem, shorter] if has_tag else [stem]:
         try:
             path = root.find(source, VIDEO_SUFFIXES)
         except RowError as error:
             raise UsageError(f"{name}: {error.message}") from None
         if path:
-            entries = partial(read_cues, location, name, source, path, options)
-            return Reader("subtitles", entries, partial(read_blocks, location))
+            entries = partial(read_cues, location, name, source, path, choice.options)
+            return Reader(choice.named_layout("subtitles"), entries, partial(read_blocks, location))
     raise UsageError(f"no video called {stem} is under {root.location}; give its folder with --media-root")
 
 
-def _pairs(folder: MediaRoot, options: ManifestOptions) -> Iterator[tuple[str, list[str]]]:
+def _pairs(folder: MediaRoot, choice: Choice) -> Iterator[tuple[str, list[str]]]:
     """Each media file, with the files that could hold its captions."""
     for path in folder.listing.starting(""):
         extension = suffix(path)
-        if extension not in MEDIA_SUFFIXES:
+        if _NO_MEDIA.fullmatch(extension):
             continue
-        stem = path[: -len(extension)]
-        beside = list(islice(folder.listing.starting(f"{stem}."), 1000))
+        stem, rank = path[: -len(extension)], standing(path)
+        beside = folder.listing.beside(stem)
         texts = [
-            other for own in (path, stem) for other in beside if other[:-4] == own and suffix(other) == ".txt"
+            other
+            for kind in _TEXTS
+            for own in (path, stem)
+            for other in beside
+            if other[: -len(kind)] == own and suffix(other) == kind
         ]
-        if extension not in VIDEO_SUFFIXES:
-            # A picture with a video's name is its thumbnail, unless it has a caption to itself.
-            has_video = any(
-                suffix(other) in VIDEO_SUFFIXES and other.rpartition(".")[0] == stem for other in beside
-            )
-            if options.layout == "subtitles" or (has_video and not (texts and texts[0][:-4] == path)):
-                continue
-            yield path, texts[:1]
-        elif options.layout == "folder" or (texts and options.layout is None):
-            yield path, texts[:1]
-        else:
-            yield path, _subtitles(path, stem, beside, options.language)
+        if extension in VIDEO_SUFFIXES:
+            has_text = choice.reader == "folder" or (texts and choice.reader is None)
+            yield path, texts[:1] if has_text else _subtitles(path, stem, beside, choice.options.language)
+        elif choice.reader != "subtitles" and (texts or extension in MEDIA_SUFFIXES):
+            twins = [
+                one for one in beside if one.rpartition(".")[0] == stem and suffix(one) in MEDIA_SUFFIXES
+            ]
+            is_lesser = any(standing(twin) < rank or extension not in MEDIA_SUFFIXES for twin in twins)
+            if not is_lesser or (texts and texts[0].rpartition(".")[0] == path):  # a caption to itself
+                yield path, texts[:1]
 
 
 def _subtitles(path: str, stem: str, beside: list[str], language: str | None) -> list[str]:
@@ -90,30 +93,28 @@ def _subtitles(path: str, stem: str, beside: list[str], language: str | None) ->
     return [other for tag, other in by_language.items() if not wanted or re.split("[-_]", tag)[0] == wanted]
 
 
-def _entries(folder: MediaRoot, options: ManifestOptions) -> Iterator[Entry]:
-    for source, found in _pairs(folder, options):
+def _entries(folder: MediaRoot, choice: Choice) -> Iterator[Entry]:
+    for source, found in _pairs(folder, choice):
+        path = folder.join(source)
         try:
-            if not found and options.uncaptioned:
-                yield Entry(source, source, path=folder.join(source))
-                continue
             if not found:
-                raise RowError(Reason.EMPTY_CAPTION, f"it does not have {_wanted(options)} beside it")
+                raise RowError(Reason.EMPTY_CAPTION, f"it does not have {_wanted(choice)} beside it")
             if len(found) > 1:
                 raise malformed(f"it has subtitles in {found[0]} and {found[1]}: choose with --language")
-            location = folder.join(found[0])
-            if suffix(location) == ".txt":
-                with reading(location), open_text(location, options.encoding) as file:
-                    caption = file.read(MAX_ROW_CHARACTERS).removeprefix("\ufeff")
-                yield Entry(found[0], source, caption, path=folder.join(source))
+            if suffix(location := folder.join(found[0])) in _TEXTS:
+                with reading(location), open_text(location, choice.encoding) as file:
+                    yield Entry(
+                        found[0], source, file.read(MAX_ROW_CHARACTERS).removeprefix("\ufeff"), path=path
+                    )
             else:
-                yield from read_cues(location, found[0], source, folder.join(source), options)
+                yield from read_cues(location, found[0], source, path, choice.options)
         except RowError as error:
-            yield Entry(source, source, error=error)
+            yield Entry(source, source, path=path, error=error)
         except UsageError as error:  # one caption file that cannot be read does not stop the rest
             yield Entry(source, source, error=RowError(Reason.UNREADABLE, str(error)))
 
 
-def _wanted(options: ManifestOptions) -> str:
-    subtitles = f".{options.language}.srt or .{options.language}.vtt" if options.language else ".srt or .vtt"
-    kinds = {"folder": ".txt", "subtitles": subtitles, None: f".txt, {subtitles}"}
-    return f"a {kinds[options.layout]} file"
+def _wanted(choice: Choice) -> str:
+    tag = f".{choice.options.language}" if choice.options.language else ""
+    kinds = {"folder": ".txt", "subtitles": f"{tag}.srt or {tag}.vtt"}
+    return f"a {kinds.get(choice.reader or '', ', '.join(kinds.values()))} file"

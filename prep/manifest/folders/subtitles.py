@@ -42,7 +42,7 @@ def read_cues(location: str, name: str, source: str, path: str, options: Manifes
         problem = (
             f"no cues found in it as {options.encoding or 'utf-8'} text; --encoding names another encoding"
         )
-        yield Entry(name, source, error=RowError(Reason.EMPTY_CAPTION, problem))
+        yield Entry(name, source, path=path, error=RowError(Reason.EMPTY_CAPTION, problem))
 
 
 def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
@@ -53,7 +53,7 @@ def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
         if isinstance(line, RowError):
             size = MAX_ROW_CHARACTERS + 1
         elif _LOOKS_TIMED.match(line) or _is_broken_timing(line, body):
-            if body and (body[-1].strip().isdigit() or (len(body) > 2 and body[-2] == "\n")):
+            if body and (body[-1].strip().isdigit() or body[-2:-1] == ["\n"]):
                 body.pop()  # the next cue's number or name
             if timing:
                 yield _cue(start, timing, body, size)
@@ -79,9 +79,9 @@ def _cue(line: int, timing: str, body: list[str], size: int) -> _Cue:
             raise malformed(f"{timing.strip()[:60]!r} is not a cue's START --> END")
     except RowError as error:
         return _Cue(line, 0, 0, [], error)
-    first, *rest = "".join(body).split("\n\n")
+    first, *rest = ("\n" + "".join(body)).split("\n\n")  # a cue may have no text at all
     spoken = "\n".join(
-        [first, *(block for block in rest if not block.lstrip().startswith(("NOTE", "STYLE")))]
+        [first, *(block for block in rest if not block.lstrip().startswith(("NOTE", "STYLE", "REGION")))]
     )
     lines = (" ".join(html.unescape(each).split()) for each in _TAG.sub("", spoken).split("\n"))
     return _Cue(line, start, end, [each for each in lines if each])

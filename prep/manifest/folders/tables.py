@@ -2,119 +2,150 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from prep.errors import Reason, UsageError
-from prep.manifest.entries import DamagedFile, Entry, Reader, RowError
+from prep.manifest.columns import fit_layout
+from prep.manifest.entries import SPLIT_WORD, DamagedFile, Entry, Reader, RowError, split_name
 from prep.manifest.files import suffix
-from prep.manifest.finding import files_near
-from prep.manifest.options import ManifestOptions
-from prep.manifest.splits import SPLIT_WORD, split_name
+from prep.manifest.finding import files_near, without_query
+from prep.manifest.formats.open import open_table
+from prep.manifest.layouts import Choice
+from prep.manifest.listing import children
+from prep.manifest.locating import MediaRoot
 from prep.manifest.spool import Spool
-from prep.manifest.tabular import read_table
 from prep.media.locations import is_url
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _HUB_SHARD = re.compile(r"([^/]+?)-\d{5,}-of-(\d{5,})[^/]*$")
 _SHARD_NUMBER = re.compile(r"(?:(?<![a-z0-9])\d+|(?<=part)\d+|part-\d{5}-[^/]*?)(?=(\.[a-z]+)+$)")
+_METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _MOST_TRIED = 24
+_MOST_SPLITS = 32  # a folder with more subfolders than this is not divided into splits
+
+_Opened = dict[str, Reader | UsageError]
 
 
 def is_table(name: str) -> bool:
     return suffix(name.removesuffix(".gz")) in _SUFFIXES
 
 
-def find_table(folder: str, options: ManifestOptions) -> Reader | UsageError | None:
-    """The folder's one table, or why its likeliest file is not one. Raises when there are several."""
-    families: dict[str, list[str]] = {}
-    for name in _in_split([file[len(folder) + 1 :] for file in files_near(folder, is_table)], options):
-        family = _SHARD_NUMBER.sub("#", _HUB_SHARD.sub("*", name))
-        families.setdefault(SPLIT_WORD.sub("*", family), []).append(name)
-    if len(families) > _MOST_TRIED:
-        return _several(folder, list(families.values()), options)  # or they are each one medium's notes
-    spool, errors = Spool(), list[UsageError]()
-    usable: list[tuple[list[str], dict[str, Reader | UsageError]]] = []
-    for names in sorted(families.values(), key=lambda names: names[0].endswith(".json")):
-        # The second is tried too, so that a first shard which is damaged does not hide the others.
-        opened = {name: _open(folder, options, spool, name) for name in names[:2]}
-        if any(isinstance(reader, Reader) for reader in opened.values()):
-            usable.append((names, opened))
-        else:
-            errors += [error for error in opened.values() if isinstance(error, UsageError)]
-    if len(usable) > 1:
-        raise _several(folder, [names for names, _ in usable], options)
-    if not usable:
-        return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
-    return replace(_joined(folder, *usable[0], options, spool), warning=_shortfall(folder, usable[0][0]))
+class Tables:
+    def __init__(self, folder: str, choice: Choice, root: MediaRoot) -> None:
+        self._folder, self._choice, self._root, self._spool = folder, choice, root, Spool()
+
+    def one(self, name: str) -> Reader:
+        shown = without_query(f"{self._folder}/{name}")[len(self._folder) + 1 :]
+        table = open_table(f"{self._folder}/{name}", shown, self._choice, self._spool)
+        return fit_layout(table, shown, self._choice, self._root)
+
+    def several(self, names: list[str]) -> Reader:
+        """These files, as one table."""
+        return self._joined(self._in_split(names), {})
+
+    def metadata(self) -> Reader | None:
+        """Hugging Face's table at the top, or those in the folders of the splits, whose paths start there."""
+        if name := _metadata_in(self._folder):
+            return self.one(name)
+        below = sorted(
+            islice((name for name, is_folder in children(self._folder) if is_folder), _MOST_SPLITS + 1)
+        )
+        found = {
+            one: _metadata_in(f"{self._folder}/{one}")
+            for one in (below if len(below) <= _MOST_SPLITS else [])
+        }
+        readers = {split: self.one(f"{split}/{name}") for split, name in found.items() if name}
+
+        def entries() -> Iterator[Entry]:
+            for split, reader in readers.items():
+                for entry in reader.entries():
+                    if entry.source and not (is_url(entry.source) or entry.source.startswith("/")):
+                        entry.source = f"{split}/{entry.source}"
+                    entry.split = split
+                    yield entry
+
+        return _as_one(list(readers.values()), entries, has_splits=True) if readers else None
+
+    def find(self) -> Reader | UsageError | None:
+        """The folder's one table, or why its likeliest file is not one. Raises when there are several."""
+        families: dict[str, list[str]] = {}
+        for name in self._in_split(
+            [file[len(self._folder) + 1 :] for file in files_near(self._folder, is_table)]
+        ):
+            family = _SHARD_NUMBER.sub("#", _HUB_SHARD.sub("*", name))
+            families.setdefault(SPLIT_WORD.sub("*", family), []).append(name)
+        if len(families) > _MOST_TRIED:
+            return self._ambiguous(list(families.values()))  # or they are each one medium's notes
+        errors, usable = list[UsageError](), list[tuple[list[str], _Opened]]()
+        for names in sorted(families.values(), key=lambda names: names[0].endswith(".json")):
+            # The second is tried too, so that a first shard which is damaged does not hide the others.
+            opened = {name: self._tried(name) for name in names[:2]}
+            if any(isinstance(reader, Reader) for reader in opened.values()):
+                usable.append((names, opened))
+            else:
+                errors += [error for error in opened.values() if isinstance(error, UsageError)]
+        if len(usable) > 1:
+            raise self._ambiguous([names for names, _ in usable])
+        if not usable:
+            return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
+        return replace(self._joined(*usable[0]), warning=_shortfall(self._folder, usable[0][0]))
+
+    def _in_split(self, names: list[str]) -> list[str]:
+        """Without the files whose names put them in another split, unless that leaves none."""
+        wanted = split_name(self._choice.options.split)
+        return [name for name in names if not wanted or split_name(_split_of(name)) in ("", wanted)] or names
+
+    def _tried(self, name: str) -> Reader | UsageError:
+        try:
+            return self.one(name)
+        except UsageError as error:
+            return error
+
+    def _joined(self, names: list[str], opened: _Opened) -> Reader:
+        rest = [name for name in names if name not in opened]
+        with ThreadPoolExecutor(8 if is_url(self._folder) else 1) as pool:
+            opened = opened | dict(zip(rest, pool.map(self._tried, rest), strict=True))
+        readers = [reader for reader in opened.values() if isinstance(reader, Reader)]
+        for name, reader in opened.items():
+            # A damaged shard costs its own rows. Any other error can be mended.
+            if isinstance(reader, UsageError) and not (readers and isinstance(reader, DamagedFile)):
+                raise reader
+            if isinstance(reader, Reader) and (own := reader.layout.name) != readers[0].layout.name:
+                raise UsageError(f"{name} is {own}, and the others {readers[0].layout.name}: use --append")
+        return _as_one(readers, partial(_entries, opened), has_splits=any(map(_split_of, names)))
+
+    def _ambiguous(self, families: list[list[str]]) -> UsageError:
+        shown = [names[0] + f" and {len(names) - 1:,} like it" * (len(names) > 1) for names in families[:8]]
+        folder, first, options = self._folder, families[0][0], self._choice.options
+        return UsageError(
+            f"{folder} holds {len(families):,} tables: {'; '.join(shown)}. Give one of them, or a glob, "
+            f"in place of the folder, as in {folder}/{first}"
+            + f" --media-root {folder}" * ("/" in first)
+            + ". With --layout classes, the labels are the names of the folders"
+            * bool(options.caption_template)
+            + ". With --layout folder, the tables are passed over" * options.uncaptioned
+        )
 
 
-def _shortfall(folder: str, names: list[str]) -> str | None:
-    """A download that stopped leaves fewer files than their names count."""
-    shards = filter(None, map(_HUB_SHARD.search, names))
-    for (split, total), count in Counter((one.string[: one.end(1)], int(one[2])) for one in shards).items():
-        if count < total:
-            return f"{folder} has only {count:,} of the {total:,} files of {split}; --append adds later ones."
-    return None
+def _metadata_in(folder: str) -> str | None:
+    return min((name for name, _ in children(folder) if name.lower() in _METADATA), default=None)
 
 
-def read_tables(folder: str, names: list[str], options: ManifestOptions) -> Reader:
-    """These files of the folder, as one table."""
-    return _joined(folder, _in_split(names, options), {}, options, Spool())
-
-
-def _split_of(name: str) -> str | None:
-    words, shard = SPLIT_WORD.findall(name), _HUB_SHARD.search(name)
-    if shard and (not words or SPLIT_WORD.search(shard[1])):
-        return shard[1]
-    return words[-1] if words else None
-
-
-def _in_split(names: list[str], options: ManifestOptions) -> list[str]:
-    """Without the files whose names put them in another split, unless that leaves none."""
-    wanted = split_name(options.split)
-    return [name for name in names if not wanted or split_name(_split_of(name)) in ("", wanted)] or names
-
-
-def _open(folder: str, options: ManifestOptions, spool: Spool, name: str) -> Reader | UsageError:
-    try:
-        return read_table(f"{folder}/{name}", name, options, spool)
-    except UsageError as error:
-        return error
-
-
-def _joined(
-    folder: str,
-    names: list[str],
-    opened: dict[str, Reader | UsageError],
-    options: ManifestOptions,
-    spool: Spool,
-) -> Reader:
-    rest = [name for name in names if name not in opened]
-    with ThreadPoolExecutor(8 if is_url(folder) else 1) as pool:
-        opened = opened | dict(zip(rest, pool.map(partial(_open, folder, options, spool), rest), strict=True))
-    readers = [reader for reader in opened.values() if isinstance(reader, Reader)]
-    for reader in opened.values():
-        # A damaged shard costs its own rows. Any other error can be mended.
-        if isinstance(reader, UsageError) and not (readers and isinstance(reader, DamagedFile)):
-            raise reader
-    first = readers[0]
-    for name, reader in opened.items():
-        if isinstance(reader, Reader) and reader.layout != first.layout:
-            raise UsageError(f"{name} is {reader.layout}, and the others {first.layout}: use --append")
-    split = {"split": "the file's name"} if any(map(_split_of, names)) else {}
+def _as_one(readers: list[Reader], entries: Callable[[], Iterator[Entry]], has_splits: bool) -> Reader:
     return replace(
-        first,
-        entries=partial(_entries, opened),
+        readers[0],
+        entries=entries,
         content=lambda: chain.from_iterable(reader.content() for reader in readers),
-        columns=first.columns if "split" in first.columns else first.columns | split,
+        has_splits=has_splits or readers[0].has_splits,
+        doubt=next((reader.doubt for reader in readers if reader.doubt), None),
     )
 
 
-def _entries(readers: dict[str, Reader | UsageError]) -> Iterator[Entry]:
+def _entries(readers: _Opened) -> Iterator[Entry]:
     for name, reader in readers.items():
         if isinstance(reader, UsageError):
             yield Entry(name, name, error=RowError(Reason.DAMAGED, str(reader)))
@@ -125,12 +156,17 @@ def _entries(readers: dict[str, Reader | UsageError]) -> Iterator[Entry]:
             yield entry
 
 
-def _several(folder: str, families: list[list[str]], options: ManifestOptions) -> UsageError:
-    shown = [names[0] + f" and {len(names) - 1:,} like it" * (len(names) > 1) for names in families[:8]]
-    first = families[0][0]
-    return UsageError(
-        f"{folder} holds {len(families):,} tables: {'; '.join(shown)}. Give one of them, or a glob, "
-        f"in place of the folder, as in {folder}/{first}"
-        + f" --media-root {folder}" * ("/" in first)
-        + ". With --layout classes, the labels are the names of the folders" * bool(options.templates)
-    )
+def _split_of(name: str) -> str | None:
+    words, shard = SPLIT_WORD.findall(name), _HUB_SHARD.search(name)
+    if shard and (not words or SPLIT_WORD.search(shard[1])):
+        return shard[1]
+    return words[-1] if words else None
+
+
+def _shortfall(folder: str, names: list[str]) -> str | None:
+    """A download that stopped leaves fewer files than their names count."""
+    shards = filter(None, map(_HUB_SHARD.search, names))
+    for (split, total), count in Counter((one.string[: one.end(1)], int(one[2])) for one in shards).items():
+        if count < total:
+            return f"{folder} has only {count:,} of the {total:,} files of {split}; --append adds later ones."
+    return None

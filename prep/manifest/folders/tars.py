@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby, islice
@@ -10,22 +10,39 @@ from typing import IO, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.archives import member_path
-from prep.manifest.captions import ROWS_CHECKED, Captions
-from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, row_too_large
-from prep.manifest.files import MEDIA_SUFFIXES, open_stored, reading, suffix
+from prep.manifest.cells import Captions, class_code, needs
+from prep.manifest.entries import (
+    MAX_ROW_CHARACTERS,
+    ROWS_CHECKED,
+    Entry,
+    Reader,
+    RowError,
+    row_too_large,
+    split_name,
+)
+from prep.manifest.files import (
+    MEDIA_SUFFIXES,
+    is_video_name,
+    open_stored,
+    read_blocks,
+    reading,
+    standing,
+    suffix,
+)
+from prep.manifest.folders.classes import CLASS_CODE, needs_class_names, read_class_names
 from prep.manifest.formats.jsonlines import parse_object
-from prep.manifest.options import ManifestOptions
-from prep.manifest.splits import split_name
+from prep.manifest.layouts import Choice, on_youtube
+from prep.media.locations import is_http
 from prep.media.ref import Member
-from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, is_compressed, stream_members
-from prep.media.tar import TarMember, tar_members
-from prep.values import STILL_SUFFIXES
+from prep.media.store import Store
+from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, stream_members
+from prep.media.tar import TarMember, is_compressed, tar_members
 
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 _CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?", re.IGNORECASE)
 
 _APART = "a sample's files must follow each other, as `tar --sort=name` puts them"
-_TEXTS = frozenset({".txt", ".json"})
+_TEXTS = frozenset({".txt", ".json", ".cls"})
 
 
 class _File(NamedTuple):
@@ -36,16 +53,34 @@ class _File(NamedTuple):
     is_link: bool
 
 
-def read_tars(folder: str, names: list[str], options: ManifestOptions) -> Reader:
+def read_tars(folder: str, names: list[str], choice: Choice) -> Reader:
     """Tars in a folder, or in its subfolders, which are then the splits."""
+    layout, wanted = choice.named_layout("tars"), choice.options.split
     splits = {name: name.split("/")[-2] for name in names if "/" in name}
-    if options.split is not None:
-        names = [name for name in names if split_name(splits.get(name)) == split_name(options.split)] or names
+    if wanted is not None:
+        names = [name for name in names if split_name(splits.get(name)) == split_name(wanted)] or names
     locations = [f"{folder}/{name}" for name in names]
     refuse_own_shards(locations[0])
-    entries = partial(_checked_entries, folder, names, options)
-    columns = {"split": "the folder's name"} if splits else {}
-    return Reader("tars", entries, partial(_content, locations), columns, typed=True)
+    # CLIP_benchmark keeps these two files beside the folders of its splits.
+    has_lines = (
+        b"retrieval" in next(read_blocks(file), b"")
+        if (file := _near(locations[0], "dataset_type.txt"))
+        else False
+    )
+    file = _near(locations[0], "classnames.txt") if layout.class_names is None else layout.class_names
+    named = Captions(layout.caption, layout.template)
+    entries = partial(
+        _captioned, folder, names, choice, named, read_class_names(file) if file else {}, has_lines
+    )
+    return Reader(layout, entries, partial(_content, locations), bool(splits), typed=True)
+
+
+def _near(tar: str, name: str) -> str | None:
+    for levels in (1, 2):
+        with suppress(UsageError, OSError):
+            if not is_http(tar) and Store(file := f"{tar.rsplit('/', levels)[0]}/{name}").exists(""):
+                return file
+    return None
 
 
 @contextmanager
@@ -60,7 +95,7 @@ def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
 
 def _plain_files(file: IO[bytes], problems: list[str]) -> Iterator[_File]:
     for info in tar_members(file, problems, links=True):
-        member = TarMember(info.offset_data, info.size, info.name)
+        member = TarMember.of(info)
         yield _File(info.name, info.size, member, partial(_read_at, file, member), not info.isreg())
 
 
@@ -116,33 +151,53 @@ def _content(locations: list[str]) -> Iterator[bytes]:
             yield file.read(2**14) + ascii((location.rpartition("/")[2], file.seek(0, 2))).encode()
 
 
-def _checked_entries(folder: str, names: list[str], options: ManifestOptions) -> Iterator[Entry]:
+def _captioned(
+    folder: str, names: list[str], choice: Choice, named: Captions, classes: dict[str, str], has_lines: bool
+) -> Iterator[Entry]:
     """An entry for each caption. The first samples show whether the fields that were named are there."""
-    samples = (entry for name in names for entry in _entries(folder, name, options))
-    first, named = list(islice(samples, ROWS_CHECKED)), Captions(options.caption_columns, options.templates)
-    named.require_in([entry.extra for entry in first if entry.extra is not None], f"the JSON in {names[0]}")
+    is_named, layout = bool(named.columns or named.templates), choice.named_layout("tars")
+    samples = (entry for name in names for entry in _entries(folder, name, is_named, choice.encoding))
+    first = list(islice(samples, ROWS_CHECKED))
+    rows = [entry.extra for entry in first if entry.extra is not None]
+    named.require_in(rows, f"the JSON in {names[0]}")
+    labels = [str(row["label"]) for row in rows if "label" in row]
+    if labels and all(map(CLASS_CODE.fullmatch, labels)):
+        if "label" in needs(named.templates) and not classes and layout.class_names is None:
+            raise UsageError(needs_class_names(names[0], labels[0]))
+        has_text = any(
+            entry.caption or any(map(_CAPTION_FIELD.fullmatch, entry.extra or ())) for entry in first
+        )
+        if not (is_named or has_text or choice.options.uncaptioned):
+            raise UsageError(
+                f'{names[0]} has classes, and no captions: pass --caption-template "a photo of {{label}}"'
+            )
     for entry in chain(first, samples):
-        if entry.extra is not None and (named.columns or named.templates or entry.caption is None):
+        captions = [entry.caption]
+        codes = (
+            str(entry.extra.get("label", "")).split() if classes and entry.extra else []
+        )  # it may have several
+        if entry.extra and codes and all(map(CLASS_CODE.fullmatch, codes)):
+            entry.extra["label"] = ", ".join(filter(None, map(classes.get, map(class_code, codes))))
+        if entry.extra is not None and (is_named or entry.caption is None):
             # PE-Video has `human_caption` and `model_caption`.
             fields = [name for name in entry.extra if _CAPTION_FIELD.fullmatch(name)]
             try:
-                captions = (named if named.columns or named.templates else Captions(fields)).take(entry.extra)
+                captions = (named if is_named else Captions(fields)).take(entry.extra)
             except RowError as error:
                 entry.error = error
-            else:
-                yield from (replace(entry, caption=caption) for caption in captions or [None])
-                continue
-        yield entry
+        elif has_lines and isinstance(entry.caption, str):
+            captions = list(filter(str.strip, entry.caption.split("\n")))
+        yield from (replace(entry, caption=caption) for caption in captions or [None])
 
 
-def _entries(folder: str, name: str, options: ManifestOptions) -> Iterator[Entry]:
+def _entries(folder: str, name: str, is_named: bool, encoding: str | None) -> Iterator[Entry]:
     location, split = f"{folder}/{name}", name.rpartition("/")[0].rpartition("/")[2] or None
     problems: list[str] = []
     with _files(location, problems) as files:
         for _, group in groupby(files, key=_key):
             for key, members in _samples(list(group)).items():
                 _refuse_own_sample(location, members)
-                entry = _entry(location, f"{name}/", key, members, options)
+                entry = _entry(location, f"{name}/", key, members, is_named, encoding)
                 entry.split = split
                 yield entry
         for problem in problems:
@@ -186,29 +241,34 @@ def _owner(stem: str, keys: set[str]) -> str:
     return key or stem
 
 
-def _entry(location: str, prefix: str, key: str, members: list[_File], options: ManifestOptions) -> Entry:
+def _entry(
+    location: str, prefix: str, key: str, members: list[_File], is_named: bool, encoding: str | None
+) -> Entry:
     members = sorted(members, key=lambda member: _stem(member) != key)  # `a.txt` before `a.url.txt`
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
-    media = min(found, key=lambda member: suffix(member.name) in STILL_SUFFIXES, default=None)
+    media = min(found, key=lambda member: standing(member.name), default=None)
     place = prefix + (media.name if media else key)
     entry = Entry(place, place, path=location, member=media.member if media else None)
     try:
         meta = parse_object(_read(members, ".json", "utf-8") or "{}")
         if isinstance(meta, RowError):
             raise meta
-        # The clips of one video share its URL, which keeps them on one side of a split.
-        if isinstance(meta.get("url"), str) and meta["url"]:
-            entry.source = meta["url"]
+        if isinstance(url := meta.get("url"), str) and url:
+            entry.source = url
+            if media and is_video_name(media.name) and "://" in url:  # the clips of one video share its URL
+                entry.video = on_youtube(url) or url
         if media is None:
             cause = meta.get("error_message") or meta.get("status") or _APART
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
         if media.is_link:
             raise RowError(Reason.UNSUPPORTED, "it is a link: make the tar with -h --hard-dereference")
-        if not options.caption_column and not options.caption_template:
+        if code := _read(members, ".cls", "utf-8").strip():
+            meta.setdefault("label", code)
+        if not is_named:
             if len(members) == 1:
                 raise RowError(Reason.EMPTY_CAPTION, f"it has no .txt or .json ({_APART})")
             entry.caption = meta.pop("caption", None)
-            entry.caption = _read(members, ".txt", options.encoding or "utf-8") or entry.caption
+            entry.caption = _read(members, ".txt", encoding or "utf-8") or entry.caption
         entry.extra = meta
     except RowError as error:
         entry.error = error

@@ -3,23 +3,22 @@
 import csv
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import dropwhile, islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prep.errors import UsageError
-from prep.manifest.columns import match_layout
-from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, Table, malformed
+from prep.manifest.cells import needs
+from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, Rows, Table, malformed
 from prep.manifest.files import MEDIA_SUFFIXES, read_lines, suffix
+from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import without_caption_number
-from prep.manifest.options import ManifestOptions
 from prep.media.locations import is_url
 
 _SEPARATORS = "\t,;|"
 _HEAD_LINES = 200
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+")
-_VGGSOUND_ROW = re.compile(r"[\w-]+\t\d+\t[^\t]+\t(train|test)", re.IGNORECASE)
 
 _Line = tuple[int, str | RowError]
 
@@ -28,20 +27,37 @@ class _Header(NamedTuple):
     line: int  # the rows start after it; 0 when the file has no header
     separator: str
     columns: tuple[str, ...]
-    layout: str | None = None
+    layout: Layout | None = None
 
 
-def open_delimited(location: str, name: str, options: ManifestOptions) -> Table:
+def open_delimited(location: str, name: str, choice: Choice) -> Table:
     # The csv module has no limit per reader, and its own is below the size of real Panda-70M cells.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    head = list(_head(location, options.encoding))
+    head = list(_head(location, choice.encoding))
     if not head:
         raise UsageError(f"{name} is empty")
-    header = _find_header(name, head, options)
+    lines = [line.strip() for _, line in head if not line.startswith("#")]
+    for layout in choice.tables:
+        if (pattern := layout.line) and (
+            choice.forced or 2 * sum(map(bool, map(pattern.fullmatch, lines))) > len(lines)
+        ):
+            matched = partial(_matched_rows, location, name, pattern, choice.encoding)
+            return Table(list(pattern.groupindex), matched, layout, typed=False)
+    header = _find_header(name, head, choice)
     cells = (cell for _, row in _split_rows(iter(head), header) if isinstance(row, list) for cell in row)
     decimal_comma = header.separator == ";" or any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-    rows = partial(_rows, location, name, header, options.encoding)
+    rows = partial(_rows, location, name, header, choice.encoding)
     return Table(header.columns, rows, header.layout, decimal_comma, typed=False)
+
+
+def _matched_rows(location: str, name: str, pattern: re.Pattern[str], encoding: str | None) -> Rows:
+    for number, line in read_lines(location, encoding):
+        if isinstance(line, RowError):
+            yield f"{name}, line {number}", line
+        elif match := pattern.fullmatch(line.strip()):
+            yield f"{name}, line {number}", match.groupdict()
+        elif line.strip() and not line.startswith("#"):
+            yield f"{name}, line {number}", malformed("the line does not have the layout's pattern")
 
 
 def _head(location: str, encoding: str | None) -> Iterator[tuple[int, str]]:
@@ -63,38 +79,46 @@ def _names_media(cell: str) -> bool:
     return (is_url(cell) and " " not in cell) or suffix(without_caption_number(cell)) in MEDIA_SUFFIXES
 
 
-def _find_header(file: str, head: list[tuple[int, str]], options: ManifestOptions) -> _Header:
+def _find_header(file: str, head: list[tuple[int, str]], choice: Choice) -> _Header:
     """The first line that names a media and a caption column is the header, whichever separator shows it."""
     first = head[0][1]
     not_text = (
-        f"{file} is not {options.encoding or 'utf-8'} text; name its encoding with --encoding, such as utf-16"
+        f"{file} is not {choice.encoding or 'utf-8'} text; name its encoding with --encoding, such as utf-16"
     )
     if "\0" in first:
         raise UsageError(not_text)
-    numbered = all(options.columns.get(role, "").isdigit() for role in ("media", "caption"))
+    general = choice.general
+    named = [*(needs([general.media or ""]) or [general.media or ""]), *needs(general.template)]
+    numbered = all(map(str.isdigit, [*named, *(general.caption if "caption" in choice.named else ())]))
+    numbered = numbered and bool(choice.named & {"caption", "template"} or choice.options.uncaptioned)
     unknown: _Header | None = None
     for number, line in head:
         readings = list(_readings(line))
-        for separator, cells in readings:
-            if not numbered and match_layout(cells, options):
+        for separator, cells in [] if numbered else readings:
+            if layout := not unknown and choice.without_header(cells):
+                return _Header(number - 1, separator, layout.columns, layout)
+            if choice.match(cells):
                 return _Header(number, separator, _named(cells))
-            if not numbered and not unknown and _VGGSOUND_ROW.fullmatch("\t".join(cells)):
-                return _Header(number - 1, separator, ("youtube_id", "start", "label", "split"), "vggsound")
         if data := next((each for each in readings if any(map(_names_media, each[1]))), None):
             if unknown and unknown.separator == data[0] and not numbered:
                 return unknown
-            return _without_header(file, *data, numbered, options)
+            return _without_header(file, *data, general if numbered else None)
         if readings:
             separator, cells = max(readings, key=lambda reading: len(reading[1]))
             if unknown is None or len(cells) > len(unknown.columns):
                 unknown = _Header(number, separator, _named(cells))
     if any("\udc80" <= character <= "\udcff" for character in first):
         raise UsageError(not_text)
-    if unknown is None:
-        raise UsageError(f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}")
-    if numbered:
-        return _without_header(file, unknown.separator, list(unknown.columns), numbered, options)
-    return unknown
+    if unknown:
+        return _without_header(file, unknown.separator, unknown.columns, general) if numbered else unknown
+    for number, line in head if choice.options.uncaptioned else []:  # a single column
+        cell, separator = line.strip('" \n,;\t'), next((one for one in ",;" if one in line), "\t")
+        if choice.match([cell]) or _names_media(cell):
+            return _Header(0, "\t", ("media",)) if _names_media(cell) else _Header(number, separator, (cell,))
+    raise UsageError(
+        f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}. For a list of "
+        "files pass --uncaptioned, and for other lines give their pattern as `line` in a --layout file"
+    )
 
 
 def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
@@ -117,16 +141,11 @@ def _named(cells: list[str]) -> tuple[str, ...]:
     return tuple(cell or str(position) for position, cell in enumerate(cells, 1))
 
 
-def _without_header(
-    file: str, separator: str, cells: list[str], numbered: bool, options: ManifestOptions
-) -> _Header:
+def _without_header(file: str, separator: str, cells: Sequence[str], numbered: Layout | None) -> _Header:
     if numbered:
-        return _Header(0, separator, _named([""] * len(cells)), "table")
+        return _Header(0, separator, _named([""] * len(cells)), numbered)
     # Two names, such as a file and its URL, leave no column for a caption.
-    paired = len(cells) == 2 and not all(_names_media(cell) and " " not in cell for cell in cells)
-    if options.layout == "cc3m" or (paired and separator == "\t" and is_url(cells[1])):
-        return _Header(0, separator, ("caption", "url"), "cc3m")
-    if paired:
+    if len(cells) == 2 and not all(_names_media(cell) and " " not in cell for cell in cells):
         return _Header(0, separator, ("media", "caption") if _names_media(cells[0]) else ("caption", "media"))
     raise UsageError(
         f"{file} has no header; add one, or give the columns by number, "
@@ -134,9 +153,7 @@ def _without_header(
     )
 
 
-def _rows(
-    location: str, name: str, header: _Header, encoding: str | None
-) -> Iterator[tuple[str, dict[str, Any] | RowError]]:
+def _rows(location: str, name: str, header: _Header, encoding: str | None) -> Rows:
     lines = dropwhile(lambda line: line[0] <= header.line, read_lines(location, encoding))
     columns = list(header.columns)
     for number, cells in _split_rows(lines, header):
@@ -173,12 +190,10 @@ def _split_rows(lines: Iterator[_Line], header: _Header) -> Iterator[tuple[int, 
             if quoted or separator != "\t":
                 cells = quoted
         if cells is None:
-            yield (
-                number,
-                malformed("a quote is not closed, or text follows a closing quote", _media_in(line, header)),
-            )
+            problem = "a quote is not closed, or text follows a closing quote"
+            yield number, malformed(problem, _media_in(line, header))
             continue
-        cells = [cell.strip() for cell in cells]
+        cells = list(map(str.strip, cells))
         if not any(cells):
             continue
         if len(cells) == width:

@@ -1,141 +1,247 @@
 """Whole JSON files as tables: a list of rows, rows by id, or two lists that refer to each other."""
 
-import sqlite3
-from collections.abc import Callable, Iterator
-from contextlib import closing
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
-from json import dumps, loads
-from typing import Any, NamedTuple
+from typing import IO, Any
 
 from prep.errors import UsageError
-from prep.manifest.columns import find_roles, match_layout
-from prep.manifest.entries import RowError, Table, malformed
-from prep.manifest.files import open_stored, reading
-from prep.manifest.formats.jsonlines import Rows, as_object, table_of_objects
-from prep.manifest.formats.jsonstream import Events, build, members, read_events, skip
-from prep.manifest.layouts import LAYOUTS
-from prep.manifest.options import ManifestOptions
+from prep.manifest.cells import listed
+from prep.manifest.entries import (
+    MAX_ROW_CHARACTERS,
+    SPLIT_WORD,
+    Cells,
+    RowError,
+    Rows,
+    Table,
+    malformed,
+    nested_too_deeply,
+    row_too_large,
+)
+from prep.manifest.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
+from prep.manifest.formats.jsonlines import DECODER, as_object, table_of_objects
+from prep.manifest.layouts import Choice, Layout, find_column, shipped
+from prep.manifest.listing import database
 
 MAX_DOCUMENT_BYTES = 2**34  # a document may have to be read to its end before its first row is known
-_Opener = Callable[[], Events]
+_BLOCK = 2**16
 _NOT_ROWS = frozenset({"info", "licenses", "meta", "metadata"})
+_NEXT = re.compile(r"[^\s\ufeff]")
+_STRUCTURE = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
+_IDLE_COMMA = re.compile(r",(?=\s*[\]}]$)")
 
 
-class _Join(NamedTuple):
-    """A list of captions, each of which refers to an item in a list of media."""
+class _Document:
+    """Walks through the outer lists and objects, and holds one of their values at a time."""
 
-    captions: str
-    reference: str
-    media: str
-    key: str
+    def __init__(self, file: IO[str], name: str) -> None:
+        self._file, self._name, self._text, self._at, self._line = file, name, "", 0, 1
+
+    def peek(self) -> str:
+        while not (match := _NEXT.search(self._text, self._at)) and self._read_on():
+            self._at = len(self._text) - len(self._text.lstrip())
+        self._at = match.start() if match else len(self._text)
+        return match[0] if match else ""
+
+    def members(self) -> Iterator[Any]:
+        """The keys of the object that starts here, or None for each item of a list. Take each one's value."""
+        closing = "}" if self._take("{[") == "{" else "]"
+        while self.peek() != closing:
+            key = self.value() if closing == "}" else None
+            if closing == "}":
+                self._take(":")
+            yield key if isinstance(key, str | None) else repr(key)
+            if self.peek() != closing:
+                self._take(",")
+        self._at += 1
+
+    def value(self) -> Any:
+        """A `RowError` stands for one that is over a limit, or has a text or number that cannot be read."""
+        self.peek()
+        while True:
+            is_large = len(self._text) - self._at > MAX_ROW_CHARACTERS
+            try:
+                value, end = DECODER.raw_decode(self._text, self._at)
+                # A number may go on in the next block.
+                if end + 2 < len(self._text) or not self._read_on():
+                    size, self._at = end - self._at, end
+                    return value if size <= MAX_ROW_CHARACTERS else row_too_large()
+            except RecursionError:
+                return self._skip(nested_too_deeply())
+            except json.JSONDecodeError as error:
+                if comma := _IDLE_COMMA.search(self._text, max(self._at, error.pos - 200), error.pos + 1):
+                    self._text = f"{self._text[: comma.start()]} {self._text[comma.end() :]}"
+                elif is_large or not self._read_on():
+                    if not (is_large or "escape" in error.msg):
+                        raise self.broken(error.msg, error.pos) from None
+                    return self._skip(
+                        row_too_large() if is_large and not self._is_inside(error) else self._bad(error)
+                    )
+            except ValueError:
+                return self._skip(malformed("a number has too many digits"))
+
+    def _is_inside(self, error: json.JSONDecodeError) -> bool:
+        return not error.msg.startswith("Unterminated") and error.pos < len(self._text) - 16
+
+    def _bad(self, error: json.JSONDecodeError) -> RowError:
+        if "escape" not in error.msg:
+            raise self.broken(error.msg, error.pos)
+        return malformed(f"not valid JSON: {error.msg}")
+
+    def broken(self, cause: str, at: int | None = None) -> UsageError:
+        at = self._at if at is None else at
+        line, near = self._line + self._text.count("\n", 0, at), self._text[at : at + 30]
+        return UsageError(f"{self._name}, line {line}, near {near!r}: not valid JSON: {cause}")
+
+    def _take(self, wanted: str) -> str:
+        if not (found := self.peek()) or found not in wanted:
+            raise self.broken(f"Expecting {' or '.join(map(repr, wanted))}")
+        self._at += 1
+        return found
+
+    def _read_on(self) -> bool:
+        if block := self._file.read(max(_BLOCK, len(self._text) - self._at)):
+            self._line += self._text.count("\n", 0, self._at)
+            self._text, self._at = self._text[self._at :] + block, 0
+        return bool(block)
+
+    def _skip(self, why: RowError) -> RowError:
+        depth, is_quoted = 0, False
+        while self.peek() in '"[{' or depth or is_quoted:
+            match = _STRUCTURE.search(self._text, self._at)
+            if not match or match[0] == "\\":
+                self._at = match.start() if match else len(self._text)
+                if not self._read_on():
+                    break
+                continue
+            self._at, is_quoted = match.end(), is_quoted != (match[0] == '"')
+            depth += 0 if is_quoted else (match[0] in "[{") - (match[0] in "]}")
+            if not (depth or is_quoted):
+                return why
+        raise self.broken(why.message)
 
 
-_JOINS = {
-    "coco": _Join("annotations", "image_id", "images", "id"),
-    "msrvtt": _Join("sentences", "video_id", "videos", "video_id"),
-}
+@contextmanager
+def _document(location: str, name: str, encoding: str | None) -> Iterator[_Document]:
+    with reading(location), open_text(location, encoding) as file:
+        yield _Document(file, name)
 
 
-def open_document(location: str, name: str, options: ManifestOptions) -> Table:
+def open_document(location: str, name: str, choice: Choice) -> Table:
     with reading(location), open_stored(location) as file:
         if file.seekable() and (size := file.seek(0, 2)) > MAX_DOCUMENT_BYTES:
             raise UsageError(
                 f"{name} has {size:,} bytes, and the limit for one JSON document is {MAX_DOCUMENT_BYTES:,}: "
                 "save its rows as JSON Lines or Parquet"
             )
-    opener = partial(read_events, location, name, options.encoding)
-    events = opener()
-    opening, _ = next(events)
-    if opening != "start_map":
-        return table_of_objects(name, partial(_rows, opener, name, None))
-    lists: dict[str, list[str]] = {}  # each list in the document, with the columns of its first row
-    keyed_rows = 0
-    for key, kind, value in islice(members(events, opening), 100):
-        if kind == "start_map" and key == "database":
-            return table_of_objects(name, partial(_rows, opener, name, key), keyed=True)
-        if kind == "start_array":
-            items = (build(events, *first) for _, *first in members(events, kind))
-            lists[key] = list(next((item for item in items if item and isinstance(item, dict)), []))
-            skip(events, 1 if lists[key] else 0)
-        elif isinstance(item := build(events, kind, value), dict) and key not in _NOT_ROWS:
-            keyed_rows += bool(match_layout(["video_id", *item], options))
-            if keyed_rows > 1:
-                return table_of_objects(name, partial(_rows, opener, name, None), keyed=True)
-    for layout, join in _JOINS.items():
-        if join.reference in lists.get(join.captions, ()) and join.media in lists:
-            # The two lists' first rows show the columns, so opening does not pay for the join.
-            columns = list(dict.fromkeys(lists[join.media] + lists[join.captions]))
-            # The published layouts have no spans, so captions with times of their own make a plain table.
-            timed = {"start", "end"} & set(find_roles(LAYOUTS["table"], lists[join.captions]))
-            return Table(columns, partial(_joined_rows, opener, name, join), "table" if timed else layout)
-    found = [key for key, columns in lists.items() if match_layout(columns, options)]
-    if len(found) > 1:
-        raise UsageError(
-            f"{name} holds several lists of rows ({', '.join(found)}): put each in a file of its own"
-        )
-    if keyed_rows and not found:  # beside a list of rows, a single object is a note about the file
-        return table_of_objects(name, partial(_rows, opener, name, None), keyed=True)
-    if not found:
-        raise UsageError(f"{name} is JSON in no known layout; if it holds rows, name their --caption-column")
-    return table_of_objects(name, partial(_rows, opener, name, found[0]))
-
-
-def _rows(opener: _Opener, name: str, under: str | None) -> Rows:
-    """The rows of the whole document, or of its member `under`."""
-    events = opener()
-    opening, _ = next(events)
-    if not opening.startswith("start"):
-        raise UsageError(f"{name} is JSON, but holds neither a list nor an object")
-    if under is None:
-        yield from _members(events, opening, f"{name},")
-    else:
-        for key, kind, _ in members(events, opening):
-            if key == under and kind.startswith("start"):
-                yield from _members(events, kind, f"{name}, {under}")
+    rows, forced = partial(_rows, location, name, choice.encoding), choice.forced
+    layouts = [*choice.tables[: bool(forced)], *shipped().values()]
+    lists: dict[str, Cells] = {}  # each list of objects in the document, with its first row
+    others: dict[str, Any] = {}
+    with _document(location, name, choice.encoding) as document:
+        if document.peek() != "{":
+            return table_of_objects(name, rows)
+        for key in islice(document.members(), 100):
+            if document.peek() == "{" and any(one.rows == key and not one.join for one in layouts):
+                return table_of_objects(name, partial(rows, [key]), keyed=True)
+            if document.peek() == "[":
+                for _ in document.members():
+                    if (item := document.value()) and isinstance(item, dict):
+                        lists.setdefault(key, item)
+                others[key] = None
+            elif key not in _NOT_ROWS:
+                others[key] = document.value()
             else:
-                skip(events, kind.startswith("start"))
-    next(events, None)  # ijson refuses text after the end of the document only when it gets there
-
-
-def _members(events: Events, opening: str, place: str) -> Rows:
-    for number, (key, kind, value) in enumerate(members(events, opening), 1):
-        row = as_object(build(events, kind, value))
-        if not isinstance(key, str):
-            yield f"{place} item {number}", key or row
-        elif key not in _NOT_ROWS:
-            keyed = (
-                RowError(row.reason, row.message, key)
-                if isinstance(row, RowError)
-                else {"video_id": key} | row
-            )
-            yield f"{place} item {key[:60]!r}", keyed
-
-
-def _joined_rows(opener: _Opener, name: str, join: _Join) -> Rows:
-    # A database without a name lives in a temporary file, so millions of media take no memory.
-    with closing(sqlite3.connect("", check_same_thread=False)) as media:
-        media.execute("CREATE TABLE media (key TEXT, row TEXT)")
-        media.executemany(
-            "INSERT INTO media VALUES (?, ?)", _by_key(_rows(opener, name, join.media), join.key)
+                document.value()
+            keyed = [row for row in others.values() if isinstance(row, dict)]
+            if sum(bool(choice.match(["video_id", *row])) for row in keyed) > 1 and not lists:
+                return table_of_objects(name, rows, keyed=True)
+    for layout in layouts:
+        if table := _joined(rows, layout, lists, choice):
+            return table
+    lists = {key: row for key, row in lists.items() if key not in _NOT_ROWS}
+    found = [key for key, row in lists.items() if choice.match(list(row), [row])]
+    found = [forced.rows] if forced and forced.rows in lists else found
+    if len(found) > 1 and not all(map(SPLIT_WORD.fullmatch, found)):
+        raise UsageError(
+            f"{name} holds several lists of rows, {listed(found)}: name one as `rows` in a --layout file"
         )
-        media.execute("CREATE INDEX by_key ON media (key)")
-        for place, row in _rows(opener, name, join.captions):
+    # Beside a list of rows, a single object is a note about the file.
+    is_named = any(suffix(key) in MEDIA_SUFFIXES for key in others) or any(
+        column.partition(".")[0] == "caption" for column in choice.general.caption
+    )
+    if found or (len(lists) == 1 and not is_named):
+        return table_of_objects(name, partial(rows, found or list(lists)))
+    if is_named or any(isinstance(row, dict) for row in others.values()):
+        return table_of_objects(name, rows, keyed=True)
+    raise UsageError(
+        f"{name} is JSON in no known layout, with the keys {listed(islice(others, 5))}. If those are the ids "
+        "of media, pass --caption-column caption; otherwise save it with an object for each row"
+    )
+
+
+def _rows(location: str, name: str, encoding: str | None, under: Sequence[str] = ()) -> Rows:
+    """The rows of the whole document, or of these members. When they are several, each is a split."""
+    with _document(location, name, encoding) as document:
+        if not under:
+            yield from _members(document, f"{name},", {})
+        for key in document.members() if under else ():
+            if key in under and document.peek() in "[{":
+                yield from _members(document, f"{name}, {key}", {"split": key} if len(under) > 1 else {})
+            else:
+                for _ in document.members() if document.peek() in "[{" else [None]:
+                    document.value()
+        if document.peek():
+            raise document.broken("text follows its end")
+
+
+def _members(document: _Document, place: str, shared: Cells) -> Rows:
+    for number, key in enumerate(document.members(), 1):
+        value = document.value()
+        if key is None:
+            yield (
+                f"{place} item {number}",
+                shared | value if shared and isinstance(value, dict) else as_object(value),
+            )
+        elif isinstance(value, RowError):
+            yield f"{place} item {key[:60]!r}", RowError(value.reason, value.message, key)
+        elif key not in _NOT_ROWS:
+            cells = value if isinstance(value, dict) else {"caption": value}
+            yield f"{place} item {key[:60]!r}", {"video_id": key} | cells
+
+
+def _joined(
+    rows: Callable[..., Rows], layout: Layout, lists: dict[str, Cells], choice: Choice
+) -> Table | None:
+    """A list of captions, each of which refers to an item in a list of media."""
+    reference, media, key = re.split(r" = |\.", layout.join or " = .")
+    if not layout.rows or reference not in lists.get(layout.rows, ()) or media not in lists:
+        return None
+
+    def joined() -> Rows:
+        # An item that cannot be used is left out here, and each caption that refers to it is rejected.
+        usable = (row for _, row in rows([media]) if not isinstance(row, RowError) and key in row)
+        items = database(
+            "media (key, row)", ([ascii(str(row[key])), json.dumps(row)] for row in usable), "key"
+        )
+        for place, row in rows([layout.rows]):
             if not isinstance(row, RowError):
-                key = str(row.get(join.reference))
-                found = media.execute(
-                    "SELECT DISTINCT row FROM media WHERE key = ? LIMIT 2", [ascii(key)]
-                ).fetchall()
-                if len(found) == 1:
-                    row = loads(found[0][0]) | row
+                wanted = str(row.get(reference))
+                query = "SELECT DISTINCT row FROM media WHERE key = ? LIMIT 2"
+                if len(found := items.execute(query, [ascii(wanted)]).fetchall()) == 1:
+                    row = json.loads(found[0][0]) | row
                 else:
                     count = "several items" if found else "no usable item"
-                    row = malformed(f"{join.media} has {count} with {join.key} {key[:60]!r}", key)
+                    row = malformed(f"{media} has {count} with {key} {wanted[:60]!r}", wanted)
             yield place, row
 
-
-def _by_key(rows: Rows, key: str) -> Iterator[tuple[str, Any]]:
-    """An item that cannot be used is left out here, and each caption that refers to it is rejected."""
-    for _, row in rows:
-        if not isinstance(row, RowError) and key in row:
-            yield ascii(str(row[key])), dumps(row)
+    # The published layouts have no spans, so captions with times of their own make a plain table.
+    is_timed = find_column("@start|@end|@span", tuple(lists[layout.rows]))
+    own = choice.general if is_timed or choice.reader == "table" else layout.with_flags(choice.options)
+    # The two lists' first rows show the columns.
+    return Table(
+        list(lists[media] | lists[layout.rows]), joined, own.changed(rows=layout.rows, join=layout.join)
+    )

@@ -1,29 +1,30 @@
-"""Tables that hold their media: which column it is in, and Parquet files of that kind."""
+"""Parquet, and other tables that hold their media: which column it is in, and their rows without it."""
 
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import IO, Any
 
 from prep.errors import MediaError, Reason, UsageError
-from prep.manifest.columns import find_roles
+from prep.manifest.cells import plain, words
 from prep.manifest.entries import (
     MAX_ROW_CHARACTERS,
+    Cells,
     DamagedFile,
     Embedded,
     RowError,
+    Rows,
     Table,
     malformed,
     row_too_large,
 )
-from prep.manifest.files import MEDIA_SUFFIXES, suffix
-from prep.manifest.formats.jsonlines import Rows, parse_object
-from prep.manifest.layouts import LAYOUTS, Cells, plain
-from prep.manifest.options import ManifestOptions
+from prep.manifest.files import MEDIA_SUFFIXES, fetched, open_stored, read_blocks, reading, suffix
+from prep.manifest.formats.jsonlines import parse_object
+from prep.manifest.layouts import Choice, find_column, shipped
 from prep.manifest.spool import Extent, Spool
 from prep.media.parquet import (
     CellReader,
@@ -45,12 +46,12 @@ _STILL_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"BM")
 _STILL_BRANDS = (b"WEBP", b"avif", b"heic", b"mif1")
 
 
-def media_column(columns: Sequence[str], binary: Sequence[str], options: ManifestOptions) -> str | None:
+def media_column(columns: Sequence[str], binary: Sequence[str], choice: Choice) -> str | None:
     """Which of the binary columns holds the rows' media. None when the rows name their media instead."""
-    if options.media_column is not None:
-        return next((column for column in binary if plain(column) == plain(options.media_column)), None)
-    named = find_roles(LAYOUTS["table"], [column for column in columns if column not in binary]).get("media")
-    if named and options.media_root:
+    if "media" in choice.named:
+        return find_column(choice.general.media, tuple(binary))
+    named = find_column(shipped()["table"].media, tuple(column for column in columns if column not in binary))
+    if named and choice.options.media_root:
         return None
     videos, stills = (
         [column for column in binary if _extension(column) == kind] for kind in (".mp4", ".jpg")
@@ -80,12 +81,12 @@ def with_extension(name: str, extension: str) -> str:
     return name if suffix(name) in MEDIA_SUFFIXES else name + extension
 
 
-def class_names(schema: Any) -> dict[str, list[str]]:
+def class_names(schema: Any) -> dict[str, dict[str, str]]:
     """The names of each `ClassLabel` column, which `datasets` notes in an Arrow schema."""
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
         return {
-            column: list(map(str, kind["names"]))
+            column: {str(number): words(str(name)) for number, name in enumerate(kind["names"])}
             for column, kind in features
             if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
         }
@@ -134,26 +135,53 @@ def _plain_value(value: Any) -> Any:
     return None if unprintable or type(value).__name__ in ("NAType", "NaTType") else str(value)
 
 
-def open_embedded(
-    file: IO[bytes], location: str, name: str, options: ManifestOptions, spool: Spool
-) -> Table | None:
-    """None unless this is Parquet with media in its cells. The media column itself is not read."""
+@contextmanager
+def _whole_file(location: str) -> Iterator[None]:
     try:
         with parquet_errors():
-            parquet = parquet_file(file)
-            schema, is_binary = parquet.schema_arrow, binary_leaves(parquet)
+            yield
     except MediaError as error:
         kind = DamagedFile if error.reason is Reason.DAMAGED else UsageError
         raise kind(f"cannot read {location} as Parquet: {error}") from None
+
+
+def open_parquet(file: IO[bytes], location: str, name: str, choice: Choice, spool: Spool) -> Table:
+    """A column of media is not read. Nor is any other of bytes, which has no place in a sample's JSON."""
+    with _whole_file(location):
+        parquet = parquet_file(file)
+        schema, is_binary = parquet.schema_arrow, binary_leaves(parquet)
     binary = {top: path for top in schema.names for path in (top, f"{top}.bytes") if is_binary.get(path)}
-    if not (media := media_column(schema.names, list(binary), options)):
-        return None
+    if not (media := media_column(schema.names, list(binary), choice)):
+        texts = [column for column in text_columns(parquet, "") if column in schema.names]
+        plain_rows = partial(_rows_as_json, location := fetched(location, file, spool), name, texts)
+        content = partial(read_blocks, location)
+        return Table(texts, plain_rows, binary=list(binary), classes=class_names(schema), content=content)
     wanted = text_columns(parquet, media)
     texts = [column for column in wanted if column in schema.names]
     rows = _parquet_rows(parquet, location, name, wanted, media, binary[media])
     table = spooled_table(rows, [media, *texts], media, spool)
     facts = ascii(_group_sizes(parquet))
     return replace(table, classes=class_names(schema), content=partial(_content, table, location, facts))
+
+
+def _rows_as_json(location: str, name: str, columns: list[str]) -> Rows:
+    """DuckDB gives dates, decimals and nested types the form that `extra` needs."""
+    import duckdb  # this takes longer than building a small CSV
+
+    quoted = ", ".join('"{}"'.format(column.replace('"', '""')) for column in columns)
+    text = f"to_json(struct_pack({quoted}))::VARCHAR"
+    settings: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+    with reading(location), open_stored(location) as file, duckdb.connect(config=settings) as connection:
+        number = 0
+        with _whole_file(location):
+            for batch in parquet_file(file).iter_batches(4096, columns=columns, use_threads=False):
+                try:
+                    rows = connection.from_arrow(batch).select(text).fetchall()
+                except (duckdb.Error, RuntimeError) as error:
+                    raise ValueError(error) from None
+                for number, (row,) in enumerate(rows, number + 1):  # noqa: B020
+                    is_large = len(row) > MAX_ROW_CHARACTERS
+                    yield f"{name}, row {number}", row_too_large() if is_large else parse_object(row)
 
 
 def _group_sizes(parquet: Any) -> list[int]:

@@ -1,18 +1,17 @@
 """JSON Lines: an object a line."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Any
 
 from prep.errors import UsageError
-from prep.manifest.entries import RowError, Table, malformed, nested_too_deeply
+from prep.manifest.entries import ROWS_CHECKED, RowError, Rows, Table, malformed, nested_too_deeply
 from prep.manifest.files import read_lines
 
-Rows = Iterator[tuple[str, dict[str, Any] | RowError]]
 # pandas and Python write NaN for a missing value, and people leave tabs inside strings.
-_DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
+DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
 
 
 def open_json_lines(location: str, name: str, encoding: str | None) -> Table:
@@ -23,7 +22,7 @@ def table_of_objects(name: str, rows: Callable[[], Rows], keyed: bool = False) -
     """A table whose columns are the keys of its first rows."""
     columns: dict[str, None] = {}
     problem = f"{name} has no rows"
-    for position, (place, row) in enumerate(islice(rows(), 100)):
+    for position, (place, row) in enumerate(islice(rows(), ROWS_CHECKED)):
         if not isinstance(row, RowError):
             columns |= dict.fromkeys(islice(row, 1000))
         elif position == 0:
@@ -40,7 +39,7 @@ def parse_object(text: str) -> dict[str, Any] | RowError:
 def parse_value(text: str) -> Any:
     """The value of a JSON text, or a `RowError` that says why it has none."""
     try:
-        return _DECODER.decode(text)
+        return DECODER.decode(text)
     except RecursionError:
         return nested_too_deeply()
     except json.JSONDecodeError as error:

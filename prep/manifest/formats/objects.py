@@ -7,8 +7,6 @@ of them all, so a resumed build notices any change.
 import hashlib
 import io
 import os
-import sqlite3
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -18,7 +16,6 @@ from typing import Any
 from PIL import Image
 
 from prep.errors import UsageError
-from prep.manifest.columns import find_roles
 from prep.manifest.entries import MAX_NESTING, Embedded, Table, malformed
 from prep.manifest.formats.embedded import (
     SpooledRow,
@@ -28,8 +25,8 @@ from prep.manifest.formats.embedded import (
     spooled_table,
     with_extension,
 )
-from prep.manifest.layouts import LAYOUTS, plain
-from prep.manifest.options import ManifestOptions
+from prep.manifest.layouts import Choice, find_column
+from prep.manifest.listing import database
 from prep.manifest.spool import Extent, Spool
 from prep.media.ref import GivenBytes, MediaRef
 
@@ -39,14 +36,12 @@ _UNREADABLE = (OSError, ValueError, AssertionError)  # Pillow asserts that a pic
 
 
 class GivenRows:
-    def __init__(self, source: Any, options: ManifestOptions) -> None:
+    def __init__(self, source: Any, choice: Choice) -> None:
         self._spool = Spool()
-        self._places = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, self._places.close)
-        self._places.execute("CREATE TABLE places (location TEXT PRIMARY KEY, start INTEGER, size INTEGER)")
+        self._places = database("places (location, start, size)", [], "location")
         # Media in an Arrow table can be fetched from there again, and is not copied.
         self._arrow: Any = None
-        self._classes: dict[str, list[str]] = {}
+        self._classes: dict[str, dict[str, str]] = {}
         rows = self._rows_of(source)
         first = list(map(_as_it_is_now, islice(rows, 100)))
         columns = list({str(key): None for row in first if isinstance(row, Mapping) for key in row})
@@ -57,9 +52,9 @@ class GivenRows:
             for column in columns
             if any(isinstance(row, Mapping) and _holds_media(row.get(column)) for row in first)
         ]
-        named = [column for column in columns if plain(column) == plain(options.media_column or "")]
-        media = media_column(columns, binary, options) or next(iter(named), None)
-        self._media = media or find_roles(LAYOUTS["table"], columns).get("media", "")
+        named = find_column(choice.general.media, tuple(columns))
+        media = media_column(columns, binary, choice) or (named if "media" in choice.named else None)
+        self._media = media or (named if named in columns else "")
         table = spooled_table(self._spooled(chain(first, rows), binary), columns, self._media, self._spool)
         kept = [column for column in columns if column == self._media or column not in binary]
         self.table: Table = replace(table, columns=kept, embedded=media, classes=self._classes)
@@ -158,9 +153,8 @@ def _content(cell: Any) -> tuple[bytes | None, str | None]:
     """A cell's bytes and its path. Either may be lacking."""
     if isinstance(cell, Mapping):
         data, path = cell.get("bytes"), cell.get("path")
-        return bytes(data) if isinstance(data, _BYTES) else None, os.fspath(path) if isinstance(
-            path, str | os.PathLike
-        ) else None
+        name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+        return bytes(data) if isinstance(data, _BYTES) else None, name
     if not isinstance(cell, Image.Image):
         return bytes(cell), None
     opened = getattr(cell, "fp", None)

@@ -1,0 +1,221 @@
+"""What a table's first rows show against the way that it would be read.
+
+A doubt names the column, and the flags that settle it either way.
+"""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from prep.errors import UsageError
+from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain, words
+from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table
+from prep.manifest.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
+from prep.manifest.folders.classes import CLASS_CODE, needs_class_names
+from prep.manifest.layouts import ROLES, Layout, find_column
+from prep.manifest.locating import MediaRoot
+from prep.manifest.times import as_pairs, parse_time
+from prep.media.locations import is_url
+
+# These match the words of a column's name.
+_DERIVED = re.compile(r"mask|thumb|depth|seg|poster|preview|cover|control|cond|label|pose|flow|frame|ref")
+_EDGE = re.compile(r"\b(start|begin|beginning|end|stop|onset|offset)(s|time|frame|sec|ms)?\b")
+_MOMENT = re.compile(r"timestamp|timecode|^(t|t0|t1|ts|from|to|in|out|time|times)( s| secs?| seconds| ms)?$")
+_NO_SPAN = re.compile(r"ids?$|idx|index|size|shape|resolution|dim|score|label|class|ratio|frames$|box|point")
+_LENGTH = re.compile(r"dur|len|runtime|total|creat|upload|publish|date|modif|updat")
+_UNITS = re.compile(r"(frames?|ms|msecs?|millis|milliseconds?|us|microseconds?|chunks?|idx|index)\b")
+
+
+def kind_of_media(layout: Layout, roles: Cells, is_keyed: bool) -> str:
+    """What an id stands for, going by the name of its column."""
+    media = "" if is_keyed and roles["media"] == "video_id" else plain(roles["media"])
+    if layout.style == "interleaved" or "|" in roles["media"]:
+        return layout.holds
+    if media.startswith(("image", "img")):
+        return "stills"
+    is_video = media.startswith(("video", "youtube", "clip")) or plain(roles["url"] or "") == "videourl"
+    return "videos" if is_video else layout.holds
+
+
+def refuse_thumbnails(table: Table, media: str, name: str) -> None:
+    """Pictures beside the names of videos may be their thumbnails, or frames that were taken to train on."""
+    named = find_column("@file|@id|id|@url", tuple(column for column in table.columns if column != media))
+    for row in table.first_rows() if named else []:
+        cell, other = row.get(media), row.get(named or "")
+        if isinstance(cell, Embedded) and suffix(cell.media.name) in STILLS and is_video_name(str(other)):
+            raise UsageError(
+                f"{name} has pictures in {media!r} and names of videos in {named!r}: "
+                "say which to take with --media-column"
+            )
+
+
+def best_media(
+    name: str, layout: Layout, usual: str | None, rows: list[Cells], root: MediaRoot
+) -> tuple[str | None, str | None]:
+    """A column that names existing files wins over one with a usual name. Gives it, and any doubt."""
+    if layout.name != "table" or not rows:
+        return usual, None
+    holds = kind_of_media(layout, {"media": usual or "", "url": None}, False)
+
+    def cells(column: str) -> list[str]:
+        return [str(row.get(column) or "").strip() if row.get(column) != 0 else "0" for row in rows]
+
+    def has_names(column: str) -> bool:
+        return any(suffix(cell) in MEDIA_SUFFIXES and not is_url(cell) for cell in cells(column))
+
+    def files(column: str) -> dict[int, Any]:
+        found: dict[int, Any] = {}
+        for at, cell in enumerate(cells(column)):
+            with suppress(RowError, UsageError):
+                if cell and len(cell) < 1024 and "\0" not in cell and not is_url(cell):
+                    entry = Entry("", cell, folder=name.rpartition("/")[0])
+                    media, _ = root.locate(entry, layout.changed(holds=holds))
+                    found |= {at: media} if media.member or root.has(media.location) else {}
+        return found
+
+    others = [
+        column
+        for column in rows[0]
+        if column not in (usual, *layout.caption) and not _DERIVED.search(words(column))
+        if any(isinstance(row[column], str) and not row[column].isdecimal() for row in rows)
+    ]
+    named = list(filter(has_names, others))
+    is_id = usual is not None and not has_names(usual) and not any(map(is_url, cells(usual)))
+    # What is in a `tar.gz` is not known yet, so there only a bare `id` gives way.
+    is_unknown = usual and root.archives.streams and (plain(usual) != "id" or not named)
+    if not (others if is_id else named) or is_unknown or (usual and not is_id and is_url(root.location)):
+        return usual, None
+    own = files(usual) if usual else {}
+    if own and not is_id:
+        return usual, None
+    are_videos = {is_video_name(media.name) for media in own.values()} or {
+        holds == "videos",
+        holds != "stills",
+    }
+    rivals: dict[str, Any] = {}
+    for column in named if own or not is_id else others:
+        found = {at: media for at, media in files(column).items() if is_video_name(media.name) in are_videos}
+        if found.items() - own.items() and found not in rivals.values():
+            rivals[column] = found
+    doubt = f"{name} names files that exist in each of {listed(rivals)}: choose with --media-column"
+    return next(iter(rivals), usual), doubt if len(rivals) > 1 else None
+
+
+def has_lengths(roles: Cells, rows: list[Cells]) -> bool:
+    """Whether a duration beside a start is the clip's. A video's is longer, and the same in all its rows."""
+    if not (roles["start"] and roles["duration"]) or roles["end"]:
+        return False
+    media, start, length = (roles[role] for role in ("media", "start", "duration"))
+    seen = {(str(row.get(media)), _time(row.get(length)) or 0, _time(row.get(start)) or 0) for row in rows}
+    is_repeated = len({one[0] for one in seen}) == len({one[:2] for one in seen}) < len(seen)
+    return any(one[1] for one in seen) and not (is_repeated and all(one[1] > one[2] for one in seen))
+
+
+def no_end(name: str, start: str) -> str:
+    return (
+        f"{name} has a start in {start!r}, and no end: name one with --end-column, or give the clips' length "
+        "with --duration-column NAME or SECONDS. --end-column '' runs each to the end of its video, and "
+        "--whole takes whole files"
+    )
+
+
+def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[str]) -> str | None:
+    media = [row.get(layout.media or "") for row in rows]
+    names = [cell.media.name if isinstance(cell, Embedded) else str(cell) for cell in media]
+    are_stills = [suffix(one) in STILLS for one in names if suffix(one) in MEDIA_SUFFIXES]
+    if layout.whole or not rows or (all(are_stills) if are_stills else layout.holds == "stills"):
+        return None
+    has_end = layout.end or layout.duration or layout.end == ""
+    if not (layout.span or (layout.start and has_end)) and (unused := _columns_of_times(layout, rows)):
+        return (
+            f"{name} has times in {listed(unused)}, which would not be used: name them with --start-column "
+            "and --end-column, --duration-column or --span-column, or pass --whole to take whole files"
+        )
+    if layout.start and not has_end:
+        return no_end(name, layout.start)
+    spans = [
+        (row, text, *span) for row, text in zip(rows, names, strict=True) for span in _spans(layout, row)
+    ]
+    own = (re.search(rf"[_-]0*{a:.0f}(\.0+)?[_-]0*{b:.0f}(?!\d)", text) for _, text, a, b in spans)
+    if spans and not ({"start", "span"} & set(named) or layout.clips) and all(own):
+        flag = f"--span-column {layout.span!r}" if layout.span else f"--start-column {layout.start!r}"
+        return f"{name}: {spans[0][1]} is named after its times: pass --whole if it is cut already, or {flag}"
+    return None if layout.time_rate else _about_units(name, layout, spans, tuple(rows[0]))
+
+
+def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str, ...]) -> str | None:
+    used = [column for column in (layout.span, layout.start, layout.end, layout.duration) if column]
+    rate = find_column("fps|frame_rate|video_fps", columns)
+    advice = (
+        f"say how many make a second with --time-rate {rate or 'N'} (1000 for milliseconds, 1 for seconds), "
+        "or pass --whole to take whole files"
+    )
+    if column := next((column for column in used if _UNITS.search(words(column))), None):
+        return f"{name}: column {column!r} is not in seconds: {advice}"
+    if not spans or any(time % 1 for *_, start, end in spans for time in (start, end)):
+        return None
+    if any(
+        re.search(r"\b(s|secs?|seconds)$", words(column)) or ":" in str(look_up(spans[0][0], column))
+        for column in used
+    ):
+        return None
+    # Whole numbers may count frames. A duration settles it when they fit into it, or are as long as it.
+    total = find_column("duration|video_duration|seconds", columns)
+    lengths = [(length, start, end) for row, _, start, end in spans if (length := _time(row.get(total)))]
+    fits = [end <= 1.1 * length + 1 or abs(end - start - length) <= 1 for length, start, end in lengths]
+    if 2 * sum(fits) < len(fits) if fits else rate:
+        why = f"do not fit into {total!r}" if fits else f"stand beside {rate!r}"
+        return (
+            f"{name}: the times in {used[0]!r} are whole numbers that {why}, and may not be seconds: {advice}"
+        )
+    return None
+
+
+def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
+    """Those that have no role, and are not in a list that the captions are not in."""
+    used = [*layout.caption, *(getattr(layout, role) or "" for role in ROLES)]
+    found = []
+    for path in dict.fromkeys(path for row in rows for path in paths(row)):
+        steps, called = path.split("."), words(re.sub(r"\W+", " ", path.rpartition(".")[2]))
+        above = [".".join(steps[:count]) for count in range(1, len(steps))]
+        lists = [one for one in above if any(isinstance(opened(look_up(row, one)), list) for row in rows)]
+        is_apart = lists and not any(one.rpartition(".")[0] == lists[-1] for one in layout.caption)
+        if path in used or path in needs(used) or is_apart or _LENGTH.search(called):
+            continue
+        cells = [cell for row in rows if not is_blank(cell := opened(look_up(row, path)))]
+        times = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
+        pairs = [pair for cell in cells for pair in as_pairs(cell) or []]
+        are_times = 2 * sum(_time(time) is not None for time in times) > len(times)
+        is_clock = are_times and all(":" in str(time) for time in times) and not _NO_SPAN.search(called)
+        is_named = _EDGE.search(called) or _MOMENT.search(called)
+        are_pairs = pairs and all(map(_as_span, pairs)) and not _NO_SPAN.search(called)
+        if is_clock or (is_named and are_times) or (_EDGE.search(called) and not cells) or are_pairs:
+            found.append(path)
+    return found
+
+
+def _spans(layout: Layout, row: Cells) -> list[tuple[float, float]]:
+    start, end, span = (opened(look_up(row, role or "")) for role in (layout.start, layout.end, layout.span))
+    pairs = as_pairs(span) if layout.span else [[start, end]]
+    if isinstance(start, list) and isinstance(end, list):
+        pairs = list(map(list, zip(start, end, strict=False)))
+    return list(filter(None, map(_as_span, pairs or [])))
+
+
+def _as_span(pair: Any) -> tuple[float, float] | None:
+    start, end = map(_time, pair) if isinstance(pair, list) and len(pair) == 2 else (None, None)
+    return (start, end) if start is not None and end is not None and start < end else None
+
+
+def _time(cell: Any) -> float | None:
+    with suppress(RowError):
+        return parse_time(cell, "", decimal_comma=True)
+    return None
+
+
+def about_labels(name: str, layout: Layout, rows: list[Cells], table: Table) -> str | None:
+    if "label" not in needs(layout.template) or layout.class_names is not None or table.classes:
+        return None
+    labels = [str(cell) for row in rows if not is_blank(cell := look_up(row, layout.label or "label"))]
+    return needs_class_names(name, labels[0]) if labels and all(map(CLASS_CODE.fullmatch, labels)) else None
