@@ -43,7 +43,7 @@ def run_pipeline(context: Context, lock: DatasetLock) -> tuple[DatasetInfo | Non
         else:
             context.progress.note("No row was rejected for a reason that can pass")
     with lock.alone():
-        return publish(lock, context.tokenizer), built
+        return publish(lock, context.tokenizer, context.manifest.advice), built
 
 
 def _is_new_source(plan: Plan, context: Context, source: RowOrigin) -> bool:

@@ -1,7 +1,7 @@
 """Ending a build: describing the dataset once every shard has its receipt, or saying why there is none."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from prep.builder import held, receipts
@@ -9,13 +9,12 @@ from prep.builder.budget import RejectionTally
 from prep.builder.plan import cuts
 from prep.builder.plan.inherited import CopiedPart
 from prep.builder.plan.stored import FOLDER, Plan
-from prep.builder.plan.survey import advice
 from prep.builder.plan.tasks import FALLBACK
 from prep.builder.receipts import standing_rejections
 from prep.dataset.commit import commit, list_rejections
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo
 from prep.dataset.lock import DatasetLock
-from prep.errors import PrepError
+from prep.errors import PrepError, Reason
 from prep.manifest.rows import Rejection
 from prep.text.pretrained import pretrained_files
 from prep.text.tokenizer import Tokenizer
@@ -23,7 +22,7 @@ from prep.text.tokenizer import Tokenizer
 _SORTED_AT_ONCE = 200_000
 
 
-def publish(lock: DatasetLock, tokenizer: Tokenizer) -> DatasetInfo | None:
+def publish(lock: DatasetLock, tokenizer: Tokenizer, advice: Callable[[Reason], str]) -> DatasetInfo | None:
     """None when other parts have still to finish."""
     plan = Plan(store := lock.store)
     if not plan.plannings:  # Another part found that nothing was built, and removed the plan.
@@ -44,7 +43,7 @@ def publish(lock: DatasetLock, tokenizer: Tokenizer) -> DatasetInfo | None:
     store.remove_matching(FOLDER, held.FILES)
     store.remove_matching(cuts.FOLDER, cuts.FILES)
     if not shards:
-        raise _give_up(plan, lock)
+        raise _give_up(plan, lock, advice)
     fallbacks = {
         name.removeprefix(FALLBACK): n for name, n in sorted(counts.items()) if name.startswith(FALLBACK)
     }
@@ -69,14 +68,14 @@ def stop_early(plan: Plan, lock: DatasetLock, why: str, unrecorded: Iterable[Rej
     return PrepError(f"{why} See {plan.store.url(REJECTED_FILE)}")
 
 
-def _give_up(plan: Plan, lock: DatasetLock) -> PrepError:
+def _give_up(plan: Plan, lock: DatasetLock, advice: Callable[[Reason], str]) -> PrepError:
     """With no sample there is nothing to keep, so the plan goes and a corrected command starts afresh."""
     tally, source = RejectionTally(), plan.plannings[-1].source
     for rejection in standing_rejections(plan):
         tally.add(rejection)
     error = PrepError(f"no sample was written: {source.name} has no rows")
     if tally.count:
-        remedy = advice(tally.commonest, source.media_root)
+        remedy = advice(tally.commonest)
         if plan.store.exists(INFO_FILE):
             remedy += " Once that is mended, pass --retry-rejected."
         error = stop_early(plan, lock, f"no sample was written: {tally.describe()}{remedy}")

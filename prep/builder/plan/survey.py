@@ -8,7 +8,6 @@ from prep.builder.context import Context
 from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.errors import Reason
 from prep.manifest.files import suffix
-from prep.manifest.finding import unread_archive
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
 from prep.media.ref import GivenBytes, MediaRef
@@ -20,17 +19,6 @@ _STREAMED_BYTES = 128 << 20
 # Fewer animations than this share are rejected, so that a stray one does not store every photo eight times.
 _MOVING_SHARE = 0.05
 _EITHER = ("", ".apng", ".avif", ".gif", ".webp")  # these names do not say whether the media moves
-
-
-def advice(reason: Reason, media_root: str) -> str:
-    """What to do when every row fails for this reason."""
-    if reason is Reason.NEEDS_DOWNLOAD:
-        return " Pass --download to fetch URLs, or --media-root if you have the files."
-    if reason is not Reason.MISSING:
-        return ""
-    if unread := unread_archive(media_root):
-        return f" {unread}."
-    return f" Names are looked for under {media_root}; --media-root names another folder."
 
 
 class Survey:
@@ -72,7 +60,7 @@ class Survey:
         if self._found or not self._absent:
             return None
         reason, example = self._absent
-        remedy = advice(reason, self._manifest.media_root)
+        remedy = self._manifest.advice(reason)
         return f"found none of the media of {self._manifest.name}. The first: {example}.{remedy}"
 
     def moves(self, context: Context, recipe: Recipe) -> bool:
