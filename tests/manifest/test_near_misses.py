@@ -18,7 +18,10 @@ NEAR_MISSES = {
     "webvid with a caption": ("video_id,name,caption,start,end\na,wrong,right,2,4\n", CUT),
     "webvid with a description": ("VideoID,Name,Description\na,wrong,right\n", WHOLE),
     "webvid with times": ("videoid,name,start,end\na,right,2,4\n", CUT),
-    "webvid with milliseconds": ("videoid,name,start_ms,end_ms\na,right,2,4\n", "times in 'start_ms', 'end_ms'"),
+    "webvid with milliseconds": (
+        "videoid,name,start_ms,end_ms\na,right,2,4\n",
+        "times in 'start_ms', 'end_ms'",
+    ),
     "panda70m with a date": ("video_id,url,timestamp,caption,start,end\na,,2020-01-02,right,2,4\n", CUT),
     "internvid without an end": ("YoutubeID,Start_timestamp,Caption\na,2,right\n", "no end"),
     "activitynet with one sentence": ([{"video_id": "a", "timestamps": 9, "sentences": "right"} | SPAN], CUT),
