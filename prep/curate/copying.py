@@ -97,9 +97,7 @@ def write_copy(lock: DatasetLock, copy: Copy) -> DatasetInfo:
             counts.update(found, rows=old.counts.rows, cpu_fallbacks=old.counts.cpu_fallbacks)
             reasons.update(old.counts.cpu_fallback_reasons)
     for source in copy.sources:
-        inherit(
-            source.table.reader, new, len(shards), copy.settings, *[source.first_row] * bool(source.first_row)
-        )
+        inherit(source.table.reader, new, len(shards), copy.settings, source.first_row)
     if len(copy.names.links):
         copy.names.write(new)
     if added := counts.pop(ADDED_CAPTIONS):

@@ -161,7 +161,9 @@ def test_a_merged_side_stays_fenced_and_both_sides_together_do_not(build):
 
 def test_released_samples_keep_the_sides_of_their_names_and_new_ones_join_them(build, media):
     spelled = [(media / f"{n}.mp4").as_uri() for n in range(COUNT)]
-    out = as_released(build("out", files(range(COUNT))))
+    built = build("built", files(range(COUNT)))
+    select_dataset(built, out := built.with_name("out"))  # A build would notice its changed tables.
+    as_released(out)
     expected = [n for n in range(COUNT) if draws_val(f"{n}.mp4")]
     train, val = map(as_released, sides(out))
     assert videos(val) == expected
