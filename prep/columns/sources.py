@@ -16,7 +16,7 @@ from prep.errors import DatasetError, UsageError
 
 MANIFEST = "_manifest"  # the annotation that keeps the manifest's own columns
 NUMBER = "number"  # the column that counts through all shards
-_VERBS = {"embedding": "embed", "text": "embed", "score": "score", "caption": "caption"}
+_VERBS = {"embedding": "embed", "text": "embed", "score": "score", "caption": "caption", "balance": "balance"}
 
 
 class ColumnSource(Protocol):
@@ -89,7 +89,7 @@ class AnnotatedColumns:
         origin, kind = self.origin, self.origin.get("kind", "")
         if kind == "table":
             return command("annotate", [out, origin.get("table", "TABLE")], {})
-        flags = {name: origin.get(name) for name in ("model", "captions", "prompt")}
+        flags = {name: origin.get(name) for name in ("model", "captions", "prompt", "concepts", "cap")}
         return (
             command(_VERBS[kind], [out], flags | {"name": self.annotation.name}) if kind in _VERBS else None
         )

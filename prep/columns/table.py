@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from typing import Any, Protocol
 
 import duckdb
@@ -32,6 +33,8 @@ from prep.progress import Progress
 
 _BATCH_BYTES = 8 << 20
 _BATCH_SHARDS = 256
+_QUICKLY_READ = 20_000  # samples
+_GLIMPSED = 64
 _QUOTING = """A name such as "end" or "aesthetic score" goes in double quotes, and 'text' in single ones"""
 _NOT_ONE_VALUE = "it must give one value for each sample"
 
@@ -220,7 +223,7 @@ class SampleTable:
     def load(self, names: Iterable[str]) -> None:
         """Columns that are named together share one pass over the files. Unknown names are left out."""
         wanted = dict.fromkeys(name.lower() for name in names if name.lower() != NUMBER)
-        if not wanted.keys() <= self._columns.keys():
+        if (unknown := wanted.keys() - self._columns.keys()) and self._may_be_in_manifest(unknown):
             self._add(self.manifest)
         new = [self._columns[name] for name in wanted if name in self._columns]
         for source in self._sources:
@@ -238,6 +241,20 @@ class SampleTable:
 
         table = of(self.reader, shard)
         return table if self._rows is None or source is self._rows else table.take(self._rows.owners(shard))
+
+    def _may_be_in_manifest(self, names: set[str]) -> bool:
+        """A misspelt name must not cost a reading of every shard of a large dataset."""
+        if len(self.reader.whole) <= _QUICKLY_READ or self.manifest.are_at_hand():
+            return True
+        seen = {spelling.lower() for name in self._glimpsed for spelling in (name, f"manifest_{name}")}
+        return bool(names & seen)
+
+    @cached_property
+    def _glimpsed(self) -> list[str]:
+        """The manifest's columns in some samples, and in the last, which an append may have given others."""
+        last = self.reader.whole.only(np.array([len(self.reader.whole) - 1]))
+        newest = ManifestColumns(last, Store(self._folder.name), self.progress, False)
+        return sorted(self.manifest.glimpse(_GLIMPSED) | newest.glimpse(1))
 
     def _add(self, source: ColumnSource) -> None:
         if source not in self._sources:
@@ -364,8 +381,12 @@ class SampleTable:
 
     def _known(self, unknown: list[str]) -> str:
         scoring = "For a score, run `prep score` first. " * (SCORE in map(str.lower, unknown))
-        names = (one.name if one.name.isidentifier() else quoted(one.name) for one in self._columns.values())
-        return f"{scoring}The columns are {', '.join(names)}"
+        names, rare = [one.name for one in self._columns.values()], ""
+        if self.manifest not in self._sources:
+            names += self._glimpsed
+            rare = " (and any that only a few rows have, once `prep.open(OUT).table` has read them all)"
+        listed = ", ".join(name if name.isidentifier() else quoted(name) for name in names)
+        return f"{scoring}The columns are {listed}{rare}"
 
     def _run(self, sql: str, *parameters: object) -> list[Any]:
         return self._database.execute(sql, parameters).fetchall()

@@ -25,7 +25,6 @@ from prep.recipe import Recipe
 from prep.text.pretrained import load_pretrained, pretrained_files
 from prep.text.tokenizer import Tokenizer
 
-RewriteResult = CopyResult
 _TEXT_KEYS = {"tokenizer", "context_length", "text_style"}
 _PIXEL_KEYS = {"size", "mean", "std"}
 

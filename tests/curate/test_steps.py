@@ -176,3 +176,11 @@ def test_pictures_that_only_share_a_name_inside_their_tables_are_not_copies(pict
 def test_a_first_line_that_starts_with_a_key_is_no_header(data, tmp_path):
     (file := tmp_path / "keys.txt").write_text("000000001_0000,key\n000000003_0000,lock\n")
     assert kept(data, keys=file) == [1, 3]
+
+
+def test_a_misspelt_column_of_a_large_dataset_is_refused_before_its_shards_are_read(data, monkeypatch):
+    monkeypatch.setattr("prep.columns.table._QUICKLY_READ", 3)
+    with pytest.raises(UsageError, match=r"The columns are key.* label"):
+        kept(data, where="lable = 'bird'")
+    assert not (data / "annotations").exists()
+    assert kept(data, where="manifest_width = 6") == [5]
