@@ -28,6 +28,7 @@ from prep.annotate.options import (
     RunOptions,
     ScoreOptions,
     SearchOptions,
+    TableOptions,
 )
 from prep.annotate.run import AnnotationResult, annotate_dataset
 from prep.annotate.search import search_dataset
@@ -40,7 +41,7 @@ from prep.dataset.annotations import embeddings
 from prep.dataset.info import DatasetInfo
 from prep.dataset.reader import Selection
 from prep.dataset.verify import verify_dataset
-from prep.errors import DatasetError, UsageError
+from prep.errors import DatasetError
 from prep.progress import Progress
 from prep.report.page import write_report
 
@@ -140,7 +141,7 @@ class BuiltDataset:
         return self._run(captioner, model, CaptionOptions(**flags), Progress(progress))
 
     def annotate(self, source: Any, *, progress: bool = False, **flags: Any) -> AnnotationResult:
-        """Add the columns of a table, or of a function of a batch.
+        """Add the columns of a table (a file, DataFrame or Arrow table), or of a function of a batch.
 
         The function gets a dict of `keys`, `frames` (a uint8 `[T, H, W, 3]` array for each sample),
         `captions` (a list for each) and `device`. It gives a value for each sample, or a dict of columns.
@@ -148,11 +149,8 @@ class BuiltDataset:
         reader, shown = self._reader(), Progress(progress)
         if callable(source):
             return annotate_with(reader, source, FunctionOptions(**flags), shown)
-        if not isinstance(source, str | os.PathLike):
-            raise UsageError(f"annotate takes a table's file or a function, not {type(source).__name__}")
-        chosen = {key: flags.pop(key) for key in ("name", "columns", "prefix", "encoding") if key in flags}
-        annotator = table_annotator(reader, source, shown, **chosen)
-        return annotate_dataset(reader, annotator, RunOptions(**flags), shown)
+        options = TableOptions(**flags)
+        return annotate_dataset(reader, table_annotator(reader, source, options, shown), options, shown)
 
     def search(
         self, text: str, *, model: Model | None = None, progress: bool = False, **flags: Any

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from prep.errors import UsageError
 from prep.options import Flag, Options
@@ -87,6 +87,21 @@ class FunctionOptions(RunOptions):
     name: str | None = None
     version: str | None = None  # stands for the function's code and state, which are then not looked at
     resume: bool = False  # take the stored values for this function's own, whatever has changed
+
+
+class TableOptions(JobOptions):
+    on: Annotated[
+        Literal["key", "source"] | None,
+        Flag("The column to join on: key or source.", "COLUMN", "key, if the table has it"),
+    ] = None
+    columns: Annotated[
+        _Texts,
+        Field(alias="column", validation_alias=AliasChoices("columns", "column")),
+        Flag("Take this column; repeat it.", "NAME", "take all"),
+    ] = ()
+    prefix: Annotated[str, Flag("Goes before each column's name.", "TEXT", "none")] = ""
+    encoding: Annotated[str | None, Flag("The text's.", "NAME", "utf-8")] = None
+    name: Annotated[str | None, Flag("Of its folder.", "NAME", "after the table")] = None
 
 
 class SearchOptions(Options):

@@ -1,38 +1,25 @@
 """`prep annotate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument
 
-from prep.cli import annotating as flags
+from prep.annotate.options import TableOptions
+from prep.cli.annotating import run_annotator
+from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
+from prep.progress import Progress
 
 
+@with_flags(TableOptions)
 def annotate(
-    context: Context,
     out: Out,
-    table: Annotated[str, Argument(help="A CSV, TSV, JSON Lines or Parquet file with a column `key`.")],
-    column: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Take this column; repeat it.  [default: take all]")
-    ] = None,
-    prefix: Annotated[str, Option(metavar="TEXT", help="Goes before each column's name.")] = "",
-    encoding: Annotated[str | None, Option(metavar="NAME", help="The text's.  [default: utf-8]")] = None,
-    name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="Of its folder.  [default: after the table]")
-    ] = None,
-    replace: flags.Replace = False,
-    part: flags.Part = "0/1",
-    engine: flags.Engine = "local",
-    address: flags.Address = None,
-    workers: flags.Workers = None,
+    table: Annotated[str, Argument(help="A CSV, TSV, JSON or Parquet file with a column `key` or `source`.")],
+    **flags: Any,
 ) -> None:
-    """Add the columns of your own table, joined on each sample's key."""
+    """Add the columns of your own table, joined on each sample's key or source."""
     from prep.annotate.join import table_annotator
-    from prep.dataset.reader import DatasetReader
-    from prep.progress import Progress
+    from prep.dataset.reader import Selection
 
-    options, reader, progress = flags.run_options(context), DatasetReader(out), Progress(True)
-    annotator = table_annotator(
-        reader, table, progress, name, columns=column, prefix=prefix, encoding=encoding
-    )
-    flags.run_annotator(reader, annotator, options, progress, "Annotated")
+    options, reader, progress = TableOptions(**flags), Selection(out), Progress(True)
+    run_annotator(reader, table_annotator(reader, table, options, progress), options, progress, "Annotated")

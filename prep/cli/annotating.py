@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
-from prep.annotate.options import CaptionOptions, EmbedOptions, JobOptions, RunOptions, ScoreOptions
+from prep.annotate.options import CaptionOptions, EmbedOptions, JobOptions, ScoreOptions
 from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
 from prep.cli.output import say
@@ -103,17 +103,3 @@ def _show_trial(table: "pa.Table", name: str) -> None:
         elif isinstance(row.get(name), float):
             for one in row[CAPTIONS]:
                 say(f"{row['key']}  {one['score']:6.3f}  {one['text']:.200}")
-
-
-Replace = Annotated[bool, Option("--replace", help="Overwrite what something else wrote under this name.")]
-Part = Annotated[str, Option(metavar="I/N", help="Do one of N parts, as a task of a job array.")]
-Engine = Annotated[str, Option(metavar="NAME", help="local or ray.")]
-Address = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="The Ray cluster.  [default: start one here]")
-]
-Workers = Annotated[int | None, Option(min=1, metavar="N", help="Shards at once on Ray.  [default: fill it]")]
-
-
-def run_options(context: Context) -> "RunOptions":
-    names = ("replace", "part", "engine", "address", "workers")
-    return RunOptions(**{name: value for name, value in context.params.items() if name in names})

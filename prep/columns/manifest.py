@@ -5,7 +5,6 @@ narrowest type that fits that shard, because its type is known only when every s
 """
 
 import json
-import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -28,7 +27,6 @@ from prep.progress import Progress
 ORIGIN = {"kind": "manifest"}
 MAX_COLUMNS = 1000
 _PREFIX = "manifest_"  # in the stored files, where a column of the manifest's must not be taken for `key`
-_TYPED_FORMAT = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.\w+)?$", re.IGNORECASE)
 
 Types = dict[str, str]  # DuckDB's type for each column, or "" for one that has had no value
 
@@ -110,7 +108,7 @@ class ManifestColumns:
     def _formats(self) -> tuple[list[int], list[bool]]:
         """Each manifest's first row, and whether its format tells numbers from text."""
         _, plannings = lineage(self._reader)
-        typed = [one.source.typed or bool(_TYPED_FORMAT.search(one.source.name)) for one in plannings]
+        typed = [one.source.typed for one in plannings]
         return [0, *(one.first_row for one in plannings)], [False, *typed]
 
     def _derive(self, shards: list[ShardInfo]) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:

@@ -84,8 +84,8 @@ def with_types(table: UserTable, columns: pa.Table, progress: Progress) -> pa.Ta
             relation = database.from_arrow(pa.table({"cell": cells, "written": written}))
             if (kind := _type_of_all(written, table.typed)) not in ("", "VARCHAR"):
                 cells = relation.project(converted("written", kind)).to_arrow_table()[0]
-            elif not table.typed and relation.filter(is_number("written")).fetchone():
-                for (odd,) in relation.filter(is_no_number("written")).project("cell").fetchmany(1):
+            elif not table.typed and relation.filter(is_number("written")).limit(1).fetchall():
+                for (odd,) in relation.filter(is_no_number("written")).project("cell").limit(1).fetchall():
                     progress.tell(
                         f"{name} has numbers, but is kept as text because it also holds {odd!r:.60}."
                     )

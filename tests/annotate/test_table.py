@@ -1,12 +1,18 @@
 import datetime
 import json
+import shutil
+from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from prep import UsageError, build_dataset
+from prep import open as open_dataset
 from prep.manifest.entries import MAX_ROW_CHARACTERS
 from tests.annotate.tiny import stored
+from tests.built import write_manifest
 from tests.commands import prep_here as prep
 
 KEYS = [f"{row:09d}_0000" for row in (0, 2, 3, 6, 7, 8, 9)]
@@ -96,8 +102,8 @@ def test_a_taken_name_can_be_left_out_or_given_a_prefix(out, tmp_path):
             "line 2: column 'a' cannot hold 'b'",
         ),
         ("t.jsonl", f'{{"key": "{A}", "a": {{}}}}\n', "cannot be stored"),
-        ("t.json", json.dumps({A: {"a": 1}}), "a list of objects"),
-        ("t.json", json.dumps({"key": {"0": A}, "a": {"0": 1}}, indent=1), "a list of objects"),
+        ("t.json", json.dumps({A: {"a": 1}}), "needs one column called key"),
+        ("t.json", json.dumps({"key": {"0": A}, "a": {"0": 1}}, indent=1), "t.json"),
         ("t.parquet", "PAR1 and no more", "cannot read"),
     ],
 )
@@ -140,3 +146,65 @@ def test_a_table_that_was_read_in_the_wrong_encoding_can_be_replaced(out, tmp_pa
     prep("annotate", out, table, "--encoding", "cp1252")
     prep("annotate", out, table, "--encoding", "cp1251", "--replace")
     assert stored(out, "table_t")["word"][0] == "кот"
+
+
+def test_a_cell_has_the_type_that_it_has_in_a_manifest(out, tmp_path):
+    cells = {
+        "+5": 5,
+        "+0.5": 0.5,
+        "+447700900123": "+447700900123",
+        "007": "007",
+        "9" * 19: "9" * 19,
+        "-Infinity": float("-inf"),
+        "TRUE": True,
+        "2024-01-01": datetime.date(2024, 1, 1),
+        "2024-02-30": "2024-02-30",
+        "2024-01-01 10:00:00": datetime.datetime(2024, 1, 1, 10),
+        "2024-01-01T10:00:00+02:00": datetime.datetime(2024, 1, 1, 8, tzinfo=datetime.UTC),
+    }
+    names, video = [f"c{at}" for at in range(len(cells))], open_dataset(out).table["source"][0].as_py()
+    source = write_manifest(tmp_path / "m.csv", [(video, "a", *cells)], ("video", "caption", *names))
+    build_dataset(source, tmp_path / "one", frames=1, size=16)
+    data = open_dataset(tmp_path / "one")
+    data.annotate(write_manifest(tmp_path / "t.csv", [(B, *cells)], ("key", *names)), prefix="t_")
+    theirs, ours = data.table.select(names), data.table.select([f"t_{name}" for name in names])
+    assert theirs.schema.types == ours.schema.types
+    assert [*theirs.to_pylist()[0].values()] == [*ours.to_pylist()[0].values()] == [*cells.values()]
+
+
+@pytest.mark.parametrize("form", ["DataFrame", "indexed", "Arrow"])
+def test_a_table_in_memory(form, out):
+    frame = pd.DataFrame({"key": ["other", A, B], "stars": [9, 3, None], "kind": pd.Categorical([*"xyz"])})
+    table = {
+        "DataFrame": frame.iloc[[2, 0, 1]],
+        "indexed": frame.set_index("key"),
+        "Arrow": pa.table(frame),
+    }
+    data = open_dataset(out)
+    assert [data.annotate(table[form]).annotated for _ in range(2)] == [7, 0]
+    assert stored(out, "table_stars") == {
+        "key": KEYS,
+        "stars": [None] * 5 + [3, None],
+        "kind": ["z", *[None] * 4, "y", None],
+    }
+    with pytest.raises(UsageError, match="replace"):
+        data.annotate(frame.assign(stars=1))
+    with pytest.raises(UsageError, match="the int is neither"):
+        data.annotate(5)
+
+
+def test_a_source_s_row_goes_to_all_its_clips_but_not_to_a_namesake(out, tmp_path):
+    videos = [Path(one) for one in open_dataset(out).table["source"].to_pylist()]
+    for batch, video in {"one": videos[0], "two": videos[1]}.items():
+        (tmp_path / batch).mkdir()
+        shutil.copy(video, tmp_path / batch / "0.mp4")
+    rows = [("0.mp4", "a", 0, 1), (videos[2], "b", 0, 1), ("0.mp4", "c", 1, 2)]
+    build_dataset(write_manifest(tmp_path / "one/m.csv", rows), new := tmp_path / "new", frames=1, size=16)
+    (table := tmp_path / "t.csv").write_text("Source,key,stars\n0.mp4,theirs,5\nabsent.mp4,theirs,1\n")
+    assert "Unknown sources" in prep("annotate", new, table, "--on", "source", "--column", "stars")
+    found = open_dataset(new).table.select(["caption", "stars"]).to_pylist()
+    assert {one["caption"]: one["stars"] for one in found} == {"a": 5, "b": None, "c": 5}
+
+    build_dataset(write_manifest(tmp_path / "two/m.csv", rows[:1]), new, append=True, frames=1, size=16)
+    with pytest.raises(UsageError, match="source of several different files"):
+        open_dataset(new).annotate(pa.table({"source": ["0.mp4"], "views": [1]}))

@@ -15,12 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from prep.builder.plan.tasks import PlannedSample
+from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.builder.runner import TaskSettings
 from prep.builder.task import run_task
 from prep.dataset.annotations import Annotation
 from prep.dataset.reader import DatasetReader
-from prep.engines.engine import Task
 from prep.errors import MediaError, UsageError
 from prep.manifest.files import read_blocks
 from prep.media import store
@@ -302,7 +301,7 @@ def test_large_media_is_decoded_in_place_and_a_failing_server_is_not_damage(deco
         handler.answer_range(video) if answers and answers.pop() else handler.answer(403)
 
     def build(url):
-        task = Task(MediaRef(url), [PlannedSample("a", None, None, [0], ["a"], ["{}"])])
+        task = MediaTask(MediaRef(url), [PlannedSample("a", None, None, [0], ["a"], ["{}"])])
         [(_, result)] = run_task(task, TaskSettings(recipe, tokenizer, decoder, "cpu"), lambda: None)
         return result
 
