@@ -120,7 +120,7 @@ class _Candidates:
         table = pq.ParquetFile(f"{self._folder}/{shard.stem}").read([*{*fields, OWN}], use_threads=False)
         if "tokens" in fields:
             texts = table[OWN].to_pylist()
-            lengths = self._reader.tokenizer.encode(texts).lengths if texts else []
+            lengths = self._reader.tokenizer.encode(texts).lengths if texts else np.arange(0)
             table = table.append_column("tokens", pa.array(lengths, pa.int64()))
         return table.select(fields)
 
@@ -177,7 +177,8 @@ class Bequest:
 
     def captions(self) -> CaptionFiles:
         """All the changed captions, with those that are taken over."""
-        reader, files, taken = self._reader, CaptionFiles(Store(self._folder), {}), defaultdict(list)
+        reader, files = self._reader, CaptionFiles(Store(self._folder), {})
+        taken: dict[int, list[Caption]] = defaultdict(list)
         for heir, about in zip(self._heirs.tolist(), _descriptions(reader, self._donors), strict=True):
             rows = zip(about["captions"], about["rows"], about["extra"], strict=False)
             taken[heir] += [Caption(OWN, text, 0, row, extra) for text, row, extra in rows]

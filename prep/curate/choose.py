@@ -49,7 +49,8 @@ class Sieve:
         asked = {"--where": options.where, "--per": options.per, "--by": by, "--split-by": options.split_by}
         table.prepare({flag: text for flag, text in asked.items() if text is not None})
         ranks = self._ranks(by)
-        choice = CaptionChoice(table, options) if options.captions_where or options.best_captions else None
+        of_captions = options.captions_where is not None or options.best_captions
+        choice = CaptionChoice(table, options) if of_captions else None
         if options.split_by is not None:
             self.fence = self.fence.blocked(_SPLIT_BY, "the same flags")
         groups = None if options.split_by is None else _groups(table, options.split_by)
@@ -135,10 +136,11 @@ class Sieve:
         self._keep("--split", self.numbers[held_out == (split.side == "val")])
 
     def _take_over_captions(self, found: list[Matches]) -> None:
-        donors, heirs = (np.concatenate([one[at] for one in found]) for at in (1, 2))  # type: ignore[misc]
+        donors = np.concatenate([one.numbers for one in found])
+        heirs = np.concatenate([one.matches for one in found])
         if not len(donors):
             return
-        involved, places = np.unique([*donors, *heirs], return_inverse=True)
+        involved, places = np.unique(np.append(donors, heirs), return_inverse=True)
         cells = self._table.arrow(["media_id", "start", "end"], involved).take(places).columns
         same = np.isin(heirs, self.numbers)
         for column in cells:

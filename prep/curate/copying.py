@@ -200,13 +200,13 @@ class _Carried:
     def __init__(self, name: str, columns: Columns, chosen: Selection) -> None:
         self.name, self.left_without = name, 0  # samples
         self._shards = ((shard.samples, columns(shard)) for shard in chosen.shards)
-        self._left, self._found = (
-            0,
-            None,
-        )  # the samples of an old shard that are not yet copied, and its columns
+        self._left = 0  # samples of an old shard that are not yet copied
+        self._found: tuple[Origin, pa.Table] | None = None  # its columns
 
     def write(self, new: Store, shard: ShardInfo, keys: list[str]) -> None:
-        origins, parts, wanted = [], [], len(keys)
+        origins: list[Origin | None] = []
+        parts: list[pa.Table] = []
+        wanted = len(keys)
         while wanted:
             if not self._left:
                 self._left, self._found = next(self._shards)

@@ -255,7 +255,7 @@ def keep_captions(origin: Origin, table: pa.Table, texts: Sequence[Collection[st
     return _with_lists(origin, table, table, offsets, pa.array(np.flatnonzero([*chain(*kept)])))
 
 
-def add_captions(origin: Origin, table: pa.Table, others: pa.Table, owners: Sequence[int]) -> pa.Table:
+def add_captions(origin: Origin, table: pa.Table, others: pa.Table, owners: np.ndarray) -> pa.Table:
     """Each row of `others` gives its captions to the row of `table` that `owners` names, if they are new."""
     both = pa.concat_tables([table, others.cast(table.schema)])
     entries = both[CAPTIONS].combine_chunks()
