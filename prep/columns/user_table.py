@@ -46,9 +46,8 @@ def read_file(location: str, encoding: str | None, on: Sequence[str], *, alone: 
         table = pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
         raise UsageError(f"{location} has values of different types in one column: {error}") from None
-    if (
-        source.columns[0] == "1"
-    ):  # pandas saves its row numbers without a name, which is then the column's place
+    # pandas saves its row numbers without a name, and a column without one is called by its place.
+    if source.columns[0] == "1" and not source.typed:
         with reading(location), open_text(location, encoding) as text:
             table = table if re.match(r'\ufeff?\s*"?1\b', text.read(99)) else table.drop_columns("1")
     return _named(location, table, on)._replace(typed=source.typed, decimal_comma=source.decimal_comma)
@@ -132,6 +131,8 @@ def _as_table(batch: list[tuple[str, Any]], only: list[str]) -> pa.Table:
     columns = {}
     for name in only or dict.fromkeys(name for _, row in batch for name in row):
         cells = [row.get(name) for _, row in batch]
+        if any(isinstance(cell, float) for cell in cells):  # JSON's reader gives these two as text
+            cells = [float(cell) if cell in ("Infinity", "-Infinity") else cell for cell in cells]
         try:
             columns[name] = pa.array(cells)
         except (pa.ArrowException, OverflowError, UnicodeError):

@@ -3,20 +3,18 @@
 import json
 import posixpath
 import sqlite3
-import unicodedata
-import weakref
 from collections.abc import Iterable, Iterator, KeysView
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.entries import malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, suffix
+from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, standing, suffix
 from prep.manifest.finding import find_archives, folder_of
+from prep.manifest.listing import composed, database
 from prep.media.archives import Format, format_of, without_ending
 from prep.media.ref import MediaRef
 from prep.media.stream import SoughtMember, stream_members
-from prep.values import VIDEO_SUFFIXES
 
 
 class Namesake(NamedTuple):
@@ -35,17 +33,12 @@ def member_path(name: str) -> str | None:
 
 
 def stem_of(name: str, has_extension: bool = True) -> bytes:
-    return _composed(_written_stem(name, has_extension)).encode(errors="surrogatepass")
+    return composed(_written_stem(name, has_extension)).encode(errors="surrogatepass")
 
 
 def _written_stem(name: str, has_extension: bool = True) -> str:
     name = name.rpartition("/")[2]
     return name.rpartition(".")[0] if has_extension else name
-
-
-def _composed(name: str) -> str:
-    """An archive made on macOS has a letter and its accent as two characters, where a table has one."""
-    return unicodedata.normalize("NFC", name)
 
 
 class Archives:
@@ -78,21 +71,14 @@ class Archives:
 
     @cached_property
     def _members(self) -> sqlite3.Connection:
-        # A database without a name lives in a temporary file, so millions of members take no memory.
-        database = sqlite3.connect("", check_same_thread=False)
-        weakref.finalize(self, database.close)
-        database.execute("CREATE TABLE members (stem BLOB, path BLOB, fields TEXT)")
-        self._index(database, [archive for archive in self.locations if archive not in self.streams])
-        database.execute("CREATE INDEX by_stem ON members (stem)")
-        return database
+        listed = self._rows(archive for archive in self.locations if archive not in self.streams)
+        return database("members (stem BLOB, path BLOB, fields TEXT)", listed, "stem")
 
-    def _index(self, database: sqlite3.Connection, archives: Iterable[str]) -> None:
-        rows = (
-            (stem_of(path), path.encode(errors="surrogatepass"), json.dumps([archive, path, *media.stored()]))
-            for archive in archives
-            for path, media in self._listed(archive)
-        )
-        database.executemany("INSERT INTO members VALUES (?, ?, ?)", rows)
+    def _rows(self, archives: Iterable[str]) -> Iterator[tuple[bytes, bytes, str]]:
+        for archive in archives:
+            for path, media in self._listed(archive):
+                fields = json.dumps([archive, path, *media.stored()])
+                yield stem_of(path), path.encode(errors="surrogatepass"), fields
 
     def find(self, sought: SoughtMember) -> MediaRef | None:
         """The member in a zip or a plain tar. Raises `RowError` when two could be meant."""
@@ -106,7 +92,7 @@ class Archives:
 
     def sorted_members(self) -> Iterator[tuple[str, str, MediaRef]]:
         """Each medium's archive and path, for a source whose rows are the members. A `tar.gz` is read."""
-        self._index(self._members, self.streams)
+        self._members.executemany("INSERT INTO members VALUES (?, ?, ?)", self._rows(self.streams))
         for (fields,) in self._members.execute("SELECT fields FROM members ORDER BY path, rowid"):
             archive, path, *stored = json.loads(fields)
             yield self.short_name(archive), path, MediaRef.restore(*stored)
@@ -131,18 +117,17 @@ class Archives:
                 )
         return first
 
-    def rank(self, sought: Any, archive: str, path: str) -> tuple[bool, bool, bool] | None:
+    def rank(self, sought: Any, archive: str, path: str) -> tuple[int, bool, bool] | None:
         """How well a member with the right stem fits, the lower the better. None when it does not."""
         extension = suffix(path)
         if extension not in (SUFFIXES_OF[sought.holds] if sought.holds else [suffix(sought.name)]):
             return None
-        wanted, inside = (_composed(f"/{name}".rpartition("/")[0]) for name in (sought.name, path))
-        folders = [place + inside for place in _unpacked_into(_composed(self.short_name(archive)))]
+        wanted, inside = (composed(f"/{name}".rpartition("/")[0]) for name in (sought.name, path))
+        folders = [place + inside for place in _unpacked_into(composed(self.short_name(archive)))]
         if not any(folder.endswith(wanted) for folder in folders):
             return None
-        may_be_thumbnail = extension not in VIDEO_SUFFIXES
         is_spelled_otherwise = _written_stem(path) != _written_stem(sought.name, not sought.holds)
-        return may_be_thumbnail, wanted not in folders, is_spelled_otherwise
+        return standing(path), wanted not in folders, is_spelled_otherwise
 
     def absent(self, lacking: str) -> MediaError:
         """Why a name was not found. A broken archive is the likely cause, if there is one."""

@@ -14,7 +14,6 @@ from prep.errors import MediaError, Reason, UsageError
 from prep.media.pieces import pieces
 from prep.media.store import Store
 from prep.media.tar import LONGEST_MARK, TarMember, following_links, inflater
-from prep.media.tar import is_compressed as is_compressed
 
 COMPRESSED_ENDINGS = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _CHUNK = 1 << 20

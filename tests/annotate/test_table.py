@@ -135,6 +135,12 @@ def test_json_is_known_by_its_content_and_keeps_its_types(form, out, tmp_path):
     assert {name: cells[0] for name, cells in stored(out, "table_t").items()} == rows[0]
 
 
+def test_json_may_have_an_infinity_among_numbers_and_a_column_called_1(out, tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps([{"1": float("inf"), "key": B}, {"1": 31.5, "key": A}]))
+    prep("annotate", out, tmp_path / "t.json")
+    assert stored(out, "table_t")["1"] == [float("inf"), *[None] * 4, 31.5, None]
+
+
 def test_a_first_column_called_1_is_not_taken_for_row_numbers(out, tmp_path):
     (tmp_path / "t.csv").write_text(f"1,2,key\n0.25,0.75,{B}\n")
     prep("annotate", out, tmp_path / "t.csv")

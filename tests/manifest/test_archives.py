@@ -40,6 +40,7 @@ def table(*names):
 
 def test_which_file_a_name_means(tmp_path):
     one = {"x/a.mp4": "xa", "x/b.mp4": "xb", "loose.mp4": "packed", "x/id.jpg": "thumbnail", "x/id.mkv": "id"}
+    one |= {"x/photo.cr2": "raw", "x/photo.jpg": "photo"}
     one |= {"__MACOSX/x/._a.mp4": "junk", "copy.mp4": "same", "top.mp4": "top", "twice.mp4": "1"}
     two = {"y\\b.mp4": "yb", "copy.mp4": "same", "y/top.mp4": "deep", "twice.mp4": "2", "клип.mp4": "ru"}
     wanted = {
@@ -51,6 +52,7 @@ def test_which_file_a_name_means(tmp_path):
         "loose.mp4": b"loose",
         "loose": b"loose",
         "id": b"id",
+        "photo": b"photo",
         "copy.mp4": b"same",
         "top.mp4": b"top",
         "more/two/клип.mp4": b"ru",
