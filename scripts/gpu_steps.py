@@ -62,6 +62,7 @@ def _build(name: str, *flags: object) -> Path:
     finished = command("build", manifest, SCRATCH / name, "--workers", 4 if ON_GPU else 1, *flags)
     print(finished.output)
     counts = json.loads((SCRATCH / name / "dataset.json").read_text())["counts"]
+    counts = {key: counts[key] for key in ("samples", "rejected", "cpu_fallbacks", "cpu_fallback_reasons")}
     note(build_seconds=round(finished.seconds, 1), counts=counts)
     assert not counts["rejected"]
     return SCRATCH / name
@@ -96,7 +97,7 @@ def _check_build(decoder: str) -> Path:
     _decode_here(decoder)
     out = _build(STEP, "--device", DEVICE, "--decoder", decoder)
     note(worst_psnr=_worst_psnr(_batches(out, device=DEVICE), _batches(SCRATCH / "on_cpu")))
-    assert figures["counts"].get("cpu_fallbacks", 0) < len(bench.videos) / 2, "most clips left the GPU"
+    assert figures["counts"]["cpu_fallbacks"] < len(bench.videos) / 2, "most clips left the GPU"
     assert figures["worst_psnr"] > 30
     return out
 

@@ -75,7 +75,9 @@ def test_noise_that_is_drawn_on_the_device_is_seeded(built):
     noise = v2.Compose([v2.ToDtype(torch.float32, scale=True), v2.GaussianNoise()])
     loader = prep.Loader(built / "jpegs", 4, device="cuda", decode_on_device=True, transform=noise)
     before = torch.cuda.get_rng_state()
-    assert_same(*loader, *loader)
+    (first,) = loader
+    loader.set_epoch(0)
+    assert_same(first, *loader)
     assert torch.equal(torch.cuda.get_rng_state(), before)
 
 
