@@ -40,7 +40,6 @@ def table(*names):
 
 def test_which_file_a_name_means(tmp_path):
     one = {"x/a.mp4": "xa", "x/b.mp4": "xb", "loose.mp4": "packed", "x/id.jpg": "thumbnail", "x/id.mkv": "id"}
-    one |= {"x/photo.cr2": "raw", "x/photo.jpg": "photo"}
     one |= {"__MACOSX/x/._a.mp4": "junk", "copy.mp4": "same", "top.mp4": "top", "twice.mp4": "1"}
     two = {"y\\b.mp4": "yb", "copy.mp4": "same", "y/top.mp4": "deep", "twice.mp4": "2", "клип.mp4": "ru"}
     wanted = {
@@ -52,7 +51,6 @@ def test_which_file_a_name_means(tmp_path):
         "loose.mp4": b"loose",
         "loose": b"loose",
         "id": b"id",
-        "photo": b"photo",
         "copy.mp4": b"same",
         "top.mp4": b"top",
         "more/two/клип.mp4": b"ru",
@@ -89,6 +87,11 @@ def test_the_media_root_is_an_archive_or_a_glob(tmp_path, root, found):
     assert contents(source, media_root=str(tmp_path / "media" / root)) == expected
     with pytest.raises(UsageError, match="matches nothing"):
         manifest(source, media_root=str(tmp_path / "*.tgz"))
+
+
+def test_a_usual_picture_wins_over_a_rare_one(tmp_path):
+    files = {"m.csv": "image,caption\na,text\n", "v.zip": zipped({"a.cr2": "raw", "a.jpg": "photo"})}
+    assert contents(put(tmp_path, files)) == [b"photo"]
 
 
 def test_only_the_folders_that_the_media_root_names_hold_loose_files(tmp_path):
