@@ -3,19 +3,13 @@ import json
 import pytest
 
 from prep import Recipe, UsageError
-from prep.dataset.info import DatasetInfo, format_version
+from prep.dataset.info import DatasetInfo
 
 
 def test_choices_may_be_typed_in_any_case_or_as_numbers(tmp_path):
     (tmp_path / "r.toml").write_text('sampling = "Cheapest"\nstorage = "JPEG"\njpeg_subsampling = 444\n')
     recipe = Recipe.load(tmp_path / "r.toml")
     assert (recipe.sampling, recipe.storage, recipe.jpeg_subsampling) == ("cheapest", "jpeg", "444")
-
-
-def test_only_fast_decoding_is_stored_and_needs_format_version_2():
-    exact, fast = Recipe(decoding="exact"), Recipe(decoding="fast")
-    assert ("decoding" in exact.model_dump(), format_version(exact)) == (False, 1)
-    assert (fast.model_dump()["decoding"], format_version(fast)) == ("fast", 2)
 
 
 def test_an_unknown_key_is_refused_with_the_nearest():

@@ -95,8 +95,9 @@ def _build_here(plan: Plan, context: Context, lock: DatasetLock, state: BuildSta
     retried, built, kept_out, sweep = plan.retried_after(min(state.pending)), 0, 0, None
     with ExitStack() as stack:
         assembler = stack.enter_context(closing(Assembler(plan, state.pending, context.settings.decoder)))
-        # With one planning, the manifest's fingerprint has shown that its files are as they were.
-        runner = stack.enter_context(closing(context.runner(recipe, recheck=last.number > 0)))
+        # Without an append, a manifest's fingerprint has shown that its files are as they were.
+        recheck = last.number > 0 or context.execution.append
+        runner = stack.enter_context(closing(context.runner(recipe, recheck)))
         run: Callable[[Iterable[MediaTask]], Outcomes] = runner.run
         if any(one.swept and state.pending.keys() & one.shards for one in plan.plannings):
             sweep = stack.enter_context(

@@ -21,10 +21,6 @@ MARKS = {
 SHARD_FOLDERS = {"shards": r"\d{6,}\.tar", "indexes": r"\d{6,}\.npy", "tables": r"\d{6,}\.parquet"}
 
 
-def format_version(recipe: Recipe) -> int:
-    return 2 if recipe.storage == "mp4" or recipe.resize == "keep" or recipe.decoding == "fast" else 1
-
-
 def shard_name(number: int) -> str:
     return f"{number:06d}.tar"
 

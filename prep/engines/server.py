@@ -76,7 +76,7 @@ class _PipeChannel:
 
 
 def send_through(pipe: IO[bytes], value: object) -> None:
-    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pickle.dump(value, pipe, pickle.HIGHEST_PROTOCOL)
     pipe.flush()
 
 

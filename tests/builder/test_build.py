@@ -45,7 +45,7 @@ def test_each_sample_holds_its_own_frames_and_captions(unbroken):
 
 def test_dataset_json_describes_the_shards(unbroken):
     info = json.loads((unbroken / "dataset.json").read_text())
-    assert (info["format_version"], info["decoder"], info["counts"]["rows"]) == (1, "pyav", 39)
+    assert (info["format_version"], info["decoder"], info["counts"]["rows"]) == (3, "pyav", 39)
     assert [shard["samples"] for shard in info["shards"]] == [4] * 9  # the tenth held only the missing file
     for shard in info["shards"]:
         data = (unbroken / "shards" / shard["name"]).read_bytes()

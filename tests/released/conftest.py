@@ -74,6 +74,9 @@ def _moved(data, home):
 def _move_run(file, home):
     run = json.loads(_moved(file.read_bytes(), home))
     tasks, failures, rows = (file.with_suffix(suffix) for suffix in (".tasks", ".failures", ".rows"))
+    if not tasks.exists():  # a selection's
+        file.write_text(json.dumps(run))
+        return
     failures.write_bytes(zlib.compress(_moved(zlib.decompress(failures.read_bytes()), home)))
     old, new, identities = tasks.read_bytes(), b"", rows.read_bytes()
     for block in run["blocks"]:
