@@ -20,7 +20,7 @@ SELECT printf('%09d_0000', n) AS key, n AS row, printf('videos/%05d/%d.mp4', n /
     'clip ' || n || ' shows a dog that runs in a park' AS caption, 1::BIGINT AS captions,
     n % 4 * 10e0 AS start, start + hash(n) % 10000 / 1e3 AS "end", "end" - start AS duration, 30e0 AS fps,
     640::BIGINT AS width, 360::BIGINT AS height, 12::BIGINT AS tokens, round(random(), 5) AS brightness,
-    round(random() / 10, 5) AS motion, sha256(n::VARCHAR) AS phash
+    round(random() / 10, 5) AS motion, sha256(n::VARCHAR) AS phash, md5((n // 4)::VARCHAR) AS media_id
 FROM range(?, ?) AS numbers(n)
 """
 
