@@ -113,5 +113,7 @@ def annotated_columns(reader: Selection) -> Iterator[AnnotatedColumns]:
 
 def history_of(reader: Selection) -> list[str]:
     """The commands that led to the dataset, and those that have added columns since."""
-    added = (source.command("OUT") for source in annotated_columns(reader))
+    # Those that read other columns go last.
+    sources = sorted(annotated_columns(reader), key=lambda source: "captions" in source.origin)
+    added = (source.command("OUT") for source in sources)
     return reader.info.history + [line for line in added if line and line not in reader.info.history]
