@@ -19,7 +19,3 @@ def kernel(*parameters: Any, **options: bool) -> Callable[[Callable[..., Any]], 
         return compiled
 
     return compile_
-
-
-def load_when_due(beat: Callable[[], None]) -> None:
-    """Does nothing, and goes when the builder no longer calls it."""

@@ -116,6 +116,8 @@ class NvdecDecoder:
             self._context = _context_on(device, codec)
         except av.FFmpegError as error:
             raise Declined(f"CUDA did not start: {error.strerror}") from error
+        # PyAV has set this to cuda, from which FFmpeg's AV1 decoder would conclude that the card is set up.
+        self._context.pix_fmt = like.format.name
         self._context.extradata = pyav.stream.codec_context.extradata
         self._context.options, self._context.thread_count = {"max_pixels": str(MAX_FRAME_PIXELS)}, 1
         if codec == "hevc":
