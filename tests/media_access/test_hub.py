@@ -201,3 +201,10 @@ def test_a_new_repository_is_empty_enough(hub, local):
     own = {".gitattributes": b"*.tar filter=lfs", "README.md": b"my card"}
     prep_here("select", local, url := hub.add("one/new", own))
     assert (len(DatasetReader(url)), own.items() <= hub.repos["one/new"].files.items()) == (8, True)
+
+
+def test_more_shards_than_a_folder_holds_are_refused_before_any_work(hub, clips, monkeypatch):
+    monkeypatch.setattr("prep.media.store._MOST_IN_A_HUB_FOLDER", 3)
+    with pytest.raises(UsageError, match=r"would get 4 shards.*raise --shard-size"):
+        build_dataset(clips / "clips.csv", hub.add("one/out"), **RECIPE)
+    assert not shards(hub.repos["one/out"].files)

@@ -107,17 +107,18 @@ class Repository:
             together = self._listed_in[parent] > _SIBLINGS
             top, found = parent if together else folder, defaultdict[str, _Listing](dict)
             try:
-                entries = partial(
-                    self._api.list_repo_tree, path_in_repo=top, recursive=together, **self._which
-                )
-                for entry in retrying(partial(self._ask, lambda: list(entries()))):
-                    above, _, name = entry.path.rpartition("/")
-                    found[above][name] = entry.size if isinstance(entry, RepoFile) else None
+                for path, size in retrying(partial(self._ask, partial(self._tree, top, together))):
+                    above, _, name = path.rpartition("/")
+                    found[above][name] = size
             except FileNotFoundError:
                 if not top:
                     raise
             listings.update({folder: {}, **found})
         return listings[folder]
+
+    def _tree(self, folder: str, recursive: bool) -> list[tuple[str, int | None]]:
+        entries = self._api.list_repo_tree(path_in_repo=folder, recursive=recursive, **self._which)
+        return [(one.path, one.size if isinstance(one, RepoFile) else None) for one in entries]
 
     def _is_unchanged(self) -> bool:
         """The answer about any file names the commit, and counts against a looser limit than a listing."""
