@@ -5,26 +5,27 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from prep.curate.duplicates import Looks, find_among, find_copies
+from prep.columns.table import SampleTable
+from prep.curate.confirm import Side, keepers_within, matches_among
+from prep.curate.duplicates import Looks
 from prep.curate.neighbours import Neighbours, Vectors
-from prep.curate.sides import video_ids
-from prep.curate.table import SampleTable
 from prep.dataset.annotations import embeddings, find_embeddings, model_name
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 
-# What `--similar auto` stands for. The benchmark area `copies` measures them.
+# What `--similar auto` stands for, with `--dedup` and with `--not-in`. The benchmark area `copies` measures them.
 MEASURED_COSINES = {
-    "facebook/dinov2-small": 0.85,
-    "google/siglip-base-patch16-224": 0.93,
+    "facebook/dinov2-small": (0.85, 0.85),
+    "google/siglip-base-patch16-224": (0.93, 0.93),
 }
-LOOK_COLUMNS = ("phash", "brightness", "duration", "width", "height")
+LOOK_COLUMNS = ("phash", "duration", "width", "height", "start", "end", "source", "media_id", "media_bytes")
+# A drawing's JPEG is often larger than its PNG, and never better.
+_MERITS = ("width * height", r"regexp_matches(source, '\.(png|bmp|tiff?)$', 'i')::INT", "media_bytes")
 _PAIRS = pa.schema(
     [(name, pa.string()) for name in ("key", "source", "step", "dataset", "match", "match_source", "by")]
     + [("distance", pa.int16()), ("cosine", pa.float32())]
+    + [(name, pa.list_(pa.string())) for name in ("captions", "match_captions")]
 )
-_SHAPING = {"frames", "sampling", "fps", "resize"}  # the keys of a recipe that a hash depends on
-_PIXELS = _SHAPING | {"size", "crop", "interpolation", "tonemap"}
 
 
 class Similarity(NamedTuple):
@@ -34,7 +35,7 @@ class Similarity(NamedTuple):
 
 
 class Matches(NamedTuple):
-    by: Literal["source", "hash", "embedding"]
+    by: Literal["source", "media", "hash", "embedding"]
     numbers: np.ndarray  # of the samples to drop
     matches: np.ndarray  # what each is a copy of
     measures: np.ndarray  # the bits in which their hashes differ, or their cosine
@@ -43,7 +44,7 @@ class Matches(NamedTuple):
         return Matches(self.by, self.numbers[chosen], self.matches[chosen], self.measures[chosen])
 
 
-def similarity(reader: DatasetReader, similar: float | str | None, model: str | None) -> Similarity | None:
+def similarity(reader: Selection, similar: float | str | None, model: str | None) -> Similarity | None:
     """What the options `--similar` and `--model` ask for."""
     if similar is None:
         if model is not None:
@@ -63,74 +64,60 @@ def similarity(reader: DatasetReader, similar: float | str | None, model: str | 
             f"--similar auto knows {', '.join(MEASURED_COSINES)}, and not {name}: give a cosine."
             " `prep report --similar COSINE` shows what it matches"
         )
-    cosine = MEASURED_COSINES[name] if similar == "auto" else float(similar)
-    return Similarity(name, cosine, cosine)
+    return Similarity(name, *(MEASURED_COSINES[name] if similar == "auto" else (float(similar),) * 2))
 
 
 def copies_within(
     table: SampleTable, numbers: np.ndarray, similar: Similarity | None, ranks: np.ndarray | None = None
 ) -> list[Matches]:
-    """The copy with the most pixels stays, and of those the first in `numbers`. Every match stays."""
+    """Every match stays. It is the copy with the highest of `ranks`, and of equals the best picture."""
     table.load(LOOK_COLUMNS)
-    numbers = numbers[np.argsort(-table.ranks("--dedup", "width * height")[numbers], kind="stable")]
-    if ranks is not None:
-        numbers = numbers[np.argsort(-ranks[numbers], kind="stable")]
-    with table.progress.stage("Comparing hashes", "samples", len(numbers)):
-        looks = _looks(table).take(numbers)
-        originals = find_copies(looks)
-    copies = np.flatnonzero(originals != np.arange(len(numbers)))
-    by_hash = Matches(
-        "hash", numbers[copies], numbers[originals[copies]], looks.distance(copies, originals[copies])
-    )
+    merits = [table.ranks("--dedup", merit) for merit in _MERITS]
+    worth = np.array([-one[numbers] for one in (merits if ranks is None else [ranks, *merits])])
+    worth[np.isnan(worth)] = np.inf
+    order = np.lexsort(worth[::-1])
+    numbers, worth, sizes = numbers[order], worth[:-1, order], -worth[-1, order]
+    tiers = np.cumsum(np.append(True, (worth[:, 1:] != worth[:, :-1]).any(axis=0)))
+
+    media = table.groups("--dedup", 'coalesce(media_id, number::VARCHAR) || (start, "end")::VARCHAR')
+    _, firsts, kinds = np.unique(media[numbers], return_index=True, return_inverse=True)
+    twins, unique = firsts[kinds], np.sort(firsts)
+    looks, keepers = _looks(table), np.arange(len(numbers))
+    side = Side(table.reader, numbers[unique], looks.take(numbers[unique]))
+    keepers[unique] = unique[keepers_within(side, tiers[unique], sizes[unique], table.progress)]
+    keepers = keepers[twins]
+    found = []
+    for by, chosen in (("media", keepers == twins), ("hash", keepers != twins)):
+        at = np.flatnonzero(chosen & (keepers != np.arange(len(numbers))))
+        copies, matches = numbers[at], numbers[keepers[at]]
+        found.append(Matches(by, copies, matches, looks.take(copies).distance(looks.take(matches))))  # type: ignore[arg-type]
     if similar is None:
-        return [by_hash]
+        return found
 
     index = Neighbours(_vectors(table, similar), numbers, similar.cosine)
-    with table.progress.stage("Comparing embeddings", "samples", len(numbers) - len(copies)) as stage:
-        left = np.delete(numbers, copies)
+    left = numbers[keepers == np.arange(len(numbers))]
+    with table.progress.stage("Comparing embeddings", "samples", len(left)) as stage:
         first = Matches("embedding", left, *index.keep(left, stage))
         first = first.only(first.matches >= 0)
         # A copy whose original has just gone must match one that stays, or stay itself.
-        orphaned = np.isin(by_hash.matches, first.numbers)
-        left = by_hash.numbers[orphaned]
+        left = numbers[np.isin(numbers[keepers], first.numbers) & (keepers != np.arange(len(numbers)))]
         second = Matches("embedding", left, *index.keep(left, stage))
-    return [by_hash.only(~orphaned), first, second.only(second.matches >= 0)]
+    found = [one.only(~np.isin(one.numbers, left)) for one in found]
+    return [*found, first, second.only(second.matches >= 0)]
 
 
 def copies_in(
-    other: SampleTable,
-    table: SampleTable,
-    numbers: np.ndarray,
-    similar: Similarity | None,
-    theirs: np.ndarray | None = None,
+    other: SampleTable, table: SampleTable, numbers: np.ndarray, similar: Similarity | None
 ) -> list[Matches]:
-    """Those of `numbers` that `other` has too: as any part of the same video, or as a copy."""
-    count, found = len(other.reader), []
-    if other.reader.recipe.model_dump(include=_SHAPING) != table.reader.recipe.model_dump(include=_SHAPING):
-        table.progress.tell(
-            f"{other.reader.store.root} has other frames, sampling or resizing, so hashes will miss"
-            f" most copies.{' --similar finds them.' * (similar is None)}"
-        )
+    """Those of `numbers` that are copies of a sample of `other`."""
+    theirs = np.arange(len(other.reader))
     for one in (other, table):
-        one.load(["row", "source", *LOOK_COLUMNS[:3]])
-    videos, firsts = np.unique(video_ids(other), return_index=True)
-    ours = video_ids(table)[numbers]
-    places = videos.searchsorted(ours).clip(max=len(videos) - 1)
-    same = videos[places] == ours
-    looks = Looks(*map(np.concatenate, zip(_looks(other), _looks(table), strict=True)))
-    if other.reader.recipe.model_dump(include=_PIXELS) == table.reader.recipe.model_dump(include=_PIXELS):
-        # Tables that hold their pictures may each have a 0.png. One picture would have one hash here.
-        at = np.flatnonzero(same & (looks.duration[count + numbers] == 0))
-        same[at] = looks.match(count + numbers[at], firsts[places[at]])
-    found.append(Matches("source", numbers, firsts[places], np.zeros(len(numbers))).only(same))
-    numbers = numbers[~same]
-
-    with table.progress.stage("Comparing hashes", "samples", len(numbers)):
-        theirs = np.arange(count) if theirs is None else theirs
-        matches = find_among(looks.take(np.concatenate([theirs, count + numbers])), len(theirs))
-        matches = np.where(matches < 0, -1, theirs[matches])
-    distances = looks.distance(count + numbers, matches)
-    found.append(Matches("hash", numbers, matches, distances).only(matches >= 0))
+        one.load(LOOK_COLUMNS[:2])
+    looks, their_looks = _looks(table).take(numbers), _looks(other)
+    sides = Side(other.reader, theirs, their_looks), Side(table.reader, numbers, looks)
+    matches = matches_among(*sides, table.progress)
+    distances = looks.distance(their_looks.take(matches))
+    found = [Matches("hash", numbers, matches, distances).only(matches >= 0)]
     numbers = numbers[matches < 0]
 
     if similar:
@@ -147,9 +134,10 @@ def pairs(step: str, table: SampleTable, other: SampleTable, found: list[Matches
     parts = [no_pairs()]
     for by, numbers, matches, measures in (one for one in found if len(one.numbers)):
         step_, dataset, by_ = (pa.repeat(text, len(numbers)) for text in (step, other.reader.store.root, by))
-        columns = [*_names(table, numbers), step_, dataset, *_names(other, matches), by_]
+        (*names, captions), (*their_names, their_captions) = _names(table, numbers), _names(other, matches)
+        columns = [*names, step_, dataset, *their_names, by_]
         columns += [measures if by == kind else pa.nulls(len(numbers)) for kind in ("hash", "embedding")]
-        parts.append(pa.table(columns, _PAIRS.names).cast(_PAIRS))
+        parts.append(pa.table([*columns, captions, their_captions], _PAIRS.names).cast(_PAIRS))
     return pa.concat_tables(parts)
 
 
@@ -158,16 +146,24 @@ def no_pairs() -> pa.Table:
 
 
 def _names(table: SampleTable, numbers: np.ndarray) -> list[pa.ChunkedArray]:
+    """Keys, sources and captions. The table has the first caption, so only samples with more are read."""
     rising, places = np.unique(numbers, return_inverse=True)
-    return table.arrow(["key", "source"], rising).take(places).columns
+    rows, reader = table.arrow(["key", "source", "caption", "captions"], rising), table.reader
+
+    def captions(cells: tuple[int, str, int]) -> list[str]:
+        number, first, count = cells
+        return reader.sample(number).description()["captions"] if count > 1 else [first] * count
+
+    cells = list(zip(rising.tolist(), rows["caption"].to_pylist(), rows["captions"].to_pylist(), strict=True))
+    texts = pa.array(ahead(reader, captions, cells), _PAIRS.field("captions").type)
+    return rows.select(["key", "source"]).append_column("captions", texts).take(places).columns
 
 
 def _looks(table: SampleTable) -> Looks:
     digits = bytearray()
     for batch in table.batches("phash"):
         digits += bytes.fromhex("".join(batch[0].to_pylist()))
-    brightness, duration = (table.ranks("--dedup", name) for name in ("brightness", "duration"))
-    return Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), brightness, duration)
+    return Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), table.ranks("--dedup", "duration"))
 
 
 def _vectors(table: SampleTable, similar: Similarity) -> Vectors:

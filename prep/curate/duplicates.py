@@ -1,88 +1,60 @@
-"""Finding copies among perceptual hashes without comparing every pair.
+"""Which samples are worth comparing, found without looking at every pair.
 
-Each round sorts the samples by a random few of their bits and compares neighbours. Among a million samples,
-two hashes that differ in `MAX_DISTANCE` bits meet in some round 94 times in 100, and closer ones more often.
+Stored hashes sort the samples into groups, and most are left alone. Within a group, which may hold thousands of
+shirts or slides, sketches of the pixels give each sample a few candidates.
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-MAX_DISTANCE = 40  # of 256 bits; unrelated clips differ in about 128
+# Hashes are near when any of three parts is, since much of a hash can be noise: half or more in a symmetric
+# picture, and all but the lowest frequencies in a blurred one. Mirroring inverts the first and third word.
+_MAX_BITS = 28  # of the second and fourth word
+_MAX_SYMMETRIC_BITS = 8  # of the fourth, which turning the picture upside down leaves alone too
+_MAX_LOW_BITS = 10  # of 64
+_LOW = np.frombuffer(bytes([0xF0] * 4 + [0] * 4), np.uint64)
 _ROUNDS = 96
 _KEY_BITS = 24
-_FEWEST_KEY_BITS = 16
-_NEIGHBOURS = 16  # so that a million black clips cost no more than a million others
-_MAX_BRIGHTNESS_GAP = 0.04
+_FEWEST_KEY_BITS = 14
+_NEIGHBOURS = 8  # so that a million black clips cost no more than a million others
+
+_CANDIDATES = 8
+_LEAF = 1024  # sketches that are all compared with each other
+_TREES = 4
+_MAX_SKETCH_DISTANCE = 0.7
 
 
 class Looks(NamedTuple):
-    """Flat pictures hash alike, as do two stretches of a still scene, so brightness and duration count."""
+    """Two stretches of a still scene hash alike, so duration counts too."""
 
     hashes: np.ndarray  # uint64 [N, 4]
-    brightness: np.ndarray
     duration: np.ndarray
 
     def take(self, places: np.ndarray) -> "Looks":
         return Looks(*(column[places] for column in self))
 
-    def distance(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        words = np.bitwise_count(self.hashes.take(a, axis=0) ^ self.hashes.take(b, axis=0))
-        return sum(words.T, np.zeros(len(words), np.int16))
+    def distance(self, other: "Looks") -> np.ndarray:
+        return _bits(self.hashes ^ other.hashes, 128)
 
     def match(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        near = self.distance(a, b) <= MAX_DISTANCE
-        a, b = a[near], b[near]
-        shorter = np.minimum(self.duration[a], self.duration[b])
-        near[near] = (np.abs(self.brightness[a] - self.brightness[b]) <= _MAX_BRIGHTNESS_GAP) & (
-            np.abs(self.duration[a] - self.duration[b]) <= 0.15 + 0.02 * shorter
-        )
+        unlike = self.hashes.take(a, axis=0) ^ self.hashes.take(b, axis=0)
+        _, second, _, fourth = np.bitwise_count(unlike).T
+        near = (second + fourth <= _MAX_BITS) | (fourth <= _MAX_SYMMETRIC_BITS)
+        near |= _bits(unlike & _LOW, 32) <= _MAX_LOW_BITS
+        near[near] = _equally_long(self.duration[a[near]], self.duration[b[near]])
         return near
 
 
-def find_copies(looks: Looks) -> np.ndarray:
-    """For each sample, itself when it is kept, or else the first kept sample that it matches."""
-    groups = _linked(looks)
-    originals = np.arange(len(groups))
-    # The ends of a chain of matches are no copies of each other. So in each group the first sample is kept
-    # and takes only those that it matches itself, and the same is done again with the rest.
-    left = np.flatnonzero(np.bincount(groups)[groups] > 1)
-    left = left[np.argsort(groups[left], kind="stable")]
-    while len(left):
-        starts = np.flatnonzero(np.diff(groups[left], prepend=-1))
-        firsts = left[starts].repeat(np.diff(starts, append=len(left)))
-        taken = looks.match(left, firsts) | (left == firsts)
-        originals[left[taken]] = firsts[taken]
-        left = left[~taken]
-    return originals
+def groups(looks: Looks) -> Iterator[np.ndarray]:
+    """The rising places of each two or more samples that a chain of near hashes joins.
 
-
-def find_among(looks: Looks, others: int) -> np.ndarray:
-    """For each sample after the first `others`, one of those that it matches, or -1."""
-    order = np.lexsort((looks.brightness, looks.duration))
-    looks, is_other, found = looks.take(order), order < others, np.full(len(order), -1)
-    for keys, samples in _rounds(looks):
-        theirs, ours = np.flatnonzero(is_other[samples]), np.flatnonzero((~is_other & (found < 0))[samples])
-        following = theirs.searchsorted(ours)
-        for side in (-1, 1):
-            at, beside = ours, following - (side < 0)
-            for _ in range(_NEIGHBOURS):
-                going_on = keys[theirs.take(beside, mode="clip")] == keys[at]
-                at, beside = at[going_on], beside[going_on]
-                a, b = samples[at], samples[theirs.take(beside, mode="clip")]
-                alike = looks.match(a, b)
-                found[a[alike]] = order[b[alike]]
-                at, beside = at[~alike], beside[~alike] + side
-                if not len(at):
-                    break
-    return found[np.argsort(order)][others:]
-
-
-def _linked(looks: Looks) -> np.ndarray:
-    """The same number for all samples that a chain of matches joins."""
-    order = np.lexsort((looks.brightness, looks.duration))
-    looks, groups = looks.take(order), np.arange(len(order))
+    Each round sorts the samples by a random few of their bits, and compares neighbours.
+    """
+    order = np.lexsort((looks.hashes[:, 3], looks.duration))
+    looks, roots = looks.take(order), np.arange(len(order))
     for keys, samples in _rounds(looks):
         at = np.flatnonzero(keys[1:] == keys[:-1])
         for gap in range(1, _NEIGHBOURS + 1):
@@ -90,21 +62,90 @@ def _linked(looks: Looks) -> np.ndarray:
             if not len(at := at[keys[at + gap] == keys[at]]):
                 break
             a, b = samples[at], samples[at + gap]
-            apart = groups[a] != groups[b]
+            apart = roots[a] != roots[b]
             a, b = a[apart], b[apart]
             alike = looks.match(a, b)
-            groups = _join(groups, a[alike], b[alike])
-    return groups[np.argsort(order)]
+            roots = _join(roots, a[alike], b[alike])
+    roots = roots[np.argsort(order)]
+    joined = np.flatnonzero(np.bincount(roots)[roots] > 1)
+    joined = joined[np.argsort(roots[joined], kind="stable")]
+    starts = np.flatnonzero(np.diff(roots[joined], prepend=-1, append=-1)).tolist()
+    return (joined[start:end] for start, end in pairwise(starts))
+
+
+def candidates(sketches: np.ndarray, duration: np.ndarray, firsts: int | None = None) -> np.ndarray:
+    """For each sample the nearest few before it, nearest first, and then -1.
+
+    With `firsts`, they are all among that many first samples, which themselves get none.
+    """
+    found = np.full((len(sketches), _CANDIDATES), -1, np.int32)
+    distances = np.full(found.shape, np.inf, np.float32)
+    random = np.random.default_rng(0)
+    for _ in range(_TREES if len(sketches) > _LEAF else 1):
+        for leaf in _leaves(sketches[:, 0], random):
+            ours, theirs = (leaf, leaf) if firsts is None else (leaf[leaf >= firsts], leaf[leaf < firsts])
+            apart = _distances(sketches[ours].astype(np.float32), sketches[theirs].astype(np.float32))
+            ruled_out = (ours[:, None] <= theirs) | (apart > _MAX_SKETCH_DISTANCE)
+            if duration[leaf].any():
+                ruled_out |= ~_equally_long(duration[ours, None], duration[theirs])
+            known = found[ours]
+            rows, ranks = np.nonzero(np.isin(known, theirs))
+            ruled_out[rows, theirs.searchsorted(known[rows, ranks])] = True
+            apart[ruled_out] = np.inf
+            apart = np.hstack([distances[ours], apart])
+            named = np.hstack([known, np.broadcast_to(theirs.astype(np.int32), ruled_out.shape)])
+            for rank in range(_CANDIDATES):
+                best = np.arange(len(ours)), apart.argmin(axis=1)
+                distances[ours, rank] = apart[best]
+                found[ours, rank] = np.where(apart[best] < np.inf, named[best], -1)
+                apart[best] = np.inf
+    return found
+
+
+def _distances(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Squared, with each picture mirrored where that brings it nearer."""
+    products = a[:, 0] @ b[:, 0].T + abs(a[:, 1] @ b[:, 1].T)
+    return (a**2).sum(axis=(1, 2))[:, None] + (b**2).sum(axis=(1, 2)) - 2 * products
+
+
+def _leaves(points: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
+    """Rising places of points that lie together, from halving them along the line between two of them.
+
+    The first of each part goes into both halves, so thousands of equal points still all meet their first.
+    """
+    parts = [(np.empty(0, int), np.arange(len(points)))]
+    while parts:
+        above, places = parts.pop()
+        if len(places) <= _LEAF:
+            yield np.concatenate([above, places])
+            continue
+        above, places = np.append(above, places[0]), places[1:]
+        line = np.subtract(*points[random.choice(places, 2)], dtype=np.float32)
+        along = np.concatenate([points[some] @ line for some in np.array_split(places, len(places) // _LEAF)])
+        cut = int(len(places) * random.uniform(0.35, 0.65))  # The next tree should part other neighbours.
+        parts += [(above, np.sort(half)) for half in np.split(places[np.argpartition(along, cut)], [cut])]
+
+
+def _bits(unlike: np.ndarray, sided: int) -> np.ndarray:
+    """How many are set, with a picture mirrored where that makes them fewer. That inverts `sided` of them."""
+    first, second, third, fourth = np.bitwise_count(unlike).astype(np.int16).T
+    return second + fourth + np.minimum(first + third, sided - first - third)
+
+
+def _equally_long(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return abs(a - b) <= 0.15 + 0.02 * np.minimum(a, b)
 
 
 def _rounds(looks: Looks) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rising keys, and the samples that have them. Those with one key stay in their order."""
-    columns = np.ascontiguousarray(looks.hashes.view(np.uint8).T)
+    both = np.ascontiguousarray(looks.hashes.view(np.uint8).T[np.r_[8:16, 24:32]])
+    parts = both, both[8:], both[:4] & 0xF0 | both[8:12] >> 4
     places, random = np.arange(len(looks.hashes), dtype=np.uint64), np.random.default_rng(0)
     # A shorter key brings more copies together, and this one gives a sample about one neighbour by chance.
     mask = 2 ** max(len(places).bit_length(), _FEWEST_KEY_BITS) - 1
-    for _ in range(_ROUNDS):
-        ranked = np.sort((_keys(columns, random) & mask).astype(np.uint64) << 32 | places)
+    for turn in range(_ROUNDS):
+        keys = _keys(parts[turn % 3], random) & mask
+        ranked = np.sort(keys.astype(np.uint64) << 32 | places)
         yield ranked >> 32, (ranked & 0xFFFFFFFF).view(np.int64)
 
 
@@ -117,11 +158,11 @@ def _keys(columns: np.ndarray, random: np.random.Generator) -> np.ndarray:
     return keys.view("<u4")[:, 0]
 
 
-def _join(groups: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _join(roots: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Union-find on whole arrays: every sample ends up pointing at the root of its group."""
-    while (apart := groups[a] != groups[b]).any():
-        a, b = groups[a[apart]], groups[b[apart]]
-        np.minimum.at(groups, np.maximum(a, b), np.minimum(a, b))
-        while not np.array_equal(above := groups[groups], groups):
-            groups = above
-    return groups
+    while (apart := roots[a] != roots[b]).any():
+        a, b = roots[a[apart]], roots[b[apart]]
+        np.minimum.at(roots, np.maximum(a, b), np.minimum(a, b))
+        while not np.array_equal(above := roots[roots], roots):
+            roots = above
+    return roots
