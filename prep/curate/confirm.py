@@ -9,7 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from prep.curate.duplicates import Looks, candidates, groups
-from prep.curate.likeness import FRAMES, SKETCH, THUMB, Picture, intactness, roughly_alike, same_picture, sketch
+from prep.curate.likeness import (
+    FRAMES,
+    SKETCH,
+    THUMB,
+    Picture,
+    intactness,
+    roughly_alike,
+    same_picture,
+    sketch,
+)
 from prep.dataset.reader import Selection, ahead
 from prep.progress import Progress, Stage
 from prep.recipe import Recipe
@@ -55,7 +64,10 @@ def keepers_within(side: Side, tiers: np.ndarray, sizes: np.ndarray, progress: P
 def matches_among(theirs: Side, ours: Side, progress: Progress) -> np.ndarray:
     """For each of our samples, the place of one of theirs that it matches, or -1. A watermark hides none."""
     count, recipes = len(theirs.numbers), (theirs.reader.recipe, ours.reader.recipe)
-    looks, matches = Looks(*map(np.concatenate, zip(theirs.looks, ours.looks, strict=True))), np.full(len(ours.numbers), -1)
+    looks, matches = (
+        Looks(*map(np.concatenate, zip(theirs.looks, ours.looks, strict=True))),
+        np.full(len(ours.numbers), -1),
+    )
     square = any(recipe.resize == "crop" for recipe in recipes)
 
     def read(place: int) -> Picture:
@@ -94,7 +106,10 @@ def _proposed(looks: Looks, progress: Progress) -> list[np.ndarray]:
 
 
 def _compare_all(
-    reader: Selection, found: list[np.ndarray], compare: Callable[[np.ndarray, Stage], None], progress: Progress
+    reader: Selection,
+    found: list[np.ndarray],
+    compare: Callable[[np.ndarray, Stage], None],
+    progress: Progress,
 ) -> None:
     # A sample counts once when it is read, and once when it is judged.
     with progress.stage("Comparing pictures", "steps", 2 * sum(map(len, found))) as stage:
@@ -125,7 +140,9 @@ class _Group:
             return thumb.tobytes()
 
         every = range(len(places))
-        for thumb in stage.counting(ahead(reader, glance, every) if len(every) > _HELD else map(glance, every)):
+        for thumb in stage.counting(
+            ahead(reader, glance, every) if len(every) > _HELD else map(glance, every)
+        ):
             self._thumbs.write(thumb)
 
     def close(self) -> None:

@@ -13,14 +13,14 @@ from prep.dataset.annotations import embeddings, find_embeddings, model_name
 from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 
-# What `--similar auto` stands for, with `--dedup` and with `--not-in`. The benchmark area `copies` measures them.
+# What `--similar auto` stands for, with `--dedup` and with `--not-in`. docs/copies.md has the figures.
 MEASURED_COSINES = {
     "facebook/dinov2-small": (0.85, 0.85),
     "google/siglip-base-patch16-224": (0.93, 0.93),
 }
 LOOK_COLUMNS = ("phash", "duration", "width", "height", "start", "end", "source", "media_id", "media_bytes")
 # A drawing's JPEG is often larger than its PNG, and never better.
-_MERITS = ("width * height", r"regexp_matches(source, '\.(png|bmp|tiff?)$', 'i')::INT", "media_bytes")
+_MERITS = ("width * height", r"regexp_matches(source, '\.(png|bmp|tiff?)$', 'i')::INT")
 _PAIRS = pa.schema(
     [(name, pa.string()) for name in ("key", "source", "step", "dataset", "match", "match_source", "by")]
     + [("distance", pa.int16()), ("cosine", pa.float32())]
@@ -76,7 +76,7 @@ def copies_within(
     worth = np.array([-one[numbers] for one in (merits if ranks is None else [ranks, *merits])])
     worth[np.isnan(worth)] = np.inf
     order = np.lexsort(worth[::-1])
-    numbers, worth, sizes = numbers[order], worth[:-1, order], -worth[-1, order]
+    numbers, worth = numbers[order], worth[:, order]
     tiers = np.cumsum(np.append(True, (worth[:, 1:] != worth[:, :-1]).any(axis=0)))
 
     media = table.groups("--dedup", 'coalesce(media_id, number::VARCHAR) || (start, "end")::VARCHAR')
@@ -84,7 +84,8 @@ def copies_within(
     twins, unique = firsts[kinds], np.sort(firsts)
     looks, keepers = _looks(table), np.arange(len(numbers))
     side = Side(table.reader, numbers[unique], looks.take(numbers[unique]))
-    keepers[unique] = unique[keepers_within(side, tiers[unique], sizes[unique], table.progress)]
+    sizes = table.ranks("--dedup", "media_bytes")[side.numbers]
+    keepers[unique] = unique[keepers_within(side, tiers[unique], sizes, table.progress)]
     keepers = keepers[twins]
     found = []
     for by, chosen in (("media", keepers == twins), ("hash", keepers != twins)):

@@ -1,7 +1,7 @@
 """Which samples are worth comparing, found without looking at every pair.
 
-Stored hashes sort the samples into groups, and most are left alone. Within a group, which may hold thousands of
-shirts or slides, sketches of the pixels give each sample a few candidates.
+Stored hashes sort the samples into groups, and most are left alone. Within a group, which may hold thousands
+of shirts or slides, sketches of the pixels give each sample a few candidates.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """Whether two samples show the same picture, judged by their stored pixels.
 
-A copy may be mirrored, brighter, softer, or a fraction of a pixel aside. Those are fitted and taken out. What is
-left must be as small as compression's noise in every part of the picture, so one word or colour tells two apart.
+A copy may be mirrored, brighter, softer, or a fraction of a pixel aside. Those are fitted and taken out.
+What is left must be as small as compression's noise everywhere, so one word or colour tells two apart.
 The benchmark area `copies` measures the limits that stand here.
 """
 
@@ -50,8 +50,8 @@ class Picture(NamedTuple):
 
     @property
     def detail(self) -> float:
-        """Pixels a side that both the source and the stored frame had."""
-        return float(min(np.subtract(self.box[2:], self.box[:2]) / self.zoom.clip(1)))
+        """Pixels a side that are worth comparing. A source's own finest ones are mostly its compression."""
+        return float(min(np.subtract(self.box[2:], self.box[:2]) / (self.zoom / 0.75).clip(1)))
 
     def planes(self, side: int) -> np.ndarray:
         """float32 [T, 3, side, side]"""
@@ -80,7 +80,7 @@ def intactness(picture: Picture, thumb: np.ndarray) -> float:
 
 
 def sketch(thumb: np.ndarray) -> np.ndarray:
-    """[2, SKETCH], close for copies. Mirroring a picture leaves the first half alone, and negates the second."""
+    """[2, SKETCH], close for copies. Mirroring leaves the first half alone, and negates the second."""
     peak = float(thumb.max()) + 1
     small = thumb / np.float32(peak)
     # Brightness counts only as far as there is nothing else to go by.
@@ -99,7 +99,7 @@ def roughly_alike(thumb: np.ndarray, others: np.ndarray, detail: np.ndarray) -> 
     unclipped = dark * (light < 240)
     gain = (np.vecdot(unclipped, light) + 1e3) / (np.vecdot(unclipped, dark) + 1e3)
     rest = (dark * gain[:, None].clip(1, _MAX_GAIN**2)).clip(max=255) - light
-    return abs(rest).max(axis=1) < 40 + 1800 / detail
+    return abs(rest).max(axis=1) < 40 + 1400 / detail
 
 
 def same_picture(a: Picture, b: Picture, marked: bool = False) -> bool:
@@ -114,10 +114,10 @@ def same_picture(a: Picture, b: Picture, marked: bool = False) -> bool:
 
 
 def _excess(a: Picture, b: Picture) -> tuple[np.ndarray, np.ndarray]:
-    """For each part of the picture, the difference over what a copy may have, and whether there is much to see."""
+    """For each part, the difference over what a copy may have, and whether there is much to see."""
     if len(a.times) > len(b.times):
         a, b = b, a
-    side = int(np.clip(0.75 * min(a.detail, b.detail), 16, _SIDE)) // 8 * 8
+    side = int(np.clip(min(a.detail, b.detail), 16, _SIDE)) // 8 * 8
     x, y = a.planes(side), b.planes(side)
 
     # Where things move, a frame that was taken a moment later differs.
@@ -127,7 +127,7 @@ def _excess(a: Picture, b: Picture) -> tuple[np.ndarray, np.ndarray]:
         if len(x) > 1:
             movement = (movement + _around(_luma(np.diff(x, axis=0)) ** 2)) / 2
         noise = 10.0
-    late = movement * min(1 + 8 * apart.min(axis=1).mean() * len(y), 4)
+    late = movement * min(0.5 + 8 * apart.min(axis=1).mean() * len(y), 4)
     y = y[apart.argmin(axis=1)]
 
     if np.vdot(x - x[..., ::-1], y) < 0:
@@ -136,10 +136,15 @@ def _excess(a: Picture, b: Picture) -> tuple[np.ndarray, np.ndarray]:
     luma = _luma(x + y) / 2
     texture = (_around(luma**2) - _around(luma) ** 2).clip(0)
     allowed = noise**2 + 0.12 * texture + np.minimum(_around(_luma(clipped)) ** 2, 0.4 * texture) + late
-    excess = _around(_aligned(_luma(y - x), luma) ** 2) / allowed
+    rest = _aligned(_luma(y - x), luma) ** 2
+    excess = _around(rest) / allowed
+    if len(b.times) > 1 and np.median(rest.mean(axis=(1, 2))) > luma.var() + noise**2:
+        excess += np.inf  # Where every frame is new, movement would excuse anything.
 
     # Compression keeps colour at a lower resolution.
-    x, y = (_shrunk(one[:, ::2] - _luma(one)[:, None], side // 4).reshape(-1, *excess.shape) for one in (x, y))
+    x, y = (
+        _shrunk(one[:, ::2] - _luma(one)[:, None], side // 4).reshape(-1, *excess.shape) for one in (x, y)
+    )
     colour = (x + y) / 2
     edges = sum(np.square(np.gradient(colour, axis=(1, 2))))
     allowed = (noise**2 + 0.01 * colour**2 + 2 * edges).mean(axis=0) + 0.02 * texture + 0.05 * late

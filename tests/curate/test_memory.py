@@ -26,4 +26,4 @@ def test_a_shard_costs_report_and_select_a_few_kilobytes(tmp_path, pytestconfig)
     repeat_first_shard(few, 300)
     peaks = subprocess.check_output([sys.executable, "-c", PEAKS, few, many], cwd=pytestconfig.rootpath)
     first, second = map(int, peaks.split())
-    assert (second - first) / 1000 < 25  # kB a shard, of which most is the allocators' slack
+    assert (second - first) / (900 - 300) < 40  # kB a shard, of which most is the allocators' slack
