@@ -1,40 +1,24 @@
 """`prep report`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
+from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
 from prep.cli.output import say
-from prep.cli.select import Model, Similar, Where
+from prep.report.options import ReportOptions
 
 
+@with_flags(ReportOptions)
 def report(
     out: Out,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="FILE", help="The page.  [default: OUT/report.html]")
     ] = None,
-    where: Where = None,
-    sort: Annotated[
-        str | None, Option(metavar="SQL", help='Show the lowest first, or as in "score desc" the highest.')
-    ] = None,
-    similar: Similar = None,
-    model: Model = None,
-    samples: Annotated[int, Option(min=0, max=1000, metavar="N", help="Filmstrips to show.")] = 24,
-    seed: Annotated[int, Option(metavar="N", help="Chooses the filmstrips.")] = 0,
+    **flags: Any,
 ) -> None:
-    """Write one HTML page with counts, rejections, histograms, the worst samples, copies and filmstrips."""
+    """Write one HTML page to choose thresholds with, which also shows copies, leaks and rejections."""
     from prep.report.page import write_report
 
-    page = write_report(
-        out,
-        output,
-        where=where,
-        sort=sort,
-        similar=similar,
-        model=model,
-        samples=samples,
-        seed=seed,
-        progress=True,
-    )
-    say(f"Wrote {page}")
+    say(f"Wrote {write_report(out, output, progress=True, **flags)}")
