@@ -1,105 +1,159 @@
-"""Precision and recall of near copies, on real clips re-encoded, cropped, trimmed and watermarked."""
+"""What `--dedup` finds of planted copies and loses of real files, and the cosines of `--similar auto`.
 
+It measures the folder of clips, and each folder of pictures that PREP_PICTURES lists as PATH does.
+"""
+
+import hashlib
+import os
+import random
 import subprocess
-from contextlib import closing
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-import av
 import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 import prep
-from benchmarks import commands
 from benchmarks.harness import Bench
 from prep.curate.copies import MEASURED_COSINES
-from prep.curate.duplicates import MAX_DISTANCE, Looks
-from prep.curate.table import SampleTable
-from prep.dataset.reader import DatasetReader
 
-_SECONDS = 6  # of each clip, at most
-_MARK = "drawbox=iw*.55:ih*.06:iw*.4:ih*.14:white@0.7:fill,drawbox=0:ih*.8:iw:ih*.12:black@0.6:fill"
-_CROP = "crop=iw*.8:ih*.8:iw*.14:ih*.06"
-_TRIM = "trim={first}:{last},setpts=PTS-STARTPTS"
-# FFmpeg's filters and x264's CRF. The first is the original of all the others.
-EDITS = {
-    "original": ("null", 20),
-    "re-encoded": ("scale=iw/2:ih/2,fps=15", 34),
-    "cropped": (_CROP, 26),
-    "trimmed": (_TRIM, 26),
-    "watermarked": (_MARK, 26),
-    "all four": (f"{_TRIM},{_CROP},{_MARK},scale=iw*.7:ih*.7", 32),
-}
+_PLANTED, _PLANTED_CLIPS = 200, 40
+_MOST_PIXELS = 1_200_000
+_EMBEDDED = 500  # neighbouring files of a folder, as a catalogue keeps a series together
+_COSINES = (0.8, 0.85, 0.88, 0.9, 0.92, 0.93, 0.95, 0.96, 0.97, 0.98)
 
 
-def length(video: Path) -> float:
-    with av.open(video) as container:
-        return min((container.duration or 0) / av.time_base, _SECONDS)
+def watermarked(picture: Image.Image) -> Image.Image:
+    (width, height), draw = picture.size, ImageDraw.Draw(picture := picture.copy(), "RGBA")
+    draw.rectangle((0, 0.8 * height, width, 0.92 * height), (0, 0, 0, 150))
+    font = ImageFont.load_default(max(height // 14, 4))
+    draw.text((width / 2, 0.86 * height), "example.org", "white", font, "mm")
+    return picture
 
 
-def write_copies(video: Path, folder: Path) -> list[Path]:
-    seconds = length(video)
-    files = [folder / f"{video.stem} {edit}.mp4" for edit in EDITS]
-    command = ["ffmpeg", "-v", "error", "-t", seconds, "-i", video]
-    graph = f"scale=480:480:force_original_aspect_ratio=increase,split={len(EDITS)}"
-    graph += "".join(f"[in{n}]" for n in range(len(EDITS)))
-    for n, (filters, crf) in enumerate(EDITS.values()):
-        edited = filters.format(first=0.2 * seconds, last=0.9 * seconds)
-        graph += f";[in{n}]{edited},crop=trunc(iw/2)*2:trunc(ih/2)*2,format=yuv420p[out{n}]"
-        command += ["-map", f"[out{n}]", "-crf", crf, "-preset", "superfast", files[n]]
-    subprocess.run([*map(str, command), "-filter_complex", graph], check=True, stdin=subprocess.DEVNULL)
-    return files
-
-
-def build(bench: Bench) -> Path:
-    rows: list[tuple] = [(file, "a") for video in bench.videos for file in write_copies(video, bench.scratch)]
-    for video in bench.videos:
-        rows += [(video, "a half", at * length(video), (at + 0.5) * length(video)) for at in (0, 0.5)]
-    commands.build(manifest := commands.write_manifest(bench.scratch / "copies.csv", rows))
-    return manifest.with_suffix(".out")
-
-
-def describe(matched: np.ndarray) -> str:
-    """`matched` says for each two samples whether they count as copies.
-
-    The edits of each clip come first. The two halves of each follow: they share a scene and no frame.
-    """
-    count = len(matched) // (len(EDITS) + 2) * len(EDITS)
-    halves, matched = np.diagonal(matched, 1)[count::2].mean(), matched[:count, :count]
-    clips = np.arange(len(matched)) // len(EDITS)
-    pairs, same = np.triu(np.ones_like(matched), 1), clips[:, None] == clips
-    originals = np.arange(0, len(matched), len(EDITS))
-    recalls = (f"{edit} {matched[originals, originals + n].mean():.0%}" for n, edit in enumerate(EDITS) if n)
-    false = (matched & pairs & ~same).sum()
-    precision = 1 - false / max((matched & pairs).sum(), 1)
-    return (
-        f"{', '.join(recalls)}; precision {precision:.1%} ({false} of {(pairs & ~same).sum():,} other pairs);"
-        f" halves {halves:.0%}"
+def halved(picture: Image.Image) -> Image.Image:
+    return picture.resize(
+        (max(picture.width // 2, 1), max(picture.height // 2, 1)), Image.Resampling.BILINEAR
     )
 
 
-def measure(bench: Bench, out: Path) -> None:
-    with closing(SampleTable(DatasetReader(out))) as table:
-        digits, brightness, duration = table.arrow(["phash", "brightness", "duration"]).to_pydict().values()
-    hashes = np.frombuffer(bytes.fromhex("".join(digits)), np.uint64).reshape(-1, 4)
-    looks, shape = Looks(hashes, np.array(brightness), np.array(duration)), (len(hashes), len(hashes))
-    a, b = np.indices(shape).reshape(2, -1)
-    edited = np.maximum(a, b) < len(bench.videos) * len(EDITS)
-    others = (edited & (a // len(EDITS) != b // len(EDITS))).reshape(shape)
-    distances, by_hash = looks.distance(a, b).reshape(shape), looks.match(a, b).reshape(shape)
-    bench.note(f"Hashes at {MAX_DISTANCE} bits, with brightness and duration", describe(by_hash))
-    for bits in (20, 30, 40, 50, 60, 80):
-        bench.note(f"Hashes alone at {bits} bits", describe(distances <= bits))
-    bench.note("The nearest hashes of different clips", f"{distances[others].min()} bits")
+def cropped(picture: Image.Image) -> Image.Image:
+    return picture.crop(tuple(np.multiply((0.14, 0.06, 0.94, 0.86), picture.size * 2)))
 
+
+# For a picture, the edit and JPEG's quality. For a clip, FFmpeg's filters and x264's CRF.
+EDITS: dict[str, tuple[Callable[[Image.Image], Image.Image], int, str, int]] = {
+    "re-encoded": (Image.Image.copy, 30, "null", 34),
+    "halved": (halved, 75, "scale=iw/2:ih/2,fps=15", 30),
+    "mirrored": (ImageOps.mirror, 75, "hflip", 26),
+    "brighter": (lambda one: ImageEnhance.Brightness(one).enhance(1.15), 75, "colorchannelmixer=rr=1.15:gg=1.15:bb=1.15", 26),
+    "darker": (lambda one: ImageEnhance.Brightness(one).enhance(0.85), 75, "colorchannelmixer=rr=.85:gg=.85:bb=.85", 26),
+    "watermarked": (watermarked, 75, "drawbox=0:ih*.8:iw:ih*.12:black@0.6:fill", 26),
+    "cropped": (cropped, 75, "crop=iw*.8:ih*.8:iw*.14:ih*.06", 26),
+}  # fmt: skip
+
+
+def edit_picture(file: Path, edit: str, stem: Path) -> Path:
+    picture = Image.open(file).convert("RGBA")
+    picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
+    EDITS[edit][0](picture).save(copy := stem.with_suffix(".jpg"), quality=EDITS[edit][1])
+    return copy
+
+
+def edit_clip(file: Path, edit: str, stem: Path) -> Path:
+    filters, copy = (
+        f"{EDITS[edit][2]},crop=trunc(iw/2)*2:trunc(ih/2)*2,format=yuv420p",
+        stem.with_suffix(".mp4"),
+    )
+    command = [
+        "ffmpeg",
+        "-v",
+        "error",
+        "-i",
+        file,
+        "-vf",
+        filters,
+        "-crf",
+        EDITS[edit][3],
+        "-preset",
+        "superfast",
+    ]
+    subprocess.run([*map(str, command), copy], check=True, stdin=subprocess.DEVNULL)
+    return copy
+
+
+def build(
+    out: Path, files: list[Path], edited: list[int], edits: list[str], write: Callable[..., Path]
+) -> prep.OpenDataset:
+    """A sample's caption is its original's number, and its edit."""
+    out.mkdir()
+    rows = [(file, f"{n} original") for n, file in enumerate(files)]
+    rows += [(write(files[n], edit, out / f"{n}-{edit}"), f"{n} {edit}") for n in edited for edit in edits]
+    prep.build_dataset([{"path": str(file), "caption": text} for file, text in rows], out / "all")
+    return prep.open(out / "all")
+
+
+def by_pixels(bench: Bench, name: str, files: list[Path], count: int, write: Callable[..., Path]) -> None:
+    edited, out = random.Random(0).sample(range(len(files)), min(count, len(files))), bench.scratch / name
+    data = build(out, files, edited, edits := list(EDITS)[:-1], write)
+    started, pairs = time.process_time(), data.select(dedup=True, dry_run=True).pairs.to_pylist()
+    seconds, captions = time.process_time() - started, data.table["caption"].to_pylist()
+    keepers = {text: text for text in captions} | {
+        one["captions"][0]: one["match_captions"][0] for one in pairs
+    }
+    digests = [hashlib.sha256(file.read_bytes()).digest() for file in files]
+    before, after = (
+        {digests[int(text.split()[0])] for text in texts} for texts in (keepers, keepers.values())
+    )
+    found = (
+        f"{edit} {np.mean([keepers[f'{n} {edit}'] == keepers[f'{n} original'] for n in edited]):.1%}"
+        for edit in edits
+    )
+    worse = sum(keepers[f"{n} original"] == f"{n} re-encoded" for n in edited)
+    bench.note(
+        f"--dedup on {name}",
+        f"lost {len(before - after):,} of {len(before):,} different files; found {', '.join(found)};"
+        f" kept {worse} re-encoded copies over their originals; {seconds:.0f} s of CPU",
+    )
+
+    data.select(out / "test", where="caption LIKE '% original' AND row % 2 = 0", view=True)
+    gone = {one["captions"][0] for one in data.select(not_in=out / "test", dry_run=True).pairs.to_pylist()}
+    found = (f"{edit} {np.mean([f'{n} {edit}' in gone for n in edited if n % 2 == 0]):.1%}" for edit in edits)
+    tested = set(digests[::2])
+    others = [f"{n} original" in gone for n, digest in enumerate(digests) if digest not in tested]
+    bench.note(
+        f"--not-in every second of {name}", f"lost {sum(others)} of {len(others):,}; found {', '.join(found)}"
+    )
+
+
+def by_embeddings(bench: Bench, name: str, files: list[Path]) -> None:
+    files = list({file.read_bytes(): file for file in files[len(files) // 3 :][:_EMBEDDED]}.values())
+    edited, edits = list(range(0, len(files), 10)), ["cropped", "watermarked"]
+    data = build(bench.scratch / f"{name} embedded", files, edited, edits, edit_picture)
     for model, chosen in MEASURED_COSINES.items():
-        (data := prep.open(out)).embed(model, precision="bfloat16")
+        data.embed(model)
         cosines = data.embeddings(model) @ data.embeddings(model).T
-        bench.note(f"{model}, the nearest of different clips", f"{cosines[others].max():.3f}")
-        for cosine in sorted({0.8, 0.85, 0.9, 0.93, 0.95, 0.97, chosen}):
+        nearest = np.tril(cosines[: len(files), : len(files)], -1).max(axis=1)
+        planted = cosines[len(files) + np.arange(2 * len(edited)), np.repeat(edited, 2)].reshape(-1, 2)
+        for cosine in sorted({*_COSINES, *chosen}):
+            found = (
+                f"{edit} {share:.0%}"
+                for edit, share in zip(edits, (planted >= cosine).mean(axis=0), strict=True)
+            )
             bench.note(
-                f"{model} at {cosine}{' (auto)' * (cosine == chosen)}",
-                describe(by_hash | (cosines >= cosine)),
+                f"{name}, {model} at {cosine}{' (auto)' * (cosine in chosen)}",
+                f"{np.mean(nearest >= cosine):.1%} of {len(files)} match an earlier one; found {', '.join(found)}",
             )
 
 
 def run(bench: Bench) -> None:
-    measure(bench, build(bench))
+    by_pixels(bench, "clips", bench.videos, _PLANTED_CLIPS, edit_clip)
+    Image.MAX_IMAGE_PIXELS = None  # Only the sizes of the large ones are read.
+    for place, folder in enumerate(filter(None, os.environ.get("PREP_PICTURES", "").split(os.pathsep))):
+        files = sorted(one for one in Path(folder).rglob("*") if one.suffix in (".jpg", ".png"))
+        files = [
+            one for one in files if not one.is_symlink() and np.prod(Image.open(one).size) < _MOST_PIXELS
+        ]
+        by_pixels(bench, name := f"{place + 1} {Path(folder).name}", files, _PLANTED, edit_picture)
+        by_embeddings(bench, name, files)

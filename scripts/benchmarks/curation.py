@@ -1,13 +1,14 @@
 """What the per-sample measures add to a build, and how finding copies grows."""
 
 import time
+import tracemalloc
 from timeit import timeit
 
 import numpy as np
 
 from benchmarks.harness import Bench
 from prep import Recipe
-from prep.curate.duplicates import Looks, find_copies
+from prep.curate.duplicates import Looks, candidates, groups
 from prep.pixels.measure import measure
 from prep.values import Span
 from prep.video.extract import extract_clips
@@ -23,12 +24,32 @@ def run(bench: Bench) -> None:
             measuring += timeit(lambda clip=clip: measure(clip.pixels), number=1)
         bench.note(f"Measures, {sampling} (target 3%)", f"{measuring / decoding:.1%} of the decoding time")
 
-    random = np.random.default_rng(0)
     for count in (100_000, 1_000_000):
-        hashes, planted = random.integers(256, size=(count, 32), dtype=np.uint8), count // 10
-        hashes[-planted:] = hashes[:planted] ^ np.packbits(random.random((planted, 256)) < 0.06, axis=1)
-        started = time.perf_counter()
-        found = find_copies(Looks(hashes.view(np.uint64), np.zeros(count), np.ones(count)))
-        seconds, recall = time.perf_counter() - started, np.mean(found[-planted:] == np.arange(planted))
-        false = np.sum(found[:-planted] != np.arange(count - planted))
-        bench.note(f"Copies among {count:,} hashes", f"{seconds:.1f} s, {recall:.2%} found, {false} false")
+        search(bench, count)
+
+
+def search(bench: Bench, count: int) -> None:
+    """A tenth of the samples are copies. Comparing pixels takes the same for each: see `copies`."""
+    random, planted = np.random.default_rng(0), count // 10
+    hashes = random.integers(256, size=(count, 32), dtype=np.uint8)
+    hashes[-planted:] = hashes[:planted] ^ np.packbits(random.random((planted, 256)) < 0.06, axis=1)
+    hashes[planted : 2 * planted] = hashes[planted]
+    started, labels = time.process_time(), np.arange(count)
+    for group in groups(Looks(hashes.view(np.uint64), np.zeros(count))):
+        labels[group] = group[0]
+    bench.note(
+        f"Groups among {count:,} hashes, a tenth of them equal",
+        f"{time.process_time() - started:.1f} s of CPU, {np.mean(labels[-planted:] == labels[:planted]):.2%} found,"
+        f" {np.mean(np.bincount(labels)[labels[2 * planted : -planted]] > 1):.2%} of the others are read",
+    )
+
+    sketches = (random.standard_normal((count, 2, 64), np.float32) * 0.02).astype(np.float16)
+    sketches[-planted:] = sketches[:planted] + random.normal(0, 0.002, (planted, 2, 64))
+    tracemalloc.start()
+    started, near = time.process_time(), candidates(sketches, np.zeros(count))
+    bench.note(
+        f"Candidates in one group of {count:,}",
+        f"{time.process_time() - started:.1f} s of CPU, {np.mean(near[-planted:, 0] == np.arange(planted)):.2%} found,"
+        f" {(sketches.nbytes + tracemalloc.get_traced_memory()[1]) / 1e6:.0f} MB",
+    )
+    tracemalloc.stop()

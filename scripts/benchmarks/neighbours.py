@@ -10,14 +10,16 @@ from benchmarks.harness import Bench
 from benchmarks.tables import SHARD_SIZE, keys_of, write_tables
 from benchmarks.vectors import SIZE, clustered
 from prep.dataset.annotations import Annotation, embeddings, vector_column
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.media.store import Store
 
 _COSINE = 0.92
 _CHECKED = 5000  # samples that are compared with every other
 _SELECT = f"""
 import sys, pyarrow.parquet
+from prep.curate import confirm
 from prep.curate.select import select_dataset
+confirm.groups = lambda looks: []  # These samples have no pictures. `curation` times the hashes.
 result = select_dataset(sys.argv[1], dedup=True, similar={_COSINE}, dry_run=True)
 pyarrow.parquet.write_table(result.pairs, sys.argv[2])
 """
@@ -37,7 +39,7 @@ def run(bench: Bench, count: int = 1_000_000) -> None:
     dropped = np.zeros(count, bool)
     dropped[[int(key[:9]) for key in pq.read_table(bench.scratch / "pairs")["key"].to_pylist()]] = True
     ours, theirs, asked = [], [], np.concatenate(queries)
-    for number, vectors in enumerate(embeddings(DatasetReader(out))[1]):
+    for number, vectors in enumerate(embeddings(Selection(out))[1]):
         rows, columns = np.nonzero(asked @ vectors.T >= _COSINE)
         ours.append(checked[rows])
         theirs.append(number * SHARD_SIZE + columns)

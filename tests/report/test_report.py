@@ -1,129 +1,178 @@
 import base64
-import subprocess
-from html.parser import HTMLParser
+import json
+import shlex
 from io import BytesIO
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from PIL import Image
 
+import prep as library
 from prep import build_dataset
+from prep.dataset.annotations import CAPTION, CAPTIONS, Annotation
+from prep.dataset.reader import Selection
+from scripts.benchmarks.tables import repeat_first_shard
 from tests.built import SMALL, write_manifest
 from tests.commands import prep_here as prep
-from tests.curate.planted import annotate, score
+from tests.curate.planted import TINY, annotate, rows, score
 from tests.media import read_number, write_video
+from tests.report.browser import chromium
 
-MARKUP = '<script>document.write("<h6>")</script><img src=x> {{ 7 * 7 }} &amp;'
-
-
-class Page(HTMLParser):
-    """Each element as [tag, attributes, its first text]."""
-
-    def __init__(self, text):
-        super().__init__()
-        self.elements = []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append([tag, dict(attributes), None])
-
-    def handle_data(self, data):
-        if self.elements and self.elements[-1][2] is None:
-            self.elements[-1][2] = data
-
-    def texts(self, kind):
-        return [text for tag, attributes, text in self.elements if kind in (tag, attributes.get("class"))]
-
-
-def chromium(page, *flags):
-    command = [
-        "chromium",
-        "--headless",
-        "--no-sandbox",
-        "--disable-gpu",
-        f"--user-data-dir={page.parent}/profile",
-    ]
-    command += [
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        *flags,
-        page.as_uri(),
-    ]
-    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=90).stdout
+MARKUP = """</script></template><script>document.write("<h6>")</script><img src=x> {{ 7 * 7 }} &amp; '$(id)"""
 
 
 @pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    write_video(folder / "<h6>.mp4", first=100)
-    write_video(folder / "b.mp4", first=200)
-    rows = [("<h6>.mp4", MARKUP), ("b.mp4", "A plain caption"), ("<h6>absent.mp4", "x")]
-    build_dataset(write_manifest(folder / "m.csv", rows), folder / "out", **SMALL)
-    prep("report", folder / "out", "-o", folder / "report.html")
-    return folder / "report.html"
+def tab(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
 
 
-def test_a_browser_shows_the_dataset_and_users_text_stays_text(report):
-    page = Page(chromium(report, "--dump-dom"))
-    assert page.texts("caption") == [MARKUP, "A plain caption"]
-    assert page.texts("source") == ["<h6>.mp4", "b.mp4"]
-    assert "a plain caption" in page.texts("bdi")
-    assert "missing" in page.texts("td")
-    assert page.texts("script") == page.texts("h6") == []
-    bars = [int(attributes["data-count"]) for _, attributes, _ in page.elements if "data-count" in attributes]
-    assert sum(bars) == 2 * 8  # each sample, in each of the build's measures
-    sources = [attributes["src"] for _, attributes, _ in page.elements if "src" in attributes][-2:]
-    for first, source in zip((106, 206), sources, strict=True):
+def show(tab, out, *flags, width=1400):
+    prep("report", out, *flags)
+    tab.open(out / "report.html", width)
+    assert tab.ask("[document.querySelector('h6'), document.documentElement.scrollWidth <= innerWidth]") == [
+        None,
+        True,
+    ]
+    assert tab.complaints == []
+
+
+def chart(tab, title):
+    return f".chart:nth-child({tab.each('.chart b').index(title) + 1})"
+
+
+def keys(tab, selector):
+    return [int(key[:9]) for key in tab.each(f"{selector} .card", "one.dataset.key")]
+
+
+def selected(tab, new):
+    """The rows that the page's command keeps."""
+    words = shlex.split(tab.each("#result code")[0])
+    prep(*words[1:3], new, *words[4:])
+    return rows(new)
+
+
+def test_clips_show_their_frames_and_users_text_stays_text(tab, tmp_path):
+    write_video(tmp_path / "<h6>.mp4", first=100)
+    write_video(tmp_path / "b.mp4", first=200)
+    table = [("<h6>.mp4", MARKUP), ("b.mp4", "A plain caption"), ("b.mp4", MARKUP), ("<h6>absent.mp4", "x")]
+    build_dataset(write_manifest(tmp_path / "m.csv", table), tmp_path / "out", **SMALL)
+    show(tab, tmp_path / "out")
+    assert tab.each("#samples .caption") == [MARKUP, "A plain caption", MARKUP]
+    assert tab.each("#samples .source") == ["<h6>.mp4", "b.mp4"]
+    assert "a plain caption" in tab.each(".tokens bdi") and "missing" in tab.each("td")
+    assert tab.each("#repeated p") == [f"2 clips {MARKUP}"]
+    for first, source in zip((106, 206), tab.each("#samples img", "one.src"), strict=True):
         strip = np.asarray(Image.open(BytesIO(base64.b64decode(source.partition(",")[2]))))
-        assert [read_number(frame) for frame in np.array_split(strip, 4, axis=1)] == list(
-            range(first, first + 48, 12)
-        )
-
-
-def test_a_browser_paints_the_filmstrips(report):
-    chromium(report, "--window-size=1100,1400", f"--screenshot={report.parent}/page.png")
-    pixels = np.asarray(Image.open(report.parent / "page.png").convert("RGB")).astype(int)
+        assert list(map(read_number, np.array_split(strip, 4, axis=1))) == list(range(first, first + 48, 12))
+    pixels = np.asarray(Image.open(BytesIO(tab.screenshot())).convert("RGB")).astype(int)
     assert (pixels[..., 1] > pixels[..., [0, 2]].max(axis=-1) + 40).sum() > 1000  # only the frames hold green
 
 
-def test_the_page_stays_small_and_its_seed_draws_the_samples(report, tmp_path):
-    rows = [(report.with_name("b.mp4"), f"caption {n}", n / 1000, 2) for n in range(300)] + [
-        ("absent.mp4", "x")
-    ] * 5000
-    build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", shard_size=50, **SMALL)
+@pytest.mark.parametrize("width", [1400, 380])
+def test_dragged_thresholds_give_the_command_that_keeps_what_the_page_counts(tab, data, tmp_path, width):
+    score(data, np.float32([0.5, 0.7, 0.1, np.nan, 0.3, 0.0, 0.9, 0.8]))
+    annotate(data, "found", {"kind": "function"}, [MARKUP, "plain"] * 4)
+    show(
+        tab,
+        data,
+        "--where",
+        "label <> 'bird'",
+        "--sort",
+        '"aesthetic score" desc',
+        "--samples",
+        5,
+        width=width,
+    )
+    assert tab.each("#samples .caption") == ["one", "six", "three", "two", "zero", "zero again"]
+    assert keys(tab, "[data-group]") == [1, 6]
+    assert not {"motion", "duration (seconds)", "frame rate", "aspect (width / height)"} & {
+        *tab.each(".chart b")
+    }
+    assert keys(tab, "#drops")[:4] == [2, 4, 0, 1]
+
+    tab.drag(f"{chart(tab, 'score')} input", 0.01, 0.5)  # to the fourth of six values
+    assert tab.each("#kept") == ["3 of 7 pictures stay (42.9%)"]
+    assert (keys(tab, "#drops"), keys(tab, "#stays")) == ([0, 4, 2], [1, 7, 6])
+    assert selected(tab, tmp_path / "high") == [1, 6, 7]
+
+    tab.drag(f"{chart(tab, 'found')} input")
+    assert tab.each("#kept") == ["2 of 7 pictures stay (28.6%)"]
+    assert selected(tab, tmp_path / "plain") == [1, 7]
+
+    tab.drag("#reset")
+    tab.each(
+        f"{chart(tab, 'taken')} select", "(one.selectedIndex = 1, one.dispatchEvent(new Event('input')))"
+    )
+    tab.drag(f"{chart(tab, 'taken')} input", 0.99, 0.34)
+    assert tab.each("#kept") == ["2 of 7 pictures stay (28.6%)"]
+    assert selected(tab, tmp_path / "early") == [0, 1]
+    tab.drag("#result .command button")
+    assert tab.ask("getSelection().toString()") == tab.each("#result code")[0]
+    assert tab.complaints == []
+
+
+def test_a_view_shows_each_caption_s_score_its_test_matches_and_a_comparison(tab, data, pictures, tmp_path):
+    reader = Selection(data)
+    for shard in reader.shards:
+        texts = [(row.caption, "zero again")[: row.captions] for row in reader.table(shard)]
+        scored = [[("caption", text, len(text) / 100) for text in reversed(own)] for own in texts]
+        columns = {"score": [0.5] * len(texts), CAPTIONS: pa.array(scored, pa.list_(CAPTION))}
+        table = pa.table({"key": [row.key for row in reader.table(shard)], **columns})
+        Annotation(reader.store, "score").write(shard, {"kind": "score", "model": "a/clip"}, table)
+    prep("select", data, tmp_path / "view", "--view", "--where", "row in (0, 2, 3)")
+    tests = [(pictures / name, f"test {name}") for name in ("3-small.png", "5.png")]
+    build_dataset(write_manifest(tmp_path / "m.csv", tests), tmp_path / "test", **TINY)
+    random = {"recall@1": 0.2, "interval": [0.19, 0.21]}
+    results = [
+        {"name": MARKUP, "samples": 9, "recall@1": recall, "interval": [recall - 0.01, recall + 0.01]}
+        | {"random": random, "threshold": threshold}
+        for threshold, recall in ((1, 0.22), (0.5, 0.29), (0.7, 0.25))
+    ]
+    (tmp_path / "c.json").write_text(json.dumps({"selections": results}))
+    show(tab, tmp_path / "view", "--not-in", tmp_path / "test", "--compare", tmp_path / "c.json", width=380)
+
+    assert tab.each("#samples p:has(.score)") == [
+        "0.040 zero",
+        "0.100 zero again",
+        "0.030 two",
+        "0.050 three",
+    ]
+    assert tab.each("#leaks .caption") == ["three", "test 3-small.png"]
+    assert (tab.each(".name"), tab.each(".results b")) == ([MARKUP] * 3, ["22.0%", "29.0%", "25.0%"])
+    x, y = np.transpose(tab.each("#sweep .own circle", "[one.cx.baseVal.value, one.cy.baseVal.value]"))
+    assert np.corrcoef([x, [0.5, 0.7, 1]])[0, 1] > 0.999 and np.corrcoef([y, [29, 25, 22]])[0, 1] < -0.999
+
+
+def test_the_page_stops_growing_and_its_seed_draws_the_samples(pictures, tmp_path):
+    table = [(pictures / f"{n}.png", f"caption {n}") for n in range(20)] + [("absent.png", "x")] * 500
+    build_dataset(write_manifest(tmp_path / "m.csv", table), out := tmp_path / "out", size=16, workers=1)
     pages = []
-    for seed in (1, 1, 2):
-        prep("report", tmp_path / "out", "-o", tmp_path / "page.html", "--seed", seed)
-        pages.append((tmp_path / "page.html").read_text())
-    assert pages[0] == pages[1]
-    assert Page(pages[0]).texts("caption") != Page(pages[2]).texts("caption")
-    assert len(pages[0]) < 600_000
+    for shards, seed in ((200, 1), (200, 1), (200, 2), (400, 1)):
+        repeat_first_shard(out, shards)
+        library.open(out).report(samples=2, seed=seed)
+        pages.append((out / "report.html").read_text())
+    assert (
+        pages[0] == pages[1]
+        and pages[0].partition('id="samples"')[2] != pages[2].partition('id="samples"')[2]
+    )
+    assert len(pages[3]) < 1.1 * len(pages[0])
 
 
-def test_a_browser_shows_the_filtered_worst_and_sorted_samples_the_copies_and_each_column(data):
-    score(data, [0.5, 0.7, 0.1, float("nan"), 0.3, 0.0, 0.6, 0.4])
-    annotate(data, "found", {"kind": "function"}, [MARKUP] * 8)
-    prep("report", data, "--where", "label <> 'bird'", "--sort", '"aesthetic score" desc', "--samples", 5)
-    page = Page(chromium(data / "report.html", "--dump-dom"))
-    assert page.texts("caption") == ["one", "six", "three", "two", "zero", "zero again"]
-    assert page.texts("script") == page.texts("h6") == []
-    cards, bars = {}, {}
-    for tag, attributes, text in page.elements:
-        if attributes.get("class") == "cards":
-            row = cards.setdefault(attributes.get("data-lowest", "copies"), [])
-        elif "data-key" in attributes:
-            row.append(int(attributes["data-key"][:9]))
-        elif tag == "figcaption":
-            counts = bars.setdefault(text.strip(), [])
-        elif "data-count" in attributes:
-            counts.append(int(attributes["data-count"]))
-    assert (cards["score"], cards["copies"]) == ([2, 4, 7, 0], [1, 6])
-    assert (bars["label"], bars["safe"], bars["found"]) == ([4, 3], [5, 1], [7])
-    assert [sum(bars[name]) for name in ("Brightness", "score", "aesthetic score", "views")] == [7, 6, 6, 5]
-    assert MARKUP in page.texts("value")
+def test_uncaptioned_samples_and_no_samples_are_reported(tab, pictures, tmp_path):
+    files = [{"image": str(pictures / f"{n}.png")} for n in range(2)]
+    build_dataset(files, tmp_path / "out", uncaptioned=True, **TINY)
+    show(tab, tmp_path / "out")
+    assert tab.each("#samples .card p:first-of-type") == ["No caption"] * 2 and not tab.each("#repeated")
+    show(tab, tmp_path / "out", "--where", "false")
+    assert "only the 0 of 2 samples" in tab.each("#where")[0]
 
 
-def test_a_report_on_no_sample_and_on_a_wrong_column_says_so(data):
-    prep("report", data, "--where", "false")
-    assert "only the 0 of 8 samples" in (data / "report.html").read_text()
+def test_wrong_options_are_explained(data, tmp_path):
     assert "label" in prep("report", data, "--sort", "lable", status=2)
+    assert "absent.json" in prep("report", data, "--compare", tmp_path / "absent.json", status=2)
+    (tmp_path / "c.json").write_text('{"selections": [{"name": "a", "samples": 1, "interval": [0, 1]}]}')
+    assert "selections.0.recall@1" in prep("report", data, "--compare", tmp_path / "c.json", status=2)
+    with pytest.raises(library.UsageError, match="did you mean 'where'"):
+        library.open(data).report(wher="true")
