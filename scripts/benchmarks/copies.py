@@ -17,6 +17,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 import prep
 from benchmarks.harness import Bench
 from prep.curate.copies import MEASURED_COSINES
+from prep.opened import BuiltDataset
 
 _PLANTED, _PLANTED_CLIPS = 200, 40
 _MOST_PIXELS = 1_200_000
@@ -47,11 +48,21 @@ EDITS: dict[str, tuple[Callable[[Image.Image], Image.Image], int, str, int]] = {
     "re-encoded": (Image.Image.copy, 30, "null", 34),
     "halved": (halved, 75, "scale=iw/2:ih/2,fps=15", 30),
     "mirrored": (ImageOps.mirror, 75, "hflip", 26),
-    "brighter": (lambda one: ImageEnhance.Brightness(one).enhance(1.15), 75, "colorchannelmixer=rr=1.15:gg=1.15:bb=1.15", 26),
-    "darker": (lambda one: ImageEnhance.Brightness(one).enhance(0.85), 75, "colorchannelmixer=rr=.85:gg=.85:bb=.85", 26),
+    "brighter": (
+        lambda one: ImageEnhance.Brightness(one).enhance(1.15),
+        75,
+        "colorchannelmixer=rr=1.15:gg=1.15:bb=1.15",
+        26,
+    ),
+    "darker": (
+        lambda one: ImageEnhance.Brightness(one).enhance(0.85),
+        75,
+        "colorchannelmixer=rr=.85:gg=.85:bb=.85",
+        26,
+    ),
     "watermarked": (watermarked, 75, "drawbox=0:ih*.8:iw:ih*.12:black@0.6:fill", 26),
     "cropped": (cropped, 75, "crop=iw*.8:ih*.8:iw*.14:ih*.06", 26),
-}  # fmt: skip
+}
 
 
 def edit_picture(file: Path, edit: str, stem: Path) -> Path:
@@ -85,7 +96,7 @@ def edit_clip(file: Path, edit: str, stem: Path) -> Path:
 
 def build(
     out: Path, files: list[Path], edited: list[int], edits: list[str], write: Callable[..., Path]
-) -> prep.OpenDataset:
+) -> BuiltDataset:
     """A sample's caption is its original's number, and its edit."""
     out.mkdir()
     rows = [(file, f"{n} original") for n, file in enumerate(files)]
@@ -143,7 +154,7 @@ def by_embeddings(bench: Bench, name: str, files: list[Path]) -> None:
             )
             bench.note(
                 f"{name}, {model} at {cosine}{' (auto)' * (cosine in chosen)}",
-                f"{np.mean(nearest >= cosine):.1%} of {len(files)} match an earlier one; found {', '.join(found)}",
+                f"{np.mean(nearest >= cosine):.1%} of {len(files)} match another; got {', '.join(found)}",
             )
 
 

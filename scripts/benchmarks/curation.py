@@ -37,9 +37,10 @@ def search(bench: Bench, count: int) -> None:
     started, labels = time.process_time(), np.arange(count)
     for group in groups(Looks(hashes.view(np.uint64), np.zeros(count))):
         labels[group] = group[0]
+    found = np.mean(labels[-planted:] == labels[:planted])
     bench.note(
         f"Groups among {count:,} hashes, a tenth of them equal",
-        f"{time.process_time() - started:.1f} s of CPU, {np.mean(labels[-planted:] == labels[:planted]):.2%} found,"
+        f"{time.process_time() - started:.1f} s of CPU, {found:.2%} found,"
         f" {np.mean(np.bincount(labels)[labels[2 * planted : -planted]] > 1):.2%} of the others are read",
     )
 
@@ -47,9 +48,10 @@ def search(bench: Bench, count: int) -> None:
     sketches[-planted:] = sketches[:planted] + random.normal(0, 0.002, (planted, 2, 64))
     tracemalloc.start()
     started, near = time.process_time(), candidates(sketches, np.zeros(count))
+    found = np.mean(near[-planted:, 0] == np.arange(planted))
     bench.note(
         f"Candidates in one group of {count:,}",
-        f"{time.process_time() - started:.1f} s of CPU, {np.mean(near[-planted:, 0] == np.arange(planted)):.2%} found,"
+        f"{time.process_time() - started:.1f} s of CPU, {found:.2%} found,"
         f" {(sketches.nbytes + tracemalloc.get_traced_memory()[1]) / 1e6:.0f} MB",
     )
     tracemalloc.stop()
