@@ -4,6 +4,7 @@ A pickle would not do: it holds only a function's name, and its bytes change wit
 """
 
 import copyreg
+import dis
 import hashlib
 import io
 import os
@@ -32,8 +33,6 @@ def fingerprint(thing: Any) -> str:
         thing = left.pop()
         if type(thing) in _PLAIN:
             digest.update(b"%a," % (hex(thing) if type(thing) is int else thing,))
-        elif type(thing) is memoryview:
-            digest.update(thing)
         elif type(thing) is not tuple and id(thing) in seen:  # Equal tuples may or may not be one object.
             digest.update(b"@%d," % seen[id(thing)][0])
         else:
@@ -61,7 +60,9 @@ def _parts(thing: Any) -> Iterable[Any]:
         data = b"" if tensor.is_meta else tensor.view(torch.uint8).cpu().numpy()
         return str(thing.dtype), tuple(thing.shape), hashlib.sha256(data).digest()
     if kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
-        return str(thing.dtype), thing.shape, memoryview(thing.reshape(-1).copy().view(np.uint8))
+        return str(thing.dtype), thing.shape, hashlib.sha256(thing.ravel().view(np.uint8)).digest()
+    if kind is memoryview:
+        return [thing.tobytes()]
     if kind is CodeType:
         return thing.co_code, thing.co_consts, thing.co_names, thing.co_varnames
     if kind is CellType:
@@ -90,20 +91,23 @@ def _of_function(function: FunctionType) -> Iterator[Any]:
         return
     yield function.__code__, function.__defaults__, function.__kwdefaults__, vars(function)
     names = list(dict.fromkeys(_names(function.__code__)))
-    scopes, cells = (
-        [function.__globals__],
-        [one for cell in function.__closure__ or () for one in _parts(cell)],
-    )
-    for scope in scopes:  # It grows by each module of the user's, for a name such as `settings.THRESHOLD`.
-        values = {name: scope[name] for name in names if name in scope}
-        yield values
-        for one in (*values.values(), *cells):
-            if isinstance(one, ModuleType) and not _is_library(one.__name__):
-                scopes += [vars(one)] * all(vars(one) is not known for known in scopes)
+    scope = function.__globals__
+    values = {name: scope[name] for name, is_global in names if is_global and name in scope}
+    yield values
+    reached = [*values.values(), *(one for cell in function.__closure__ or () for one in _parts(cell))]
+    modules: list[ModuleType] = []
+    for one in reached:  # It grows by what is used of a user's module, as in `settings.THRESHOLD`.
+        if isinstance(one, ModuleType) and not _is_library(one.__name__) and one not in modules:
+            modules.append(one)
+            yield (values := {name: vars(one)[name] for name, _ in names if name in vars(one)})
+            reached += values.values()
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _names(code: CodeType) -> Iterator[tuple[str, bool]]:
+    """Each name in the code, and whether it is a global's rather than an attribute's."""
+    for step in dis.get_instructions(code):
+        if step.opcode in dis.hasname:
+            yield step.argval, step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _names(inner)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -85,6 +86,8 @@ class ModelFiles:
     """A folder or hub id of the transformers library. Code that comes with a model is never run."""
 
     def __init__(self, name: str) -> None:
+        if not (os.path.isdir(name) or re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)):
+            raise UsageError(f"cannot load the model {name!r}: it is no folder here, no file and no hub id")
         try:
             import transformers
         except ImportError:

@@ -15,8 +15,8 @@ from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.pixels.normalize import Normalize
-from prep.processor.places import central, choose_places
 from prep.processor.processor import Processor
+from prep.processor.view import central, choose_places
 
 
 class LiveEncoder(Encoder):
