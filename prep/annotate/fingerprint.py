@@ -28,7 +28,8 @@ _RUN = os.urandom(8).hex()
 
 def fingerprint(thing: Any) -> str:
     """An installed library's functions and classes count by name, and a user's own by their code."""
-    digest, seen, left = hashlib.sha256(), {}, [thing]
+    digest, left = hashlib.sha256(), [thing]
+    seen: dict[int, tuple[int, Any]] = {}
     while left:
         thing = left.pop()
         if type(thing) in _PLAIN:

@@ -30,7 +30,10 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Elsewhere it is emulated, and slower than float32."""
+    """Elsewhere it is emulated, and slower than float32.
+
+    int8 is no way out there: with AVX2 alone it saves a tenth of SigLIP's time, at a cosine of 0.94.
+    """
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()

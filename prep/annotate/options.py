@@ -69,7 +69,7 @@ class EmbedOptions(RunOptions):
 
 class ScoreOptions(RunOptions):
     name: Annotated[str, _NAME] = "score"
-    captions: Annotated[_Texts, Flag("A column of captions to score; repeat it.", "COLUMN", "caption")] = ()
+    captions: Annotated[_Texts, Flag("The columns of captions to score.", "COLUMN", "caption")] = ()
 
 
 class CaptionOptions(RunOptions):

@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from prep.annotate.options import CaptionOptions, EmbedOptions, JobOptions, ScoreOptions
 from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
 from prep.cli.output import say
+from prep.errors import UsageError
 from prep.progress import Progress
 
 if TYPE_CHECKING:
@@ -21,20 +22,28 @@ Model = Annotated[
     str,
     Option(metavar="FOLDER|ID", help="A model of transformers, or of open_clip as in ViT-B-32:epoch_8.pt."),
 ]
+MoreColumns = Annotated[list[str] | None, Argument(hidden=True, metavar="COLUMN")]
+
+
+def with_columns(flags: dict[str, Any], more: list[str] | None) -> dict[str, Any]:
+    """An option takes one value, so the further columns of `--captions a b` arrive as arguments."""
+    if more and len(flags.get("captions", ())) != 1:
+        raise UsageError(f"{more[0]!r} is unexpected: several columns go after one --captions")
+    return flags | {"captions": [*flags["captions"], *more]} if more else flags
 
 
 @with_flags(EmbedOptions)
-def embed(out: Out, model: Model, **flags: Any) -> None:
+def embed(out: Out, model: Model, more: MoreColumns = None, **flags: Any) -> None:
     """Add a vector for each sample, for `search`, `score`, `eval` and finding near copies."""
     from prep.annotate.embed import embedder
     from prep.dataset.reader import Selection
 
-    options, reader, progress = EmbedOptions(**flags), Selection(out), Progress(True)
+    options, reader, progress = EmbedOptions(**with_columns(flags, more)), Selection(out), Progress(True)
     run_annotator(reader, embedder(reader, model, options, progress), options, progress, "Embedded")
 
 
 @with_flags(ScoreOptions)
-def score(out: Out, model: Model, **flags: Any) -> None:
+def score(out: Out, model: Model, more: MoreColumns = None, **flags: Any) -> None:
     """Add how well each caption fits its sample, for `select` and `report`."""
     import numpy as np
 
@@ -42,7 +51,7 @@ def score(out: Out, model: Model, **flags: Any) -> None:
     from prep.dataset.annotations import Annotation
     from prep.dataset.reader import Selection
 
-    options, reader, progress = ScoreOptions(**flags), Selection(out), Progress(True)
+    options, reader, progress = ScoreOptions(**with_columns(flags, more)), Selection(out), Progress(True)
     if run_annotator(reader, scorer(reader, model, options, progress), options, progress, "Scored").complete:
         stored = Annotation(reader, options.name).stored(reader.shards, [options.name])
         scores = np.concatenate([table[options.name].drop_null().to_numpy() for *_, table in stored])

@@ -123,7 +123,7 @@ def test_each_caption_of_any_columns_has_a_score_and_a_vector(out, tiny):
         lambda batch: [None if key < "000000002" else ["red cat", "runs"] for key in batch["keys"]],
         name="more",
     )
-    prep("score", out, "--model", tiny("clip"), "--captions", "caption", "--captions", "more")
+    prep("score", out, "--model", tiny("clip"), "--captions", "caption", "more")
     prep("score", out, "--model", tiny("clip"), "--captions", "more", "--name", "other")
     prep("embed", out, "--model", tiny("clip"))
     rows = stored(out, "score")
@@ -197,3 +197,19 @@ def test_captions_that_were_taken_over_from_a_copy_are_scored(out, tiny, tmp_pat
     scored = [[one["text"] for one in row] for row in stored(tmp_path / "once", "score")["_captions"]]
     assert scored == [one["captions"] for one in samples(tmp_path / "once")]
     assert "the dog sleeps" in scored[0]
+
+
+def test_samples_without_captions_have_no_score_until_they_are_captioned(seven_clips, tiny, tmp_path):
+    source = write_manifest(
+        tmp_path / "m.csv", [(seven_clips.parent / f"{n}.mp4",) for n in range(3)], ("video",)
+    )
+    build_dataset(
+        source, out := tmp_path / "out", uncaptioned=True, frames=1, size=32, workers=1, shard_size=2
+    )
+    data = library.open(out)
+    for verb in ("score", "eval"):
+        assert "has no captions" in prep(verb, out, "--model", tiny("clip"), status=2)
+    assert data.caption(tiny("smolvlm"), max_tokens=1).complete and data[0]["captions"] == []
+    data.annotate(lambda batch: ["a dog" * (key >= "000000002") for key in batch["keys"]], name="said")
+    assert "is NULL: 2" in prep("score", out, "--model", tiny("clip"), "--captions", "said")
+    assert data.table["score"].is_null().to_pylist() == [True, True, False]
