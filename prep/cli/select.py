@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from prep.cli.flags import with_flags
 from prep.cli.inspect import Out
@@ -11,12 +11,6 @@ from prep.cli.output import say
 from prep.curate.options import MergeOptions, RewriteOptions, SelectOptions
 from prep.dataset.info import DatasetInfo
 from prep.errors import UsageError
-
-Where = Annotated[str | None, Option(metavar="SQL", help='Such as "score > 0.2 and motion > 0.01".')]
-Similar = Annotated[
-    str | None, Option(metavar="COSINE|auto", help="Samples whose embeddings are this close are copies too.")
-]
-Model = Annotated[str | None, Option(metavar="FOLDER|ID", help="Whose embeddings, if there are several.")]
 
 
 @with_flags(SelectOptions)

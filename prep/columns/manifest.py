@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from prep.builder.plan.inherited import lineage
 from prep.columns.cells import TYPES, converted, joined, type_of
-from prep.columns.sources import MANIFEST, ahead
+from prep.columns.sources import MANIFEST
 from prep.dataset.annotations import Annotation
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import locked
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection, ahead
 from prep.errors import DatasetError, PrepError
 from prep.media.locations import is_hub
 from prep.media.store import Store
@@ -39,7 +39,7 @@ class ManifestColumns:
 
     prefix = "manifest"
 
-    def __init__(self, reader: DatasetReader, spare: Store, progress: Progress, keep: bool = True) -> None:
+    def __init__(self, reader: Selection, spare: Store, progress: Progress, keep: bool = True) -> None:
         self._reader, self._progress = reader, progress
         self._keep = keep and not is_hub(reader.store.root)  # a command that only reads must make no commits
         self._kept, self._spare = Annotation(reader.store, MANIFEST), Annotation(spare, MANIFEST)

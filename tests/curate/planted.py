@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from prep.curate.select import select_dataset
 from prep.dataset.annotations import Annotation, vector_column
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.built import samples
 
 TINY = {"size": 64, "frames": 1, "shard_size": 3, "workers": 1}
@@ -25,7 +25,7 @@ ROWS = [
 
 
 def annotate(out, name, origin, values, shards=slice(None)):
-    reader = DatasetReader(out)
+    reader = Selection(out)
     for shard, start in list(zip(reader.shards, reader.starts, strict=False))[shards]:
         keys, cells = [row.key for row in reader.table(shard)], values[start : start + shard.samples]
         column = vector_column(cells) if origin["kind"] == "embedding" else cells

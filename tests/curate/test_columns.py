@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from prep import UsageError, build_dataset
+from prep.columns.table import SampleTable
 from prep.curate.select import select_dataset
-from prep.curate.table import SampleTable
 from prep.dataset.annotations import Annotation
 from prep.dataset.lock import locked
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.media import store
 from prep.progress import Progress
 from tests.built import snapshot
@@ -23,12 +23,12 @@ from tests.packing import parquet, tarred
 
 
 def columns(out, *names):
-    with closing(SampleTable(DatasetReader(out))) as table:
+    with closing(SampleTable(Selection(out))) as table:
         return table.arrow(names or None).to_pydict()
 
 
 def where(out, expression):
-    with closing(SampleTable(DatasetReader(out))) as table:
+    with closing(SampleTable(Selection(out))) as table:
         return table.numbers_where(expression).tolist()
 
 
@@ -165,7 +165,7 @@ def test_a_wrong_expression_is_explained_and_touches_no_file(data, tmp_path, exp
 
 def test_a_damaged_annotation_is_not_taken_for_an_unfinished_one(data):
     annotate(data, "note", {"kind": "function"}, list("abcdefgh"))
-    file = data / Annotation(DatasetReader(data).store, "note").file(DatasetReader(data).shards[-1])
+    file = data / Annotation(Selection(data).store, "note").file(Selection(data).shards[-1])
     sound = file.read_bytes()
     file.write_bytes(sound[:4] + b"\xff" * 20 + sound[24:])
     printed = prep("select", data, "--dry-run", "--where", "note = 'a'", status=1)

@@ -95,4 +95,4 @@ def test_stored_clips_of_any_shape_and_length_are_rewritten_selected_and_shown(t
     prep("report", last)
     pictures = re.findall(r'base64,([^"]+)', (last / "report.html").read_text())[-2:]
     widths = [Image.open(BytesIO(base64.b64decode(picture))).width for picture in pictures]
-    assert widths == [8 * (167 + 3), 3 * (62 + 3)]  # frames 125 pixels high, at 8 a second, and their gaps
+    assert widths == [4 * 112, 3 * 56]  # frames of 112 pixels at most, at 8 a second, four to a row

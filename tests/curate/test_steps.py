@@ -5,7 +5,7 @@ import pytest
 from prep import UsageError, build_dataset
 from prep.curate.select import select_dataset
 from prep.dataset.annotations import embeddings
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.built import snapshot, write_manifest
 from tests.commands import prep_here as prep
 from tests.curate.planted import TINY, annotate, embed, kept, rows, score
@@ -107,7 +107,7 @@ def test_annotations_are_carried_over_and_an_unfinished_one_stays_unfinished(dat
     assert columns(tmp_path / "scored", "score") == {"score": [1 / 8, 2 / 8, 4 / 8, 5 / 8]}
     assert list(snapshot(tmp_path / "all/annotations/score")) == ["000000.parquet"]
     ours, theirs = (
-        [one.tolist() for block in embeddings(DatasetReader(out))[1] for one in block]
+        [one.tolist() for block in embeddings(Selection(out))[1] for one in block]
         for out in (tmp_path / "all", data)
     )
     assert ours == [theirs[n] for n in (1, 2, 4, 5, 7)]

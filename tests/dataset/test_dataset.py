@@ -8,7 +8,7 @@ import tarfile
 import numpy as np
 import pytest
 
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.sample import to_npy
 from prep.dataset.tar import archive_end, pack_sample, split_sample
 from prep.dataset.writer import ShardWriter
@@ -47,7 +47,7 @@ def test_a_dataset_reads_back(tmp_path, scheme):
     rejections = [Rejection(5, "b\udcffd.mp4", None, 2.0, Reason.MISSING, "нет\u2028файла")]
     out = f"{scheme}{tmp_path}/it's [out]"
     write_dataset(out, SAMPLES, RECIPE, files={"config.json": b"{}"}, rejections=rejections)
-    reader = pickle.loads(pickle.dumps(DatasetReader(out)))
+    reader = pickle.loads(pickle.dumps(Selection(out)))
     shards = reader.info.shards
     assert [reader.sample(number).members for number in range(5)] == SAMPLES
     for read in (reader.samples, reader.scan):
@@ -69,7 +69,7 @@ def test_a_damaged_sample_is_named_and_its_neighbour_still_reads(tmp_path):
     write_dataset(tmp_path, SAMPLES, RECIPE)
     tar = tmp_path / "shards/000001.tar"
     tar.write_bytes(tar.read_bytes().replace("кот 3".encode(), "кит 3".encode()))
-    reader = DatasetReader(tmp_path)
+    reader = Selection(tmp_path)
     assert reader.sample(2).members == SAMPLES[2]
     with pytest.raises(DatasetError, match=r"000001\.tar is damaged: sample 000000003_0000"):
         reader.sample(3)
@@ -88,12 +88,12 @@ def test_a_damaged_sample_is_named_and_its_neighbour_still_reads(tmp_path):
 def test_a_bad_dataset_json_is_explained(tmp_path, text, message):
     (tmp_path / "dataset.json").write_text(text)
     with pytest.raises(DatasetError, match=message):
-        DatasetReader(tmp_path)
+        Selection(tmp_path)
 
 
 def test_another_folder_is_not_a_dataset(tmp_path):
     with pytest.raises(UsageError, match="not a dataset"):
-        DatasetReader(tmp_path)
+        Selection(tmp_path)
 
 
 def test_an_unfinished_shard_leaves_no_file(tmp_path):
