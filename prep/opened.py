@@ -15,12 +15,14 @@ import pyarrow as pa
 from PIL import Image
 
 from prep.annotate.annotator import Annotator, Model, evenly_spaced
+from prep.annotate.balance import BalanceResult, balance_dataset
 from prep.annotate.caption import captioner
 from prep.annotate.embed import embedder, scorer
 from prep.annotate.evaluate import Figures, evaluate_dataset
 from prep.annotate.function import annotate_with
 from prep.annotate.join import table_annotator
 from prep.annotate.options import (
+    BalanceOptions,
     CaptionOptions,
     EmbedOptions,
     EvalOptions,
@@ -139,6 +141,9 @@ class BuiltDataset:
 
     def caption(self, model: Location, *, progress: bool = False, **flags: Any) -> AnnotationResult:
         return self._run(captioner, model, CaptionOptions(**flags), Progress(progress))
+
+    def balance(self, *, progress: bool = False, **flags: Any) -> BalanceResult:
+        return balance_dataset(self._reader(), BalanceOptions(**flags), Progress(progress))
 
     def annotate(self, source: Any, *, progress: bool = False, **flags: Any) -> AnnotationResult:
         """Add the columns of a table (a file, DataFrame or Arrow table), or of a function of a batch.

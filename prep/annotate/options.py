@@ -125,3 +125,24 @@ class EvalOptions(ModelOptions):
         if self.ranks is not None and not self.ranks.endswith(".parquet"):
             raise UsageError(f"--ranks is {self.ranks!r}; its name must end in .parquet")
         return self
+
+
+class BalanceOptions(Options):
+    concepts: Annotated[
+        str | None, Flag("A concept on each line, or a JSON list.", "FILE", "the captions' own words")
+    ] = None
+    encoding: Annotated[str, Flag("That file's encoding.", "NAME")] = "utf-8"
+    cap: Annotated[
+        Annotated[int, Field(gt=0, lt=2**63)] | None,
+        Flag("The samples that a common concept keeps.", "T", "6% of matches are in rarer concepts"),
+    ] = None
+    captions: Annotated[_Texts, Flag("A column of captions to match; repeat it.", "COLUMN", "caption")] = ()
+    name: Annotated[str, _NAME] = "balance"
+
+    @model_validator(mode="after")
+    def _check_encoding(self) -> Self:
+        try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise UsageError(str(error)) from None
+        return self

@@ -14,6 +14,7 @@ from prep import __version__
 from prep.cli import (
     annotate,
     annotating,
+    balance,
     build,
     eval,
     inspect,
@@ -50,7 +51,8 @@ def _application() -> typer.Typer:
     )
     for verb in (
         *(build.build, inspect.inspect, inspect.verify, report.report),
-        *(annotating.embed, annotating.score, annotating.caption, annotate.annotate, search.search),
+        *(annotating.embed, annotating.score, annotating.caption, annotate.annotate, balance.balance),
+        search.search,
         *(select.select, select.rewrite, select.merge),
     ):
         app.command()(verb)

@@ -70,7 +70,7 @@ class Sources:
         times: list[np.ndarray | None] = [None] * len(self.readers)
         values: list[list[np.ndarray]] = []
         if any(expression is not None for _, expression in asked):
-            found = [_ask(reader, where, weights, distinct) for reader in self.readers]
+            found = [ask_rules(reader, where, weights, distinct) for reader in self.readers]
             self.readers, times, values = map(list, zip(*found, strict=True))
         self.captions = Captions(self.readers, captions)
         shares = list(datasets.values()) if isinstance(datasets, Mapping) else None
@@ -90,7 +90,7 @@ class Sources:
         self.mixture = Mixture(laps, shares)
         self.distinct = None
         if distinct and not evaluate:
-            groups = [_numbered(np.concatenate(parts)) for parts in zip(*values, strict=True)]
+            groups = [numbered(np.concatenate(parts)) for parts in zip(*values, strict=True)]
             self.distinct = Distinct(self.mixture, distinct, groups)
 
     @cached_property
@@ -120,7 +120,7 @@ class Sources:
         return Processor(recipe)._with_view(view)
 
 
-def _ask(
+def ask_rules(
     reader: Selection, where: str | None, weights: str | None, distinct: Sequence[str]
 ) -> tuple[Selection, np.ndarray | None, list[np.ndarray]]:
     """The samples for which `where` holds, with their weights and their values for `distinct`."""
@@ -154,7 +154,7 @@ def _values(table: "SampleTable", expression: str) -> np.ndarray:
     return hashes
 
 
-def _numbered(hashes: np.ndarray) -> np.ndarray:
+def numbered(hashes: np.ndarray) -> np.ndarray:
     """For each hash the place of the first that equals it. As in SQL, NULL agrees with nothing."""
     order = hashes.argsort().astype(np.int32)
     ordered = hashes[order]
