@@ -17,11 +17,10 @@ def balance(out: Out, **flags: Any) -> None:
     from prep.report.facts import counted
 
     found = balance_dataset(Selection(out), BalanceOptions(**flags), Progress(True))
-    say(
-        f"Weighed {counted(found.samples, 'sample')} by {counted(found.concepts, 'concept')}, as {found.name}."
-    )
+    samples, concepts = counted(found.samples, "sample"), counted(found.concepts, "concept")
+    say(f"Weighed {samples} by {concepts}, as {found.name}.")
     commonest = ", ".join(f"{name:.40} ({count:,})" for name, count in found.commonest)
-    say(f"A cap of {found.cap:,} thins out {counted(found.capped, 'concept')}. Commonest: {commonest}.")
+    say(f"A cap of {found.cap:,} thins out {counted(found.capped, 'concept')}. Top: {commonest}.")
     if found.unmatched:
         say(f"Samples with no concept, whose weight is 0: {found.unmatched:,}.")
     say(f'With weights="{found.name}", an epoch has {counted(round(found.epoch), "sample")}.')

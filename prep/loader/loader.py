@@ -9,11 +9,10 @@ import numpy as np
 import torch
 
 from prep.errors import UsageError
-from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest
+from prep.loader.batches import DeviceBatches, DeviceJpegBatches, HostBatches, SampleRequest, Threads, ahead
 from prep.loader.distinct import Sizes
 from prep.loader.items import Items
 from prep.loader.order import Order, require_integer
-from prep.loader.prefetch import Threads, ahead
 from prep.loader.sources import Datasets, Location
 from prep.loader.trainers import Ranks
 from prep.media.cache import DEFAULT_GB

@@ -86,7 +86,7 @@ def _fill(recipe: Recipe, folder: Folder, *, hugging_face: bool) -> Recipe:
         settings.pop("fps", None)  # The rate belongs to the folder's sampling mode.
     if recipe.stores_clips:  # The loader chooses a whole clip's frames.
         settings = {key: settings[key] for key in settings.keys() - {"sampling", "fps", "short_clips"}}
-    elif recipe.storage != "jpeg" and settings.get("resize") == "keep":
+    elif not recipe.holds_any_shape and settings.get("resize") == "keep":
         settings["resize"] = "crop"  # Arrays are square, and this is the square that evaluation takes.
     return recipe.replace(**{key: settings[key] for key in settings.keys() - recipe.model_fields_set})
 
