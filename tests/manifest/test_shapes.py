@@ -1,0 +1,322 @@
+"""Datasets of many shapes come out right, or are refused with a flag that then works."""
+
+import json
+import shlex
+import unicodedata
+
+import pyarrow as pa
+import pytest
+
+from prep import UsageError
+from prep.errors import Reason
+from tests.manifest.reading import manifest, put, put_tar
+from tests.packing import parquet, tarred, zipped
+
+ID = "abcdefghijk"
+WATCH = f"https://www.youtube.com/watch?v={ID}"
+PHOTO = {"caption_template": "{label}"}
+TWO = [("a.mp4", "one", 1, 3), ("a.mp4", "two", 5, 9)]
+WHOLE = [("a.mp4", "one"), ("a.mp4", "two")]
+
+
+def made(folder, files):
+    """A name with a space stands for several empty files. The source is the first file, if it is a table."""
+    texts = {}
+    for names, content in files.items():
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        texts |= dict.fromkeys(names.split(" "), text)
+    first = put(folder, texts)
+    return first if first.stem == "m" else folder
+
+
+def rows(source, **options):
+    """A record as its file, its caption and any span; a rejection as its reason."""
+
+    def brief(row):
+        if not hasattr(row, "caption"):
+            return getattr(row, "reason", None)
+        span = () if row.start is None and row.end is None else (row.start, row.end)
+        return row.media.location.removeprefix(f"{found.media_root}/"), row.caption, *span
+
+    found = manifest(source, **options)
+    return [brief(row) for row in found.rows()]
+
+
+def clips(header, one, two):
+    return {"m.csv": f"video,caption,{header}\na.mp4,one,{one}\na.mp4,two,{two}\n", "a.mp4": ""}
+
+
+def events(*extra):
+    inside = [{"id": 0, "text": "one", "start": 1, "end": 3}, {"id": 1, "text": "two", "start": 5, "end": 9}]
+    return inside if extra else [{"id": "a", "events": inside}]
+
+
+# The files, the options and the rows.
+RIGHT = {
+    "start and duration": (clips("start,duration", "1,2", "5,4"), {}, TWO),
+    "a blank duration": (clips("start,duration", "1,2", "5,"), {}, [TWO[0], ("a.mp4", "two", 5, None)]),
+    "a pair": (clips("segment", '"[1, 3]"', '"[5, 9]"'), {}, TWO),
+    "a blank pair": (clips("span", '"(1, 3)"', ""), {}, [TWO[0], WHOLE[1]]),
+    "a range": (clips("timestamp", "0:01-0:03", "0:05 - 0:09"), {}, TWO),
+    "a date": (clips("timestamp,duration,size", '2020-01-02,0:12,"[2, 4]"', '2020-01-03,0:12,"[2, 4]"'), {}, WHOLE),
+    "times that fit": (clips("start,end,fps,duration", "1,3,30,12", "5,9,30,12"), {}, TWO),
+    "windows": (
+        {"m.json": [{"video": "a.mp4", "text": "one", "windows": [[1, 3], [5, 9]]}]},
+        {},
+        [TWO[0], ("a.mp4", "one", 5, 9)],
+    ),
+    "one pair for two captions": (
+        {"m.json": [{"video": "a.mp4", "captions": ["one", "two"], "span": [1, 3]}]},
+        {},
+        [TWO[0], ("a.mp4", "two", 1, 3)],
+    ),
+    "objects with times": ({"m.json": events(), "a.mp4": ""}, {"caption_column": "events.text"}, TWO),
+    "objects by id": ({"m.json": {"a": events(1)}, "a.mp4": ""}, {"caption_column": "caption.text"}, TWO),
+    "captions by name": ({"m.json": {"a.mp4": ["one", "two"]}}, {}, WHOLE),
+    "a list for each split": (
+        {"m.json": {"train": [{"video": "a.mp4", "text": "one"}], "val": [{"video": "a.mp4", "text": "two"}]}},
+        {"split": "val"},
+        [None, WHOLE[1]],
+    ),
+    "a list in a cell": ({"m.csv": "video,captions\na.mp4,\"['one', 'two']\"\n"}, {}, WHOLE),
+    "a caption in brackets": ({"m.csv": "video,text\na.mp4,[Music]\n"}, {}, [("a.mp4", "[Music]")]),
+    "a name from cells": (
+        {"m.csv": "id,start,end,text\na,1,3,one\n", "a_001_3.mp4 a.mp4": ""},
+        {"media_column": "{id}_{start:03}_{end}"},
+        [("a_001_3.mp4", "one")],
+    ),
+    "names beat ids": ({"m.csv": "id,foto,text\n1,0.jpg,one\n", "0.jpg 1.jpg": ""}, {}, [("0.jpg", "one")]),
+    "bare names beat ids": ({"m.csv": "id,vid,text\n1,a,one\n", "a.mp4": ""}, {}, WHOLE[:1]),
+    "a mask does not": ({"m.csv": "id,mask,text\n1,m.png,one\n", "m.png 1.jpg": ""}, {}, [("1.jpg", "one")]),
+    "nor a still": ({"m.csv": "id,x,text\na,b.jpg,one\n", "b.jpg a.mp4": ""}, {}, WHOLE[:1]),
+    "old paths": (
+        {"m.csv": "image,text\n/old/cat/1.jpg,one\n/old/dog/1.jpg,two\n", "cat/1.jpg": ""},
+        {},
+        [("cat/1.jpg", "one"), ("/old/dog/1.jpg", "two")],
+    ),
+    "URLs that end alike": (
+        {"m.csv": "url,text\ns3://a/1.jpg,one\ns3://b/1.jpg,two\ns3://b/2.jpg,three\n", "x/1.jpg x/2.jpg": ""},
+        {},
+        [("s3://a/1.jpg", "one"), ("s3://b/1.jpg", "two"), ("x/2.jpg", "three")],
+    ),
+    "the other form of Unicode": (
+        {"m.csv": "video,text\né/é.mp4,one\nü,two\n", "é/e\u0301.mp4 u\u0308.mp4": ""},
+        {},
+        [("é/e\u0301.mp4", "one"), (unicodedata.normalize("NFD", "ü.mp4"), "two")],
+    ),
+    "a huge caption": (
+        {"m.parquet": parquet([{"video": "a.mp4", "text": text} for text in ("x" * 5_000_000, "two")])},
+        {},
+        ["too_large", WHOLE[1]],
+    ),
+    "rare pictures": (
+        {"a.ppm b.jpg b.cr2 c.xcf README.md": "", "a.txt b.txt README.txt": "one", "c.caption": "two"},
+        {},
+        [("a.ppm", "one"), ("b.jpg", "one"), ("c.xcf", "two")],
+    ),
+    "an empty cue": (
+        {"a.mp4": "", "a.vtt": "WEBVTT\n\n00:00.0 --> 00:01.0\n\nNOTE no\n\n00:01.0 --> 00:03.0\none\n\n"
+         "00:04.0 --> 00:04.5\n\nintro\n00:05.0 --> 00:09.0\ntwo\n"},
+        {},
+        ["empty_caption", TWO[0], "empty_caption", TWO[1]],
+    ),
+    "bare files": ({"a.mp4 b.jpg": "", "b.txt": "one"}, {"uncaptioned": True}, [("a.mp4", ""), ("b.jpg", "one")]),
+    "a bare list": ({"m.txt": "a.mp4\nb, c.mp4\n"}, {"uncaptioned": True}, [("a.mp4", ""), ("b, c.mp4", "")]),
+    "a bare table": ({"m.csv": "video,start,end\na.mp4,1,3\n"}, {"uncaptioned": True}, [("a.mp4", "", 1, 3)]),
+    "a bare zip": ({"v.zip": zipped({"a.mp4": "1"})}, {"uncaptioned": True}, [("v.zip", "")]),
+    "classes above splits": (
+        {"bus/test/a.jpg train/test/a.jpg": ""},
+        PHOTO,
+        [("bus/test/a.jpg", "bus"), ("train/test/a.jpg", "train")],
+    ),
+    "a split without classes": (
+        {"test/a.jpg train/cat/images/a.jpg": ""},
+        PHOTO,
+        ["empty_caption", ("train/cat/images/a.jpg", "cat")],
+    ),
+    "classes under letters": (
+        {"b/bar/a.jpg c/church/indoor/a.jpg": ""},
+        PHOTO,
+        [("b/bar/a.jpg", "bar"), ("c/church/indoor/a.jpg", "church indoor")],
+    ),
+    "numbers before names": (
+        {"001.Grey_Gull/a.jpg 002.747/a.jpg": ""},
+        PHOTO,
+        [("001.Grey_Gull/a.jpg", "grey gull"), ("002.747/a.jpg", "747")],
+    ),
+    "synsets": (
+        {"n00000001/a.jpg n00000002/a.jpg n00000003/a.jpg": "",
+         "words.txt": "n00000001\tmaillot\nn00000002\tmaillot, tank suit\nn00000003\ttench, Tinca tinca\n"},
+        PHOTO,
+        [("n00000001/a.jpg", "maillot"), ("n00000002/a.jpg", "maillot, tank suit"), ("n00000003/a.jpg", "tench")],
+    ),
+    "numbers from one": (
+        {"1/a.jpg 2/a.jpg": "", "cat_to_name.json": {"2": "rose", "1": "iris"}},
+        PHOTO,
+        [("1/a.jpg", "iris"), ("2/a.jpg", "rose")],
+    ),
+    "numbered samples": (
+        {"test/0.tar": tarred({"a.cls": "1", "a.jpg": "1"}, "w"), "classnames.txt": "kite\nboat\n"},
+        PHOTO,
+        [("test/0.tar", "boat")],
+    ),
+    "a caption a line": (
+        {"test/0.tar": tarred({"a.txt": "one\ntwo", "a.jpg": "1"}, "w"), "dataset_type.txt": "retrieval\n"},
+        {},
+        [("test/0.tar", "one"), ("test/0.tar", "two")],
+    ),
+    "a table of frames": ({"m.csv": "video,text\na,one\nb,two\n", "a/1.jpg": ""}, {"layout": "frames"}, [("a", "one"), "missing"]),
+}  # fmt: skip
+
+FRAMES = {"kite/v_1/1.jpg boat/v_2/1.jpg": ""}
+PLACES = {"church/indoor/a.jpg market/indoor/a.jpg": ""}
+SPAN = {"start_column": "from", "end_column": "to"}
+
+# The files, the options, what the refusal names, the options that it advises, and the rows with those.
+REFUSED = {
+    "no end": (clips("start", "1", "5"), {}, "'start'", {"whole": True}, WHOLE),
+    "to the end": (clips("start", "1", "5"), {}, "'start'", {"end_column": ""}, [(*TWO[0][:3], None), (*TWO[1][:3], None)]),
+    "a fixed length": (clips("start", "1", "5"), {}, "'start'", {"duration_column": 2}, [TWO[0], ("a.mp4", "two", 5, 7)]),
+    "the video's duration": (clips("start,duration", "1,12", "5,12"), {}, "no end", {"whole": True}, WHOLE),
+    "other names": (clips("from,to", "1,3", "5,9"), {}, "'from', 'to'", SPAN, TWO),
+    "a clock": (clips("at", "0:01", "0:05"), {}, "'at'", {"whole": True}, WHOLE),
+    "other pairs": (clips("moment", '"[1, 3]"', '"[5, 9]"'), {}, "'moment'", {"span_column": "moment"}, TWO),
+    "nested times": (
+        {"m.json": [{"video": "a.mp4", "text": "one", "clip": {"start": 1, "end": 3}}]},
+        {},
+        "'clip.start', 'clip.end'",
+        {"start_column": "clip.start", "end_column": "clip.end"},
+        TWO[:1],
+    ),
+    "a late start": (
+        {"m.json": [{"video": "a.mp4", "text": "one"}] * 100 + [{"video": "a.mp4", "text": "two", "start": 5}]},
+        {},
+        "no end",
+        {"whole": True},
+        WHOLE[:1] * 100 + WHOLE[1:],
+    ),
+    "frames": (clips("start,end,fps", "4,12,4", "20,36,4"), {}, "'fps'", {"time_rate": "fps"}, TWO),
+    "past the end": (clips("start,end,duration", "1000,3000,12", "5000,9000,12"), {}, "'duration'", {"time_rate": 1000}, TWO),
+    "milliseconds": (
+        clips("start_ms,end_ms", "1000,3000", "5000,9000"),
+        {"start_column": "start_ms", "end_column": "end_ms"},
+        "not in seconds",
+        {"time_rate": 1000},
+        TWO,
+    ),
+    "cut already": ({"m.csv": "video,text,start,end\na_1_3.mp4,one,1,3\n"}, {}, "a_1_3", {"whole": True}, [("a_1_3.mp4", "one")]),
+    "two columns of files": (
+        {"m.csv": "id,left,right,text\n1,a.jpg,b.jpg,one\n", "a.jpg b.jpg": ""},
+        {},
+        "'left', 'right'",
+        {"media_column": "right"},
+        [("b.jpg", "one")],
+    ),
+    "objects": ({"m.json": events(), "a.mp4": ""}, {}, "'events.text'", {"caption_column": "events.text"}, TWO),
+    "captions by id": ({"m.json": {"a": "one"}, "a.mp4": ""}, {}, "'a'", {"caption_column": "caption"}, WHOLE[:1]),
+    "no captions": ({"a.mp4": ""}, {}, r"\.txt", {"uncaptioned": True}, [("a.mp4", "")]),
+    "one label for two": (
+        PLACES, PHOTO, "church/indoor and market/indoor", {"label_levels": "1-2"},
+        [("church/indoor/a.jpg", "church indoor"), ("market/indoor/a.jpg", "market indoor")],
+    ),
+    "a folder for each clip": (FRAMES, PHOTO, "v_", {"layout": "frames"}, [("boat/v_2", "boat"), ("kite/v_1", "kite")]),
+    "a folder for each day": (FRAMES, PHOTO, "v_", {"label_levels": 1}, [("boat/v_2/1.jpg", "boat"), ("kite/v_1/1.jpg", "kite")]),
+    "digits": ({"7/a.jpg": ""}, PHOTO, "such as 7", {"class_names": ""}, [("7/a.jpg", "7")]),
+    "numbered labels": (
+        {"m.csv": "image,label\na.jpg,1\n", "n.txt": "kite\nboat\n"}, PHOTO, "such as 1", {"class_names": "n.txt"}, [("a.jpg", "boat")],
+    ),
+    "classes in a tar": (
+        {"0.tar": tarred({"a.cls": "1", "a.jpg": "1"}, "w"), "n.txt": "kite\nboat\n"},
+        PHOTO, "such as 1", {"class_names": "n.txt"}, [("0.tar", "boat")],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_shape_comes_out_right(tmp_path, name):
+    files, options, expected = RIGHT[name]
+    assert rows(made(tmp_path, files), **options) == expected
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_refusal_names_its_cause_and_a_flag_that_works(tmp_path, monkeypatch, name):
+    files, options, cause, advised, expected = REFUSED[name]
+    source = made(tmp_path, files)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UsageError, match=cause) as refusal:
+        rows(source, **options)
+    assert all(f"--{option.replace('_', '-')}" in str(refusal.value) for option in advised)
+    assert rows(source, **options | advised) == expected
+
+
+@pytest.mark.parametrize("name", [name for name, case in RIGHT.items() if "layout" not in case[1]])
+def test_the_printed_layout_gives_the_same_rows_without_the_flags(tmp_path, name):
+    files, options, expected = RIGHT[name]
+    source = made(tmp_path / "data", files)
+    layout = put(tmp_path, {"mine.toml": manifest(source, **options).layout_text()})
+    others = {key: value for key, value in options.items() if key in ("split", "uncaptioned")}
+    assert rows(source, layout=layout, **others) == expected
+
+
+def test_a_layout_file_counts_in_the_fingerprint_and_is_checked(tmp_path):
+    source = put(tmp_path, {"m.txt": "# talks\none @ a 1+2\nbroken\n", "a.mp4": ""})
+    text = "line = '(?P<text>.+) @ (?P<id>\\w+) (?P<start>\\d)\\+(?P<n>\\d)'\nduration = 'n'\nvideo = '{id}'\n"
+    layout = put(tmp_path, {"talks.toml": text})
+    before = manifest(source, layout=layout).fingerprint
+    assert rows(source, layout=layout) == [TWO[0], "malformed_row"]
+    assert next(manifest(source, layout=layout).rows()).cut_from == "talks:a"
+    layout.write_text(text + "time_rate = 2\n")
+    assert manifest(source, layout=layout).fingerprint != before
+    for line, message in {"medium = 'x'": "did you mean 'media'", "end = 'x'": "no column 'x'", "[": "talks"}.items():
+        layout.write_text(text + line)
+        with pytest.raises(UsageError, match=message):
+            manifest(source, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("cell", "file", "reason"),
+    [
+        ("a.jpg", "deep/er/a.jpg", Reason.MISSING),
+        ("/old/val/a.jpg", "deep/er/a.jpg", Reason.MISSING),
+        ("old/a.jpg", "deep/a.jpg", Reason.MISSING),
+        ("http://127.0.0.1:1/x/a.jpg?w=1", "deep/er/still/a.jpg", Reason.NEEDS_DOWNLOAD),
+        (WATCH, f"deep/{ID}.webm", Reason.NEEDS_DOWNLOAD),
+    ],
+)
+def test_advice_about_media_works_when_it_is_followed(tmp_path, cell, file, reason):
+    source = put(tmp_path, {"m.csv": f"file,caption\n{cell},one\n", file: ""})
+    advice = manifest(source).advice(reason)
+    named = shlex.split(advice.partition("--media-root ")[2].rstrip("."))[0]
+    [row] = manifest(source, media_root=named if reason is Reason.MISSING else tmp_path).rows()
+    assert row.media.location == str(tmp_path / file)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (f"label,youtube_id,time_start,time_end\none,{ID},1,3", f"youtube:{ID}"),
+        (f'{{"videoID": "{ID}_000001_000003", "enCap": ["one"]}}', f"youtube:{ID}"),
+        (f'{{"v_{ID}": {{"timestamps": [[1, 3]], "sentences": ["one"]}}}}', f"youtube:{ID}"),
+        (f"{ID}_1_3 one", f"youtube:{ID}"),
+        (f"video,url,caption\na.mp4,https://youtu.be/{ID},one", f"youtube:{ID}"),
+        (f"video,YouTube ID,caption\na.mp4,{ID},one", f"youtube:{ID}"),
+        ('{"vid_name": "s01e01_seg02_clip_03", "ts": [1, 3], "desc": "one"}', "tvr:s01e01"),
+        ('{"talk": {"timestamps": [[1, 3]], "sentences": ["one"]}}', None),
+        ("video,url,caption\nVID_240101_120000.mp4,s3://b/a.mp4,one", None),
+    ],
+)
+def test_one_video_has_one_id_in_every_layout(tmp_path, text, expected):
+    assert [row.cut_from for row in manifest(put(tmp_path, {"m": text})).rows(locate=False)] == [expected]
+
+
+def test_clips_in_a_tar_are_cut_from_their_url_and_stills_are_not(tmp_path):
+    note = json.dumps({"url": WATCH, "caption": "one"})
+    tar = put_tar(tmp_path / "0.tar", {"0.json": note, "0.mp4": "", "1.json": note, "1.jpg": ""})
+    assert [row.cut_from for row in manifest(tar).rows()] == [f"youtube:{ID}", None]
+
+
+def test_a_class_number_in_parquet_has_its_name_beside_it(tmp_path):
+    features = {"info": {"features": {"label": {"_type": "ClassLabel", "names": ["kite", "rowing_boat"]}}}}
+    table = pa.table({"image": ["a.jpg"], "label": [1]}, metadata={"huggingface": json.dumps(features)})
+    [row] = manifest(put(tmp_path, {"m.parquet": parquet(table)}), **PHOTO).rows()
+    assert (row.caption, json.loads(row.extra)) == ("rowing boat", {"label": 1, "label_name": "rowing boat"})
