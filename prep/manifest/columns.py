@@ -9,6 +9,7 @@ from prep.errors import UsageError
 from prep.manifest import evidence
 from prep.manifest.cells import ABSENT, Captions, as_list, key_of, listed, look_up, needs, opened, paths
 from prep.manifest.entries import ROWS_CHECKED, Cells, Reader, RowError, Rows, Table
+from prep.manifest.folders.classes import about_codes
 from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shipped
 from prep.manifest.locating import MediaRoot
 from prep.manifest.tabular import Entries
@@ -22,7 +23,7 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
         choice = Choice(choice.options.replace(media_column=table.embedded))
     first, named = table.first_rows(), choice.named
     own = table.layout or choice.match(table.columns, first) or choice.general
-    layout = _completed(own, table, first)
+    layout = _completed(own, table, first, named)
     if choice.options.uncaptioned and "caption" not in named:
         layout = layout.changed(caption=tuple(one for one in layout.caption if _found(one, table, first)))
     captions = layout.caption
@@ -48,7 +49,8 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     layout = layout.changed(holds=evidence.kind_of_media(layout, roles, table.keyed))
     fitted = layout.changed(**{role: roles[role] for role in ROLES if getattr(layout, role)})
     doubt = doubt or evidence.about_times(name, fitted, first, named)
-    doubt = doubt or evidence.about_labels(name, fitted, first, table)
+    labels = (look_up(row, layout.label or "label") for row in ([] if table.classes else first))
+    doubt = doubt or about_codes(name, layout, labels)
 
     # JSON rows can differ in their keys: `start` may first appear a million rows down.
     later = ["url", "split", *([] if fitted.span or fitted.duration else ["start", "end"])]
@@ -64,12 +66,14 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     )
 
 
-def _completed(layout: Layout, table: Table, rows: list[Cells]) -> Layout:
+def _completed(layout: Layout, table: Table, rows: list[Cells], named: set[str]) -> Layout:
     """With the usual names for what it does not say, and with the table's own captions."""
     general = shipped()["table"]
     usual = ["media", "split", *([] if layout.span else ["start"] if layout.duration else TIMES)]
     changes = {role: getattr(general, role) for role in usual if getattr(layout, role) is None}
-    if layout.whole or (layout.start == layout.end == "" and not (layout.span or layout.duration)):
+    # A file that is named after its start is cut already.
+    is_cut = "start" not in named and find_column("@start", tuple(needs([layout.media or ""])))
+    if layout.whole or is_cut or (layout.start == layout.end == "" and not (layout.span or layout.duration)):
         changes |= {"whole": True} | dict.fromkeys([*TIMES, "time_rate"])
     captions = layout.caption or (() if layout.template else general.caption)
     return layout.changed(caption=tuple(_found(one, table, rows) or one for one in captions), **changes)

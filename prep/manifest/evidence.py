@@ -12,7 +12,6 @@ from prep.errors import UsageError
 from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain, words
 from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table
 from prep.manifest.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
-from prep.manifest.folders.classes import CLASS_CODE, needs_class_names
 from prep.manifest.layouts import ROLES, Layout, find_column
 from prep.manifest.locating import MediaRoot
 from prep.manifest.times import as_pairs, parse_time
@@ -212,10 +211,3 @@ def _time(cell: Any) -> float | None:
     with suppress(RowError):
         return parse_time(cell, "", decimal_comma=True)
     return None
-
-
-def about_labels(name: str, layout: Layout, rows: list[Cells], table: Table) -> str | None:
-    if "label" not in needs(layout.template) or layout.class_names is not None or table.classes:
-        return None
-    labels = [str(cell) for row in rows if not is_blank(cell := look_up(row, layout.label or "label"))]
-    return needs_class_names(name, labels[0]) if labels and all(map(CLASS_CODE.fullmatch, labels)) else None

@@ -28,6 +28,7 @@ from prep.values import VIDEO_SUFFIXES
 
 _WATCH_PAGE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+)#\d+")
+_IN_FOLDER = re.compile(r"[/\\]")
 _FOREIGN = re.compile(r"[/\\]|~[/\\]|[A-Za-z]:[/\\]|\w+://")
 
 
@@ -97,7 +98,7 @@ class MediaRoot:
             name = posixpath.normpath(name)
             if self.folder != self.location and (found := self.find(name[: -len(extension)], {extension})):
                 return MediaRef(found), None
-            return self._packed([Candidate(name)], "", None, f"no file called {name!r}")
+            return self.packed([Candidate(name)], "", None, f"no file called {name!r}")
         stem = posixpath.normpath(name[: len(name) - len(extension)])
         # Another extension will do, but not another kind: a.jpg is only the thumbnail of a missing a.mp4.
         if extension:
@@ -113,7 +114,7 @@ class MediaRoot:
             return MediaRef(self.join(name)), None  # not an id, but a file with an unusual extension or none
         kind = {"videos": "video", "stills": "image", "either": "video or image"}[holds]
         packed = [one._replace(name=one.name + extension) for one in candidates]
-        return self._packed(packed, "" if extension else holds, url, f"no {kind} called {stem!r}")
+        return self.packed(packed, "" if extension else holds, url, f"no {kind} called {stem!r}")
 
     def _frames(self, name: str, entry: Entry, layout: Layout, rate: float) -> tuple[MediaRef, Any]:
         stem = name.rpartition(".")[0] if suffix(name) in VIDEO_SUFFIXES else name.rstrip("/") or name
@@ -140,7 +141,7 @@ class MediaRoot:
             self._splits[folder] = root
         return self._splits[folder]
 
-    def _packed(self, names: list[Candidate], holds: str, url: str | None, lack: str) -> tuple[MediaRef, Any]:
+    def packed(self, names: list[Candidate], holds: str, url: str | None, lack: str) -> tuple[MediaRef, Any]:
         """Where media is that no loose file holds."""
         for name, span in names if self.archives else []:
             if found := self.archives.find(SoughtMember(name, holds)):
@@ -195,48 +196,48 @@ class Moved:
 
     def __init__(self, root: MediaRoot, sources: Callable[[], Iterator[str]], is_named: bool) -> None:
         self._root, self._sources, self._is_named = root, sources, is_named
+        is_loose = is_named and not is_url(root.location) and not root.archives
+        self._may_be_old = _IN_FOLDER.search if is_loose else _FOREIGN.match
 
     @cached_property
     def is_likely(self) -> bool:
         """A URL's name may be some file's by chance, so that takes a root which was named, or many such."""
-        first = list(filter(_FOREIGN.match, islice(self._sources(), ROWS_CHECKED)))
+        first = list(filter(self._may_be_old, islice(self._sources(), ROWS_CHECKED)))
         if not (names := {_steps(url)[-1] for url in first if is_url(url)}):
-            return bool(first) and not any(map(os.path.exists, first))
-        if is_url(self._root.location):
-            return False
-        return self._is_named or 2 * len(list(files_near(self._root.folder, names.__contains__))) > len(names)
+            return bool(first) and not any(map(self._is_there, first))
+        near = files_near(self._root.folder, names.__contains__)
+        return not is_url(self._root.location) and (self._is_named or 2 * len(list(near)) > len(names))
+
+    def _is_there(self, source: str) -> bool:
+        return source.startswith("file://") or os.path.exists(self._root.join(source.replace("\\", "/")))
 
     @cached_property
     def _endings(self) -> Any:
-        rows = ([_backwards(_steps(one)), ascii(one)] for one in self._sources() if _FOREIGN.match(one))
+        rows = ([_backwards(_steps(one)), ascii(one)] for one in filter(self._may_be_old, self._sources()))
         return database("sources (ending, source)", rows, "ending, source")
 
     def find(self, source: str) -> MediaRef | None:
         root, steps = self._root, _steps(source)
-        if not _FOREIGN.match(source) or source.startswith("file://") or os.path.exists(source):
+        if not self._may_be_old(source) or self._is_there(source):
             return None
         if video := on_youtube(source):
             return MediaRef(found) if (found := root.find(video.partition(":")[2], VIDEO_SUFFIXES)) else None
-        extension = suffix(steps[-1])
+        extension, url = suffix(steps[-1]), source if is_url(source) else None
         for at in range(len(steps) if extension in MEDIA_SUFFIXES else 0):
-            tail, media = "/".join(steps[at:]), None
+            tail, ending, media = "/".join(steps[at:]), _backwards(steps[at:]), None
             with suppress(RowError):
-                if is_url(source) and (found := root.find(tail[: -len(extension)], {extension})):
+                if (
+                    found := root.join(tail)
+                    if root.has(tail)
+                    else url and root.find(tail[: -len(extension)], {extension})
+                ):
                     media = MediaRef(found)
-                elif root.has(tail):
-                    media = MediaRef(root.join(tail))
-                elif root.archives:
-                    media = root.archives.find(SoughtMember(tail, ""))
-            if not media and root.archives.streams and at == len(steps) - 1:
-                media = MediaRef(root.location, SoughtMember(tail, "", source if is_url(source) else None))
+                elif root.archives and (at == len(steps) - 1 or not root.archives.streams):
+                    media, _ = root.packed([Candidate(tail)], "", url if root.archives.streams else None, "")
             if media:
                 query = "SELECT DISTINCT ending, source FROM sources WHERE ending >= ? AND ending < ? LIMIT 2"
-                ending = _backwards(steps[at:])
-                return (
-                    media
-                    if len(self._endings.execute(query, [ending, ending + "~"]).fetchall()) < 2
-                    else None
-                )
+                owners = self._endings.execute(query, [ending, f"{ending}~"]).fetchall()
+                return media if len(owners) < 2 else None
         return None
 
 

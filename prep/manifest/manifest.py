@@ -4,6 +4,7 @@ import hashlib
 import json
 import posixpath
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -21,7 +22,7 @@ from prep.manifest.entries import (
     nested_too_deeply,
     split_name,
 )
-from prep.manifest.files import MEDIA_SUFFIXES, is_video_name, read_blocks, suffix
+from prep.manifest.files import is_video_name, read_blocks
 from prep.manifest.finding import unread_archive, without_query
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot, Moved
@@ -67,19 +68,14 @@ class Manifest:
             return f" {unread}."
         with suppress(UsageError):
             for entry in islice(self._reader.entries(), 20):
-                name = entry.source.replace("\\", "/")
-                stem = posixpath.basename(name.rpartition(".")[0] if suffix(name) in MEDIA_SUFFIXES else name)
-                for path in self._root.listing.named(stem) if stem else []:
-                    if suffix(path) == suffix(name) and path.endswith(f"/{name}"):
-                        return (
-                            f" {path} is there: pass --media-root {self._root.join(path[: -len(name) - 1])}."
-                        )
-                    if (
-                        suffix(path) == suffix(name)
-                        and "/" in path
-                        and name.endswith(posixpath.basename(path))
-                    ):
-                        return f" {path} is there: `anywhere = true` in a --layout file finds it by its name."
+                *folders, name = entry.source.replace("\\", "/").split("/")
+                for path in self._root.listing.named(name.rpartition(".")[0]):
+                    *above, file = path.split("/")
+                    while folders and above and folders[-1] == above[-1]:
+                        del folders[-1], above[-1]
+                    if file == name:
+                        folder = shlex.quote(self._root.join("/".join(above) or "."))
+                        return f" {path} has a row's name: if it is meant, pass --media-root {folder}."
         return (
             f" Names are looked for under {self.media_root}; --media-root names another folder. If the files "
             "are called otherwise, make their names from cells, as in --media-column 'clip_{id:06}'."

@@ -217,6 +217,14 @@ def _classes(source: _Source) -> Reader | None:
         return None
 
 
+def _unpacked_tars(source: _Source) -> Reader | None:
+    """Media with a `.json` each."""
+    parent, _, name = source.location.rpartition("/")
+    if source.choice.forced or not source.has_templates:
+        return read_tars(parent, [name], source.choice) if has_captions(source.location) else None
+    return None
+
+
 def _bare_media(source: _Source) -> Reader | None:
     return _sidecars(source, may_be_bare=True) if source.choice.options.uncaptioned else None
 
@@ -232,6 +240,7 @@ _PROBES: list[tuple[str, str, Callable[[_Source], Reader | None]]] = [
     ("folder archives", "any tars", lambda source: _tars(source, are_plain=True)),
     ("folder tables", "any table", _table_in_folder),
     ("folder", "any tars", lambda source: _tars(source, are_plain=False)),
+    ("folder", "any tars", _unpacked_tars),
     ("folder archives", "any classes frames", _classes),
     ("folder", "any folder", _bare_media),
     ("folder archives", "any", lambda source: _tars(source, are_plain=True, unseen=True)),

@@ -58,7 +58,11 @@ RIGHT = {
     "a pair": (clips("segment", '"[1, 3]"', '"[5, 9]"'), {}, TWO),
     "a blank pair": (clips("span", '"(1, 3)"', ""), {}, [TWO[0], WHOLE[1]]),
     "a range": (clips("timestamp", "0:01-0:03", "0:05 - 0:09"), {}, TWO),
-    "a date": (clips("timestamp,duration,size", '2020-01-02,0:12,"[2, 4]"', '2020-01-03,0:12,"[2, 4]"'), {}, WHOLE),
+    "a date": (
+        clips("timestamp,duration,size", '2020-01-02,0:12,"[2, 4]"', '2020-01-03,0:12,"[2, 4]"'),
+        {},
+        WHOLE,
+    ),
     "times that fit": (clips("start,end,fps,duration", "1,3,30,12", "5,9,30,12"), {}, TWO),
     "windows": (
         {"m.json": [{"video": "a.mp4", "text": "one", "windows": [[1, 3], [5, 9]]}]},
@@ -74,7 +78,12 @@ RIGHT = {
     "objects by id": ({"m.json": {"a": events(1)}, "a.mp4": ""}, {"caption_column": "caption.text"}, TWO),
     "captions by name": ({"m.json": {"a.mp4": ["one", "two"]}}, {}, WHOLE),
     "a list for each split": (
-        {"m.json": {"train": [{"video": "a.mp4", "text": "one"}], "val": [{"video": "a.mp4", "text": "two"}]}},
+        {
+            "m.json": {
+                "train": [{"video": "a.mp4", "text": "one"}],
+                "val": [{"video": "a.mp4", "text": "two"}],
+            }
+        },
         {"split": "val"},
         [None, WHOLE[1]],
     ),
@@ -95,7 +104,10 @@ RIGHT = {
         [("cat/1.jpg", "one"), ("/old/dog/1.jpg", "two")],
     ),
     "URLs that end alike": (
-        {"m.csv": "url,text\ns3://a/1.jpg,one\ns3://b/1.jpg,two\ns3://b/2.jpg,three\n", "x/1.jpg x/2.jpg": ""},
+        {
+            "m.csv": "url,text\ns3://a/1.jpg,one\ns3://b/1.jpg,two\ns3://b/2.jpg,three\n",
+            "x/1.jpg x/2.jpg": "",
+        },
         {},
         [("s3://a/1.jpg", "one"), ("s3://b/1.jpg", "two"), ("x/2.jpg", "three")],
     ),
@@ -115,12 +127,20 @@ RIGHT = {
         [("a.ppm", "one"), ("b.jpg", "one"), ("c.xcf", "two")],
     ),
     "an empty cue": (
-        {"a.mp4": "", "a.vtt": "WEBVTT\n\n00:00.0 --> 00:01.0\n\nNOTE no\n\n00:01.0 --> 00:03.0\none\n\n"
-         "00:04.0 --> 00:04.5\n\nintro\n00:05.0 --> 00:09.0\ntwo\n"},
+        {
+            "a.mp4": "",
+            "a.vtt": "WEBVTT\n\n00:00.0 --> 00:01.0\n\nNOTE no\n\n00:01.0 --> 00:03.0\none\n\n"
+            "00:04.0 --> 00:04.5\n\nintro\n00:05.0 --> 00:09.0\ntwo\n",
+        },
         {},
         ["empty_caption", TWO[0], "empty_caption", TWO[1]],
     ),
-    "bare files": ({"a.mp4 b.jpg": "", "b.txt": "one"}, {"uncaptioned": True}, [("a.mp4", ""), ("b.jpg", "one")]),
+    "a .json for each": ({"a.jpg": "", "a.json": {"caption": "one", "width": 3}}, {}, [("a.jpg", "one")]),
+    "bare files": (
+        {"a.mp4 b.jpg": "", "b.txt": "one"},
+        {"uncaptioned": True},
+        [("a.mp4", ""), ("b.jpg", "one")],
+    ),
     "a bare list": ({"m.txt": "a.mp4\nb, c.mp4\n"}, {"uncaptioned": True}, [("a.mp4", ""), ("b, c.mp4", "")]),
     "a bare table": ({"m.csv": "video,start,end\na.mp4,1,3\n"}, {"uncaptioned": True}, [("a.mp4", "", 1, 3)]),
     "a bare zip": ({"v.zip": zipped({"a.mp4": "1"})}, {"uncaptioned": True}, [("v.zip", "")]),
@@ -145,10 +165,16 @@ RIGHT = {
         [("001.Grey_Gull/a.jpg", "grey gull"), ("002.747/a.jpg", "747")],
     ),
     "synsets": (
-        {"n00000001/a.jpg n00000002/a.jpg n00000003/a.jpg": "",
-         "words.txt": "n00000001\tmaillot\nn00000002\tmaillot, tank suit\nn00000003\ttench, Tinca tinca\n"},
+        {
+            "n00000001/a.jpg n00000002/a.jpg n00000003/a.jpg": "",
+            "words.txt": "n00000001\tmaillot\nn00000002\tmaillot, tank suit\nn00000003\ttench, Tinca tinca\n",
+        },
         PHOTO,
-        [("n00000001/a.jpg", "maillot"), ("n00000002/a.jpg", "maillot, tank suit"), ("n00000003/a.jpg", "tench")],
+        [
+            ("n00000001/a.jpg", "maillot"),
+            ("n00000002/a.jpg", "maillot, tank suit"),
+            ("n00000003/a.jpg", "tench"),
+        ],
     ),
     "numbers from one": (
         {"1/a.jpg 2/a.jpg": "", "cat_to_name.json": {"2": "rose", "1": "iris"}},
@@ -165,8 +191,12 @@ RIGHT = {
         {},
         [("test/0.tar", "one"), ("test/0.tar", "two")],
     ),
-    "a table of frames": ({"m.csv": "video,text\na,one\nb,two\n", "a/1.jpg": ""}, {"layout": "frames"}, [("a", "one"), "missing"]),
-}  # fmt: skip
+    "a table of frames": (
+        {"m.csv": "video,text\na,one\nb,two\n", "a/1.jpg": ""},
+        {"layout": "frames"},
+        [("a", "one"), "missing"],
+    ),
+}
 
 FRAMES = {"kite/v_1/1.jpg boat/v_2/1.jpg": ""}
 PLACES = {"church/indoor/a.jpg market/indoor/a.jpg": ""}
@@ -175,8 +205,20 @@ SPAN = {"start_column": "from", "end_column": "to"}
 # The files, the options, what the refusal names, the options that it advises, and the rows with those.
 REFUSED = {
     "no end": (clips("start", "1", "5"), {}, "'start'", {"whole": True}, WHOLE),
-    "to the end": (clips("start", "1", "5"), {}, "'start'", {"end_column": ""}, [(*TWO[0][:3], None), (*TWO[1][:3], None)]),
-    "a fixed length": (clips("start", "1", "5"), {}, "'start'", {"duration_column": 2}, [TWO[0], ("a.mp4", "two", 5, 7)]),
+    "to the end": (
+        clips("start", "1", "5"),
+        {},
+        "'start'",
+        {"end_column": ""},
+        [(*TWO[0][:3], None), (*TWO[1][:3], None)],
+    ),
+    "a fixed length": (
+        clips("start", "1", "5"),
+        {},
+        "'start'",
+        {"duration_column": 2},
+        [TWO[0], ("a.mp4", "two", 5, 7)],
+    ),
     "the video's duration": (clips("start,duration", "1,12", "5,12"), {}, "no end", {"whole": True}, WHOLE),
     "other names": (clips("from,to", "1,3", "5,9"), {}, "'from', 'to'", SPAN, TWO),
     "a clock": (clips("at", "0:01", "0:05"), {}, "'at'", {"whole": True}, WHOLE),
@@ -189,14 +231,23 @@ REFUSED = {
         TWO[:1],
     ),
     "a late start": (
-        {"m.json": [{"video": "a.mp4", "text": "one"}] * 100 + [{"video": "a.mp4", "text": "two", "start": 5}]},
+        {
+            "m.json": [{"video": "a.mp4", "text": "one"}] * 100
+            + [{"video": "a.mp4", "text": "two", "start": 5}]
+        },
         {},
         "no end",
         {"whole": True},
         WHOLE[:1] * 100 + WHOLE[1:],
     ),
     "frames": (clips("start,end,fps", "4,12,4", "20,36,4"), {}, "'fps'", {"time_rate": "fps"}, TWO),
-    "past the end": (clips("start,end,duration", "1000,3000,12", "5000,9000,12"), {}, "'duration'", {"time_rate": 1000}, TWO),
+    "past the end": (
+        clips("start,end,duration", "1000,3000,12", "5000,9000,12"),
+        {},
+        "'duration'",
+        {"time_rate": 1000},
+        TWO,
+    ),
     "milliseconds": (
         clips("start_ms,end_ms", "1000,3000", "5000,9000"),
         {"start_column": "start_ms", "end_column": "end_ms"},
@@ -204,7 +255,13 @@ REFUSED = {
         {"time_rate": 1000},
         TWO,
     ),
-    "cut already": ({"m.csv": "video,text,start,end\na_1_3.mp4,one,1,3\n"}, {}, "a_1_3", {"whole": True}, [("a_1_3.mp4", "one")]),
+    "cut already": (
+        {"m.csv": "video,text,start,end\na_1_3.mp4,one,1,3\n"},
+        {},
+        "a_1_3",
+        {"whole": True},
+        [("a_1_3.mp4", "one")],
+    ),
     "two columns of files": (
         {"m.csv": "id,left,right,text\n1,a.jpg,b.jpg,one\n", "a.jpg b.jpg": ""},
         {},
@@ -212,24 +269,58 @@ REFUSED = {
         {"media_column": "right"},
         [("b.jpg", "one")],
     ),
-    "objects": ({"m.json": events(), "a.mp4": ""}, {}, "'events.text'", {"caption_column": "events.text"}, TWO),
-    "captions by id": ({"m.json": {"a": "one"}, "a.mp4": ""}, {}, "'a'", {"caption_column": "caption"}, WHOLE[:1]),
+    "objects": (
+        {"m.json": events(), "a.mp4": ""},
+        {},
+        "'events.text'",
+        {"caption_column": "events.text"},
+        TWO,
+    ),
+    "captions by id": (
+        {"m.json": {"a": "one"}, "a.mp4": ""},
+        {},
+        "'a'",
+        {"caption_column": "caption"},
+        WHOLE[:1],
+    ),
     "no captions": ({"a.mp4": ""}, {}, r"\.txt", {"uncaptioned": True}, [("a.mp4", "")]),
     "one label for two": (
-        PLACES, PHOTO, "church/indoor and market/indoor", {"label_levels": "1-2"},
+        PLACES,
+        PHOTO,
+        "church/indoor and market/indoor",
+        {"label_levels": "1-2"},
         [("church/indoor/a.jpg", "church indoor"), ("market/indoor/a.jpg", "market indoor")],
     ),
-    "a folder for each clip": (FRAMES, PHOTO, "v_", {"layout": "frames"}, [("boat/v_2", "boat"), ("kite/v_1", "kite")]),
-    "a folder for each day": (FRAMES, PHOTO, "v_", {"label_levels": 1}, [("boat/v_2/1.jpg", "boat"), ("kite/v_1/1.jpg", "kite")]),
+    "a folder for each clip": (
+        FRAMES,
+        PHOTO,
+        "v_",
+        {"layout": "frames"},
+        [("boat/v_2", "boat"), ("kite/v_1", "kite")],
+    ),
+    "a folder for each day": (
+        FRAMES,
+        PHOTO,
+        "v_",
+        {"label_levels": 1},
+        [("boat/v_2/1.jpg", "boat"), ("kite/v_1/1.jpg", "kite")],
+    ),
     "digits": ({"7/a.jpg": ""}, PHOTO, "such as 7", {"class_names": ""}, [("7/a.jpg", "7")]),
     "numbered labels": (
-        {"m.csv": "image,label\na.jpg,1\n", "n.txt": "kite\nboat\n"}, PHOTO, "such as 1", {"class_names": "n.txt"}, [("a.jpg", "boat")],
+        {"m.csv": "image,label\na.jpg,1\n", "n.txt": "kite\nboat\n"},
+        PHOTO,
+        "such as 1",
+        {"class_names": "n.txt"},
+        [("a.jpg", "boat")],
     ),
     "classes in a tar": (
         {"0.tar": tarred({"a.cls": "1", "a.jpg": "1"}, "w"), "n.txt": "kite\nboat\n"},
-        PHOTO, "such as 1", {"class_names": "n.txt"}, [("0.tar", "boat")],
+        PHOTO,
+        "such as 1",
+        {"class_names": "n.txt"},
+        [("0.tar", "boat")],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", RIGHT)
@@ -260,14 +351,20 @@ def test_the_printed_layout_gives_the_same_rows_without_the_flags(tmp_path, name
 
 def test_a_layout_file_counts_in_the_fingerprint_and_is_checked(tmp_path):
     source = put(tmp_path, {"m.txt": "# talks\none @ a 1+2\nbroken\n", "a.mp4": ""})
-    text = "line = '(?P<text>.+) @ (?P<id>\\w+) (?P<start>\\d)\\+(?P<n>\\d)'\nduration = 'n'\nvideo = '{id}'\n"
+    text = (
+        "line = '(?P<text>.+) @ (?P<id>\\w+) (?P<start>\\d)\\+(?P<n>\\d)'\nduration = 'n'\nvideo = '{id}'\n"
+    )
     layout = put(tmp_path, {"talks.toml": text})
     before = manifest(source, layout=layout).fingerprint
     assert rows(source, layout=layout) == [TWO[0], "malformed_row"]
     assert next(manifest(source, layout=layout).rows()).cut_from == "talks:a"
     layout.write_text(text + "time_rate = 2\n")
     assert manifest(source, layout=layout).fingerprint != before
-    for line, message in {"medium = 'x'": "did you mean 'media'", "end = 'x'": "no column 'x'", "[": "talks"}.items():
+    for line, message in {
+        "medium = 'x'": "did you mean 'media'",
+        "end = 'x'": "no column 'x'",
+        "[": "talks",
+    }.items():
         layout.write_text(text + line)
         with pytest.raises(UsageError, match=message):
             manifest(source, layout=layout)

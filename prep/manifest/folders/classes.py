@@ -3,13 +3,14 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
+from typing import Any
 
 from prep.errors import Reason, UsageError
-from prep.manifest.cells import Captions, class_code, needs, words
+from prep.manifest.cells import Captions, class_code, is_blank, needs, words
 from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, split_name
 from prep.manifest.files import MEDIA_SUFFIXES, read_lines, standing, suffix
 from prep.manifest.finding import files_near
@@ -28,7 +29,7 @@ _NO_CLASS = re.compile(
     r"|(part|batch|fold|shard)[\W_]?\d+",
     re.IGNORECASE,
 )
-_NUMBER_FIRST = re.compile(r"(\d+\.\s*|n\d{8}[-_]|\d{2,}[-_ ])(?=[^\W\d]|\d+\D)")
+_NUMBER_FIRST = re.compile(r"\d{3}\.|n\d{8}[-_]|(\d+\.\s*|\d{2,}[-_ ])(?=\D)")
 _NAMES_FILE = re.compile(
     r".*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)", re.IGNORECASE
 )
@@ -177,16 +178,14 @@ def _labels(
     codes = {own: "/".join(own) for own in sorted(classes)}
     if layout.class_names:
         tables = [read_class_names(layout.class_names, codes.values())]
-    elif layout.class_names is None and 2 * sum(map(bool, map(CLASS_CODE.fullmatch, codes.values()))) > len(
-        codes
-    ):
+    elif doubt := about_codes(root.location, layout.changed(template=["{label}"]), codes.values()):
         tables, wanted = [], {class_code(code) for code in codes.values() if CLASS_CODE.fullmatch(code)}
         for file in files_near(root.folder, lambda name: bool(_NAMES_FILE.fullmatch(name)), depth=1):
             with suppress(UsageError):
                 names = read_class_names(file, codes.values(), must_fit=True)
                 tables += [names] if wanted <= names.keys() else []
         if len({tuple(names[code] for code in wanted) for names in tables}) != 1:
-            return dict(codes), needs_class_names(root.location, next(iter(codes.values())))
+            return dict(codes), doubt
     else:
         # CUB has `001.Black_footed_Albatross`. The numbers stay where only they tell two classes apart.
         bare = {
@@ -201,9 +200,14 @@ def _labels(
     return {own: tables[0].get(class_code(code)) for own, code in codes.items()}, None
 
 
-def needs_class_names(source: str, example: str) -> str:
+def about_codes(source: str, layout: Layout, labels: Iterable[Any]) -> str | None:
+    """The doubt about labels that would go into captions as numbers."""
+    codes = [str(label) for label in labels if not is_blank(label)]
+    is_used = layout.class_names is None and "label" in needs(layout.template)
+    if not (is_used and 2 * sum(bool(CLASS_CODE.fullmatch(code)) for code in codes) > len(codes)):
+        return None
     return (
-        f"the labels of {source} are codes such as {example}: pass --class-names FILE, which has a code and "
+        f"the labels of {source} are codes such as {codes[0]}: pass --class-names FILE, which has a code and "
         "a name on each line, or --class-names '' to take the codes as they are"
     )
 

@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.archives import member_path
-from prep.manifest.cells import Captions, class_code, needs
+from prep.manifest.cells import Captions, class_code
 from prep.manifest.entries import (
     MAX_ROW_CHARACTERS,
     ROWS_CHECKED,
@@ -22,6 +22,7 @@ from prep.manifest.entries import (
 )
 from prep.manifest.files import (
     MEDIA_SUFFIXES,
+    is_folder,
     is_video_name,
     open_stored,
     read_blocks,
@@ -29,9 +30,11 @@ from prep.manifest.files import (
     standing,
     suffix,
 )
-from prep.manifest.folders.classes import CLASS_CODE, needs_class_names, read_class_names
+from prep.manifest.folders.classes import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, on_youtube
+from prep.manifest.listing import Listing
+from prep.media.archives import is_archive
 from prep.media.locations import is_http
 from prep.media.ref import Member
 from prep.media.store import Store
@@ -48,7 +51,7 @@ _TEXTS = frozenset({".txt", ".json", ".cls"})
 class _File(NamedTuple):
     name: str
     size: int
-    member: Member
+    member: Member | None
     read: Callable[[], bytes]
     is_link: bool
 
@@ -62,16 +65,10 @@ def read_tars(folder: str, names: list[str], choice: Choice) -> Reader:
     locations = [f"{folder}/{name}" for name in names]
     refuse_own_shards(locations[0])
     # CLIP_benchmark keeps these two files beside the folders of its splits.
-    has_lines = (
-        b"retrieval" in next(read_blocks(file), b"")
-        if (file := _near(locations[0], "dataset_type.txt"))
-        else False
-    )
-    file = _near(locations[0], "classnames.txt") if layout.class_names is None else layout.class_names
-    named = Captions(layout.caption, layout.template)
-    entries = partial(
-        _captioned, folder, names, choice, named, read_class_names(file) if file else {}, has_lines
-    )
+    kind, file = (_near(locations[0], name) for name in ("dataset_type.txt", "classnames.txt"))
+    has_lines = bool(kind and b"retrieval" in next(read_blocks(kind), b""))
+    file = file if layout.class_names is None else layout.class_names
+    entries = partial(_captioned, folder, names, choice, read_class_names(file) if file else {}, has_lines)
     return Reader(layout, entries, partial(_content, locations), bool(splits), typed=True)
 
 
@@ -85,7 +82,11 @@ def _near(tar: str, name: str) -> str | None:
 
 @contextmanager
 def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
-    """A tar's visible files. Where it breaks off, that is noted in `problems`."""
+    """The visible files of a tar, or of an unpacked one. Where it breaks off, that is noted in `problems`."""
+    if not is_archive(location) and is_folder(location):
+        read = Store(location).read
+        yield (_File(name, 0, None, partial(read, name), False) for name in Listing(location).starting(""))
+        return
     with reading(location), open_stored(location) as file:
         if location.lower().endswith(COMPRESSED_ENDINGS) or is_compressed(file):
             yield _streamed_files(location, problems)
@@ -147,36 +148,34 @@ def _refuse_own_sample(location: str, members: list[_File]) -> None:
 def _content(locations: list[str]) -> Iterator[bytes]:
     """Only the name, size and start of each tar, since reading all of them could take hours."""
     for location in locations:
+        if not is_archive(location) and is_folder(location):
+            with _files(location, []) as files:
+                yield from (
+                    ascii(one.name).encode() + one.read() for one in files if suffix(one.name) in _TEXTS
+                )
+            continue
         with reading(location), open_stored(location) as file:
             yield file.read(2**14) + ascii((location.rpartition("/")[2], file.seek(0, 2))).encode()
 
 
 def _captioned(
-    folder: str, names: list[str], choice: Choice, named: Captions, classes: dict[str, str], has_lines: bool
+    folder: str, names: list[str], choice: Choice, classes: dict[str, str], has_lines: bool
 ) -> Iterator[Entry]:
     """An entry for each caption. The first samples show whether the fields that were named are there."""
-    is_named, layout = bool(named.columns or named.templates), choice.named_layout("tars")
+    layout = choice.named_layout("tars")
+    named, is_named = Captions(layout.caption, layout.template), bool(layout.caption or layout.template)
     samples = (entry for name in names for entry in _entries(folder, name, is_named, choice.encoding))
     first = list(islice(samples, ROWS_CHECKED))
     rows = [entry.extra for entry in first if entry.extra is not None]
     named.require_in(rows, f"the JSON in {names[0]}")
-    labels = [str(row["label"]) for row in rows if "label" in row]
-    if labels and all(map(CLASS_CODE.fullmatch, labels)):
-        if "label" in needs(named.templates) and not classes and layout.class_names is None:
-            raise UsageError(needs_class_names(names[0], labels[0]))
-        has_text = any(
-            entry.caption or any(map(_CAPTION_FIELD.fullmatch, entry.extra or ())) for entry in first
-        )
-        if not (is_named or has_text or choice.options.uncaptioned):
-            raise UsageError(
-                f'{names[0]} has classes, and no captions: pass --caption-template "a photo of {{label}}"'
-            )
+    if not classes and (doubt := about_codes(names[0], layout, [row.get("label") for row in rows])):
+        raise UsageError(doubt)
+    has_text = any(entry.caption or any(map(_CAPTION_FIELD.fullmatch, entry.extra or ())) for entry in first)
+    if not (is_named or has_text or choice.options.uncaptioned) and any("label" in row for row in rows):
+        raise UsageError(f'{names[0]} has only classes: pass --caption-template "a photo of {{label}}"')
     for entry in chain(first, samples):
-        captions = [entry.caption]
-        codes = (
-            str(entry.extra.get("label", "")).split() if classes and entry.extra else []
-        )  # it may have several
-        if entry.extra and codes and all(map(CLASS_CODE.fullmatch, codes)):
+        captions, codes = [entry.caption], str((entry.extra or {}).get("label", "")).split()
+        if classes and entry.extra and codes and all(map(CLASS_CODE.fullmatch, codes)):
             entry.extra["label"] = ", ".join(filter(None, map(classes.get, map(class_code, codes))))
         if entry.extra is not None and (is_named or entry.caption is None):
             # PE-Video has `human_caption` and `model_caption`.
@@ -248,7 +247,8 @@ def _entry(
     found = [member for member in members if suffix(member.name) in MEDIA_SUFFIXES]
     media = min(found, key=lambda member: standing(member.name), default=None)
     place = prefix + (media.name if media else key)
-    entry = Entry(place, place, path=location, member=media.member if media else None)
+    path = f"{location}/{media.name}" if media and not media.member else location
+    entry = Entry(place, place, path=path, member=media.member if media else None)
     try:
         meta = parse_object(_read(members, ".json", "utf-8") or "{}")
         if isinstance(meta, RowError):
@@ -262,13 +262,13 @@ def _entry(
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
         if media.is_link:
             raise RowError(Reason.UNSUPPORTED, "it is a link: make the tar with -h --hard-dereference")
-        if code := _read(members, ".cls", "utf-8").strip():
-            meta.setdefault("label", code)
         if not is_named:
             if len(members) == 1:
                 raise RowError(Reason.EMPTY_CAPTION, f"it has no .txt or .json ({_APART})")
             entry.caption = meta.pop("caption", None)
             entry.caption = _read(members, ".txt", encoding or "utf-8") or entry.caption
+        if not entry.caption and (code := _read(members, ".cls", "utf-8").strip()):
+            meta.setdefault("label", code)
         entry.extra = meta
     except RowError as error:
         entry.error = error

@@ -39,7 +39,7 @@ def open_delimited(location: str, name: str, choice: Choice) -> Table:
     lines = [line.strip() for _, line in head if not line.startswith("#")]
     for layout in choice.tables:
         if (pattern := layout.line) and (
-            choice.forced or 2 * sum(map(bool, map(pattern.fullmatch, lines))) > len(lines)
+            layout is choice.forced or 2 * sum(map(bool, map(pattern.fullmatch, lines))) > len(lines)
         ):
             matched = partial(_matched_rows, location, name, pattern, choice.encoding)
             return Table(list(pattern.groupindex), matched, layout, typed=False)
@@ -91,6 +91,8 @@ def _find_header(file: str, head: list[tuple[int, str]], choice: Choice) -> _Hea
     named = [*(needs([general.media or ""]) or [general.media or ""]), *needs(general.template)]
     numbered = all(map(str.isdigit, [*named, *(general.caption if "caption" in choice.named else ())]))
     numbered = numbered and bool(choice.named & {"caption", "template"} or choice.options.uncaptioned)
+    if choice.options.uncaptioned and _names_media(first) and not any(_readings(first)):
+        return _Header(0, "\t", ("media",))
     unknown: _Header | None = None
     for number, line in head:
         readings = list(_readings(line))
@@ -112,9 +114,8 @@ def _find_header(file: str, head: list[tuple[int, str]], choice: Choice) -> _Hea
     if unknown:
         return _without_header(file, unknown.separator, unknown.columns, general) if numbered else unknown
     for number, line in head if choice.options.uncaptioned else []:  # a single column
-        cell, separator = line.strip('" \n,;\t'), next((one for one in ",;" if one in line), "\t")
-        if choice.match([cell]) or _names_media(cell):
-            return _Header(0, "\t", ("media",)) if _names_media(cell) else _Header(number, separator, (cell,))
+        if choice.match([cell := line.strip('" \n,;\t')]):
+            return _Header(number, next((one for one in ",;" if one in line), "\t"), (cell,))
     raise UsageError(
         f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}. For a list of "
         "files pass --uncaptioned, and for other lines give their pattern as `line` in a --layout file"

@@ -178,8 +178,8 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     if is_named or any(isinstance(row, dict) for row in others.values()):
         return table_of_objects(name, rows, keyed=True)
     raise UsageError(
-        f"{name} is JSON in no known layout, with the keys {listed(islice(others, 5))}. If those are the ids "
-        "of media, pass --caption-column caption; otherwise save it with an object for each row"
+        f"{name} must be a list of objects, or have an object on each line. If it gives the captions of "
+        f"media by their ids, such as {listed(islice(others, 2))}, build with --caption-column caption"
     )
 
 

@@ -31,7 +31,9 @@ def open_any(location: str, encoding: str | None = None, *, header: Collection[s
     options = ManifestOptions(
         layout="table", media_column="|".join(header), uncaptioned=True, encoding=encoding
     )
-    return open_table(location, location, Choice(options), Spool())
+    if (table := open_table(location, location, Choice(options), Spool())).keyed:
+        raise UsageError(f"{location} must be a list of objects, or have an object on each line")
+    return table
 
 
 def open_table(location: str, name: str, choice: Choice, spool: Spool) -> Table:
