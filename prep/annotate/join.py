@@ -16,7 +16,7 @@ from prep.columns.user_table import UserTable, read_file, read_object, with_type
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
-from prep.manifest.files import read_blocks
+from prep.media.files import read_blocks
 from prep.media.locations import absolute
 from prep.progress import Progress
 

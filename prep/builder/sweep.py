@@ -23,8 +23,7 @@ from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.builder.runner import Outcomes, Runner, Tasks
 from prep.engines.engine import Done
 from prep.errors import MediaError, Reason
-from prep.manifest.archives import Archives, Namesake, member_path, stem_of
-from prep.manifest.entries import RowError
+from prep.media.members import Archives, Namesake, member_path, stem_of
 from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
 from prep.media.store import Store
@@ -114,8 +113,8 @@ class Sweep:
         seen = (Namesake(*row) for row in self._held.sql(query, _place(media), media.location))
         try:
             chosen = archives.choose(sought, (one for one in seen if one.archive in archives.streams))
-        except RowError as error:
-            return MediaError(error.reason, error.message)
+        except MediaError as error:
+            return error
         if chosen is None:
             return archives.absent(f"no {'media' if sought.holds else 'file'} called {sought.name!r}")
         if (problem := archives.problems.get(chosen.archive)) and problem.reason is Reason.DAMAGED:

@@ -75,7 +75,7 @@ def train(
 
 
 def _lines(path: str, encoding: str | None) -> Iterator[str]:
-    from prep.manifest.files import read_lines
+    from prep.manifest.entries import read_lines
     from prep.manifest.locating import without_caption_number
     from prep.media.locations import absolute
 

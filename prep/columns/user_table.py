@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 from prep.columns.cells import converted, is_no_number, is_number, joined, type_of
 from prep.errors import UsageError
 from prep.manifest.entries import RowError
-from prep.manifest.files import open_stored, open_text, reading
 from prep.manifest.formats.open import open_any
+from prep.media.files import open_stored, open_text, reading
 from prep.progress import Progress
 
 _ROWS_AT_ONCE = 1 << 16

@@ -16,7 +16,8 @@ from prep.columns.user_table import read_file
 from prep.dataset.info import INFO_FILE
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
-from prep.manifest.files import open_stored, read_lines, reading
+from prep.manifest.entries import read_lines
+from prep.media.files import open_stored, reading
 from prep.media.store import Store
 
 Keys = str | os.PathLike[str] | Iterable[str]  # a file, a dataset, or the keys themselves

@@ -17,6 +17,7 @@ from prep.manifest.formats.jsonlines import parse_value
 from prep.manifest.options import TEMPLATE_PART
 
 ABSENT: Any = object()
+_JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _LIST_TEXT = re.compile(r"""\[\s*(?:[\[({'"\]]|[\d.]+\s*,)""")  # and not `[Music]`
 _MAX_LIST_SYNTAX = 2**17  # characters outside strings; Python's parser takes hundreds of bytes for each
 _STRING_OR_BLANK = re.compile(
@@ -93,7 +94,7 @@ def as_list(cell: Any, column: str) -> Any:
     # Most cells are JSON, perhaps but for their quotes, and that parser is many times faster.
     with suppress(ValueError, RecursionError):
         text = cell if '"' in cell or "\\" in cell else cell.replace("'", '"')
-        return json.loads(text, parse_constant=lambda _: None)
+        return _JSON.decode(text)
     try:
         with warnings.catch_warnings(action="ignore"):  # an unknown escape stays as it is, with a warning
             return json.loads(json.dumps(ast.literal_eval(_STRING_OR_BLANK.sub(_as_python, cell))))

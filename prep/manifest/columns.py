@@ -7,7 +7,18 @@ from itertools import islice
 
 from prep.errors import UsageError
 from prep.manifest import evidence
-from prep.manifest.cells import ABSENT, Captions, as_list, key_of, listed, look_up, needs, opened, paths
+from prep.manifest.cells import (
+    ABSENT,
+    Captions,
+    as_list,
+    key_of,
+    listed,
+    look_up,
+    needs,
+    opened,
+    paths,
+    plain,
+)
 from prep.manifest.entries import ROWS_CHECKED, Cells, Reader, RowError, Rows, Table
 from prep.manifest.folders.classes import about_codes
 from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shipped
@@ -38,9 +49,10 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     _require(name, table, first, layout, roles, choice)
     # What was found by a usual name alone has to look like its role.
     if own.name == "table" or own.span is None:
-        spans = [as_pairs(opened(row.get(roles["span"] or ""))) for row in first]
+        spans = [as_pairs(opened(look_up(row, roles["span"] or ""))) for row in first]
         is_pairs = any(pairs and isinstance(pairs[0], list) and len(pairs[0]) == 2 for pairs in spans)
-        if "span" not in named and (roles["start"] or roles["end"] or not is_pairs):
+        is_blank = not any(spans) and plain(roles["span"] or "") != "timestamp"  # which is often a date
+        if "span" not in named and (roles["start"] or roles["end"] or not (is_pairs or is_blank)):
             roles["span"] = None
         if not (positive(layout.duration) or "duration" in named or evidence.has_lengths(roles, first)):
             roles["duration"] = None

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prep.errors import Reason, UsageError
+from prep.media.files import open_text, reading
 from prep.media.ref import MediaRef, Member
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ class RowError(Exception):
 
 class DamagedFile(UsageError):
     """A whole file cannot be read. Where it is one of many, the others still can."""
+
+
+class NoRows(UsageError):
+    """A file is no table with the columns that were sought."""
 
 
 Cells = dict[str, Any]
@@ -98,6 +103,20 @@ class Reader:
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     warning: str | None = None  # why the source may have more rows than these
     doubt: str | None = None  # why its rows may be wrong, and how to settle that
+
+
+def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str | RowError]]:
+    """Lines with their numbers. One over the size limit is passed over without being held."""
+    with reading(location), open_text(location, encoding) as file:
+        number = 0
+        while line := file.readline(MAX_ROW_CHARACTERS + 1):
+            number += 1
+            if len(line) <= MAX_ROW_CHARACTERS:
+                yield number, line.removeprefix("\ufeff")  # joined files have a BOM in each part
+                continue
+            yield number, row_too_large()
+            while line and not line.endswith("\n"):
+                line = file.readline(MAX_ROW_CHARACTERS)
 
 
 def split_name(cell: Any) -> str:

@@ -11,19 +11,22 @@ from typing import Any
 from prep.errors import UsageError
 from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain, words
 from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table
-from prep.manifest.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
 from prep.manifest.layouts import ROLES, Layout, find_column
 from prep.manifest.locating import MediaRoot
 from prep.manifest.times import as_pairs, parse_time
+from prep.media.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
 from prep.media.locations import is_url
 
 # These match the words of a column's name.
-_DERIVED = re.compile(r"mask|thumb|depth|seg|poster|preview|cover|control|cond|label|pose|flow|frame|ref")
+_DERIVED = re.compile(r"\b(mask|thumb|depth|segmentation|poster|preview|cover|control|condition|pose|refer)")
 _EDGE = re.compile(r"\b(start|begin|beginning|end|stop|onset|offset)(s|time|frame|sec|ms)?\b")
-_MOMENT = re.compile(r"timestamp|timecode|^(t|t0|t1|ts|from|to|in|out|time|times)( s| secs?| seconds| ms)?$")
-_NO_SPAN = re.compile(r"ids?$|idx|index|size|shape|resolution|dim|score|label|class|ratio|frames$|box|point")
-_LENGTH = re.compile(r"dur|len|runtime|total|creat|upload|publish|date|modif|updat")
-_UNITS = re.compile(r"(frames?|ms|msecs?|millis|milliseconds?|us|microseconds?|chunks?|idx|index)\b")
+_MOMENT = re.compile(
+    r"timestamp|timecode|(first|last) frame|^(from|to)\b|\b(from|to)$"
+    r"|(\btimes?|^(t\d?|ts|st|e[dt]|in|out|sec|second))( s| secs?| seconds| ms)?$"
+)
+_NO_SPAN = re.compile(r"(ids|idx|index|indices|size|shape|resolution|\bdims?|score|label|class|\bratio|box)")
+_LENGTH = re.compile(r"\b(dur|len|run ?time|total|creat|upload|publish|date|modif|updat)")
+_UNITS = re.compile(r"(\b|start|end|time)(frames?|ms|msecs?|milli\w*|us|micro\w*|chunks?|idx|index)\b")
 
 
 def kind_of_media(layout: Layout, roles: Cells, is_keyed: bool) -> str:
@@ -58,7 +61,7 @@ def best_media(
     holds = kind_of_media(layout, {"media": usual or "", "url": None}, False)
 
     def cells(column: str) -> list[str]:
-        return [str(row.get(column) or "").strip() if row.get(column) != 0 else "0" for row in rows]
+        return ["" if is_blank(cell := row.get(column)) else str(cell).strip() for row in rows]
 
     def has_names(column: str) -> bool:
         return any(suffix(cell) in MEDIA_SUFFIXES and not is_url(cell) for cell in cells(column))
@@ -81,20 +84,16 @@ def best_media(
     ]
     named = list(filter(has_names, others))
     is_id = usual is not None and not has_names(usual) and not any(map(is_url, cells(usual)))
-    # What is in a `tar.gz` is not known yet, so there only a bare `id` gives way.
-    is_unknown = usual and root.archives.streams and (plain(usual) != "id" or not named)
-    if not (others if is_id else named) or is_unknown or (usual and not is_id and is_url(root.location)):
+    if not (others if is_id else named) or (usual and not is_id and is_url(root.location)):
         return usual, None
     own = files(usual) if usual else {}
-    if own and not is_id:
+    # What is in a `tar.gz` is not known yet, so there only a bare `id` gives way.
+    if (own and not is_id) or (usual and root.archives.streams and plain(usual) != "id"):
         return usual, None
-    are_videos = {is_video_name(media.name) for media in own.values()} or {
-        holds == "videos",
-        holds != "stills",
-    }
+    kinds = {is_video_name(media.name) for media in own.values()} or {holds == "videos", holds != "stills"}
     rivals: dict[str, Any] = {}
     for column in named if own or not is_id else others:
-        found = {at: media for at, media in files(column).items() if is_video_name(media.name) in are_videos}
+        found = {at: media for at, media in files(column).items() if is_video_name(media.name) in kinds}
         if found.items() - own.items() and found not in rivals.values():
             rivals[column] = found
     doubt = f"{name} names files that exist in each of {listed(rivals)}: choose with --media-column"
@@ -133,9 +132,7 @@ def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[
         )
     if layout.start and not has_end:
         return no_end(name, layout.start)
-    spans = [
-        (row, text, *span) for row, text in zip(rows, names, strict=True) for span in _spans(layout, row)
-    ]
+    spans = [(row, one, *span) for row, one in zip(rows, names, strict=True) for span in _spans(layout, row)]
     own = (re.search(rf"[_-]0*{a:.0f}(\.0+)?[_-]0*{b:.0f}(?!\d)", text) for _, text, a, b in spans)
     if spans and not ({"start", "span"} & set(named) or layout.clips) and all(own):
         flag = f"--span-column {layout.span!r}" if layout.span else f"--start-column {layout.start!r}"
@@ -152,12 +149,8 @@ def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str
     )
     if column := next((column for column in used if _UNITS.search(words(column))), None):
         return f"{name}: column {column!r} is not in seconds: {advice}"
-    if not spans or any(time % 1 for *_, start, end in spans for time in (start, end)):
-        return None
-    if any(
-        re.search(r"\b(s|secs?|seconds)$", words(column)) or ":" in str(look_up(spans[0][0], column))
-        for column in used
-    ):
+    are_whole = spans and not any(time % 1 for *_, start, end in spans for time in (start, end))
+    if not are_whole or ":" in str(spans[0][0].get(used[0])) or re.search(r"\b(s|sec\w*)$", words(used[0])):
         return None
     # Whole numbers may count frames. A duration settles it when they fit into it, or are as long as it.
     total = find_column("duration|video_duration|seconds", columns)
@@ -165,9 +158,7 @@ def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str
     fits = [end <= 1.1 * length + 1 or abs(end - start - length) <= 1 for length, start, end in lengths]
     if 2 * sum(fits) < len(fits) if fits else rate:
         why = f"do not fit into {total!r}" if fits else f"stand beside {rate!r}"
-        return (
-            f"{name}: the times in {used[0]!r} are whole numbers that {why}, and may not be seconds: {advice}"
-        )
+        return f"{name}: the whole numbers in {used[0]!r} {why}, and may not be seconds: {advice}"
     return None
 
 

@@ -14,8 +14,8 @@ from prep.bundled import bundled
 from prep.errors import UsageError
 from prep.manifest.cells import ABSENT, fill, key_of, look_up, needs, plain
 from prep.manifest.entries import Cells, Entry
-from prep.manifest.files import MEDIA_SUFFIXES, read_blocks, suffix
 from prep.manifest.options import ManifestOptions, as_several
+from prep.media.files import MEDIA_SUFFIXES, read_blocks, suffix
 from prep.media.locations import absolute, is_url
 from prep.options import Options
 

@@ -12,16 +12,16 @@ from itertools import islice, product
 from typing import Any
 from urllib.parse import quote, unquote
 
-from prep.errors import Reason
-from prep.manifest.archives import Archives
+from prep.errors import MediaError, Reason
 from prep.manifest.entries import ROWS_CHECKED, SPLIT_WORD, Entry, RowError, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, is_video_name, standing, suffix
-from prep.manifest.finding import expand, files_near, folder_of, is_glob
 from prep.manifest.layouts import Candidate, Layout, on_youtube
-from prep.manifest.listing import Listing, composed, database
 from prep.media.archives import is_archive
+from prep.media.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, is_video_name, standing, suffix
+from prep.media.finding import expand, files_near, folder_of, is_glob
 from prep.media.frame_folder import FrameFolder
+from prep.media.listing import Listing, composed, database
 from prep.media.locations import absolute, is_http, is_url
+from prep.media.members import Archives
 from prep.media.ref import MediaRef
 from prep.media.stream import SoughtMember
 from prep.values import VIDEO_SUFFIXES
@@ -143,9 +143,12 @@ class MediaRoot:
 
     def packed(self, names: list[Candidate], holds: str, url: str | None, lack: str) -> tuple[MediaRef, Any]:
         """Where media is that no loose file holds."""
-        for name, span in names if self.archives else []:
-            if found := self.archives.find(SoughtMember(name, holds)):
-                return found, span
+        try:
+            for name, span in names if self.archives else []:
+                if found := self.archives.find(SoughtMember(name, holds)):
+                    return found, span
+        except MediaError as ambiguity:
+            raise RowError(ambiguity.reason, ambiguity.message) from None
         if self.archives.streams:
             # The span is planned before any member is seen, so of names that differ in it the first counts.
             name, span = names[0]

@@ -22,12 +22,12 @@ from prep.manifest.entries import (
     nested_too_deeply,
     split_name,
 )
-from prep.manifest.files import is_video_name, read_blocks
-from prep.manifest.finding import unread_archive, without_query
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot, Moved
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.manifest.times import parse_span
+from prep.media.files import is_video_name, read_blocks
+from prep.media.finding import unread_archive, without_query
 from prep.media.locations import absolute
 from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef

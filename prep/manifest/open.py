@@ -9,26 +9,19 @@ from typing import Any
 from prep.errors import UsageError
 from prep.manifest.columns import fit_layout
 from prep.manifest.entries import Reader, passed_over
-from prep.manifest.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
-from prep.manifest.finding import (
-    expand,
-    files_near,
-    folder_of,
-    is_glob,
-    unread_archive,
-    without_query,
-)
 from prep.manifest.folders.classes import read_classes
 from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
 from prep.manifest.folders.tables import Tables, is_table
 from prep.manifest.folders.tars import has_captions, read_tars, refuse_own_shards
 from prep.manifest.layouts import Choice
-from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
 from prep.manifest.options import ManifestOptions
 from prep.media.archives import is_archive
+from prep.media.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, suffix
+from prep.media.finding import expand, files_near, folder_of, is_glob, unread_archive, without_query
+from prep.media.listing import children
 from prep.media.locations import absolute, is_url
 from prep.media.stream import COMPRESSED_ENDINGS
 
@@ -71,9 +64,7 @@ def _media_root(options: ManifestOptions, default: str) -> MediaRoot:
     if is_glob(location):
         if not root.archives and not expand(location):
             raise UsageError(f"--media-root {options.media_root} matches nothing")
-    elif not (
-        is_url(location) or os.path.isdir(location) or (is_archive(location) and os.path.exists(location))
-    ):
+    elif not is_url(location) and not (os.path.exists if is_archive(location) else os.path.isdir)(location):
         raise UsageError(f"--media-root {options.media_root} is not a folder, a zip or a tar")
     return root
 
@@ -116,26 +107,22 @@ class _Source:
     def _refusal(self) -> str:
         location, forced = self.location, self.choice.forced
         if self.kind == "archives":
-            with reading(location), open_stored(f"{self.folder}/{self.names[0]}"):
-                return (
-                    f"{self.names[0]} is an archive, and no captions were found for it: give the annotation "
-                    f"file, with --media-root {location}, or pass --uncaptioned. {_TEMPLATE}"
-                )
+            with reading(location):
+                open_stored(f"{self.folder}/{self.names[0]}").close()  # it may not even be there
         is_plain = self.kind == "folder" and not (forced or self.has_templates)
-        if is_plain and self.root.archives and not self.no_table:
+        if self.kind == "archives" or (is_plain and self.root.archives and not self.no_table):
             return (
-                f"{location} holds archives but no annotation table: give that, with --media-root "
-                f"{location}, or pass --uncaptioned. {_TEMPLATE}"
+                f"no captions were found for what is packed in {location}: give the annotation file, with "
+                f"--media-root {location}, or pass --uncaptioned. {_TEMPLATE}"
             )
         if failure := self.no_table or self.no_sidecars:
             files = self.root.listing.starting("") if is_plain else ()
-            return str(failure) + f". {_TEMPLATE}" * any(
-                "/" in one and suffix(one) in MEDIA_SUFFIXES for one in files
-            )
+            has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in files)
+            return f"{failure}. {_TEMPLATE}" if has_classes else str(failure)
         if self.kind == "tables" and not (forced and forced.reader == "table"):
             return f"--media-root has no effect: the media are those in {location}"
         needed = {"table": "an annotation file", "tars": ".tar files"}.get(
-            self.choice.reader or "", "a folder"
+            str(self.choice.reader), "a folder"
         )
         return f"--layout {self.choice.options.layout} needs {needed}, which {location} does not give"
 
@@ -155,12 +142,9 @@ class _Source:
 
 def _subtitle_file(source: _Source) -> Reader | None:
     name, *others = source.names
-    is_subtitles = not others and (source.choice.reader or suffix(name) in SUBTITLE_SUFFIXES)
-    return (
-        read_subtitle_file(f"{source.folder}/{name}", name, source.root, source.choice)
-        if is_subtitles
-        else None
-    )
+    if others or not (source.choice.reader or suffix(name) in SUBTITLE_SUFFIXES):
+        return None
+    return read_subtitle_file(f"{source.folder}/{name}", name, source.root, source.choice)
 
 
 def _table_files(source: _Source) -> Reader:

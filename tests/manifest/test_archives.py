@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from prep import MediaError, UsageError
-from prep.manifest.archives import Archives
+from prep.media.members import Archives
 from prep.media.parquet import CellReader
 from prep.media.store import Store
 from prep.media.stream import SoughtMember, stream_members

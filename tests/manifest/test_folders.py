@@ -137,3 +137,26 @@ def test_files_that_only_resemble_a_caption_file_are_not_taken_for_one(tmp_path)
     files = {"a.mp4": "", "a.1.txt": "no", "a.backup.srt": SRT, "b.mp4": "", "b.jpg": "", "b.txt": "one"}
     put(tmp_path, files | {"old_metadata.csv": "file_name,text\na.mp4,no\n", "README.txt": "no"})
     assert read(tmp_path) == ["empty_caption", ("b.mp4", "one", None, None)]
+
+
+def test_a_folder_of_frames_is_a_clip_in_the_order_of_their_numbers(tmp_path):
+    for kind in ("bmp", "jpg", "png"):
+        (clip := tmp_path / "in" / kind / "clip").mkdir(parents=True)
+        for number in range(12):
+            Image.fromarray(paint(number)).save(clip / f"f{number}.{kind}")
+    put(tmp_path / "in", {"mixed/clip/f1.jpg": "", "mixed/clip/flow_1.jpg": "", "torn/clip/1.jpg": "no"})
+    build_dataset(tmp_path / "in", out := tmp_path / "out", layout="frames", frame_rate=4, **SMALL)
+    found = [(sample["captions"], numbers(sample), sample["end"]) for sample in samples(out)]
+    assert found == [([kind], [1, 4, 7, 10], 3) for kind in ("bmp", "jpg", "png")]
+    assert reasons(out) == {2: "unsupported", 4: "damaged"}
+
+
+def test_pictures_that_pillow_reads_are_built_and_others_are_rejected(tmp_path):
+    kinds = ["jp2", "pcx", "ppm", "qoi", "sgi", "tga"]
+    put(tmp_path / "in", {f"{kind}.txt": kind for kind in [*kinds, "z"]} | {"z.jxl": b"\xff\x0a" + bytes(99)})
+    for number, kind in enumerate(kinds):
+        Image.fromarray(paint(number)).save(tmp_path / "in" / f"{kind}.{kind}")
+    options = {name: value for name, value in SMALL.items() if name != "frames"}
+    build_dataset(tmp_path / "in", out := tmp_path / "out", **options)
+    assert [numbers(sample) for sample in samples(out)] == [[number] for number in range(len(kinds))]
+    assert reasons(out) == {len(kinds): "not_media"}

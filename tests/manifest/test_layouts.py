@@ -62,6 +62,97 @@ LAYOUTS = {
     ),
     "howto100m": ("a.json", {"a": {"start": [1], "end": [2], "text": ["one"]}}, "a.webm", [("one", 1, 2)]),
     "vatex": ("a.json", [{"videoID": "a_000005_000015", "enCap": ["one"]}], "a.mp4", [("one", 5, 15)]),
+    "koala36m": (
+        "a.csv",
+        """videoID,url,timestamp,caption,clarity_score\na_b_7,,"['0:00:01.000', '0:00:02.500']",one,1\n""",
+        "a_b.mp4",
+        [("one", 1, 2.5)],
+    ),
+    "tacos": (
+        "a.json",
+        {"a.avi": {"timestamps": [[147, 294]], "sentences": ["one"], "fps": 29.4, "num_frames": 900}},
+        "a-cam-002.avi",
+        [("one", 5, 10)],
+    ),
+    "didemo": (
+        "a.json",
+        [{"video": "a.mov", "description": "one", "times": [[0, 0], [3, 3], [3, 3]], "num_segments": 6}],
+        "a.mov.mp4",
+        [("one", 15, 20)],
+    ),
+    "audiocaps": (
+        "a.csv",
+        "audiocap_id,youtube_id,start_time,caption\n1,a,30,one\n",
+        "a.mp4",
+        [("one", 30, 40)],
+    ),
+    "vggsound": ("a.csv", "a,30,one,train\n", "a_000030.mp4", WHOLE),
+    "msvd": (
+        "a.csv",
+        "VideoID,Start,End,WorkerID,Language,Description\na,5,9,1,English,one\n",
+        "a_5_9.avi",
+        WHOLE,
+    ),
+    "msvd-lines": ("a.txt", "# A note\n\nabcdefghijk_5_9 one\n", "abcdefghijk.mp4", [("one", 5, 9)]),
+    "charades-sta": ("a.txt", "AB 0.0 6.9##one\n", "AB.mp4", [("one", 0, 6.9)]),
+    "how2sign": (
+        "a.csv",
+        "VIDEO_ID\tVIDEO_NAME\tSTART_REALIGNED\tEND_REALIGNED\tSENTENCE\na\ta-5-rgb_front\t1\t2\tone\n",
+        "a-5-rgb_front.mp4",
+        [("one", 1, 2)],
+    ),
+    "epic-kitchens": (
+        "a.csv",
+        "participant_id,video_id,start_timestamp,stop_timestamp,start_frame,narration\nP,a,0:01,0:02,60,one\n",
+        "P/a.MP4",
+        [("one", 1, 2)],
+    ),
+    "tvr": ("a.jsonl", {"vid_name": "a", "ts": [1.5, 2], "desc": "one"}, "a.mp4", [("one", 1.5, 2)]),
+    "qvhighlights": (
+        "a.jsonl",
+        {"qid": 1, "query": "one", "vid": "a_60.0_210.0", "relevant_windows": [[0, 16], [20, 24]]},
+        "a_60.0_210.0.mp4",
+        [("one", 0, 16), ("one", 20, 24)],
+    ),
+    "sharegpt4video": (
+        "a.jsonl",
+        {
+            "video_id": "a",
+            "video_path": "panda/a.mp4",
+            "timestamp": ["0:01:00", "0:01:09"],
+            "keyframe": [0, 2],
+        }
+        | {"captions": [{"idx": "1", "content": "a frame"}, {"idx": "-1", "content": "one"}]},
+        "zip_folder/panda/a.mp4",
+        WHOLE,
+    ),
+    "visual-genome": ("a.json", [{"id": 1, "regions": [{"id": 2, "phrase": "one"}]}], "VG_100K/1.jpg", WHOLE),
+    "karpathy": (
+        "a.json",
+        {
+            "images": [{"filename": "9.jpg", "imgid": 0, "sentences": [{"raw": "one", "imgid": 0}]}],
+            "dataset": "x",
+        },
+        "flickr30k-images/9.jpg",
+        WHOLE,
+    ),
+    "narratives": (
+        "a.jsonl",
+        {"dataset_id": "x", "image_id": "137", "annotator_id": 1, "caption": "one"},
+        "000000000137.jpg",
+        WHOLE,
+    ),
+    "llava": (
+        "a.json",
+        [
+            {
+                "images": ["a.jpg"],
+                "messages": [{"role": "user", "content": "?"}, {"role": "assistant", "content": "one"}],
+            }
+        ],
+        "a.jpg",
+        WHOLE,
+    ),
     "msrvtt": ("a.json", MSRVTT, "video7.mp4", [("one", None, None), ("two", None, None)]),
 }
 
@@ -72,11 +163,17 @@ def test_a_layout_is_recognised_and_its_ids_find_their_files(tmp_path, layout):
     path = put(
         tmp_path, {name: content if isinstance(content, str) else json.dumps(content), f"root/{media}": ""}
     )
-    for forced in (None, layout):
+    printed = put(tmp_path, {f"{layout}.toml": manifest(path).layout_text()})
+    for forced in (None, layout, printed):
         found = manifest(path, media_root=str(tmp_path / "root"), layout=forced)
         assert found.layout == layout
         assert [(row.caption, row.start, row.end) for row in found.rows()] == expected
         assert {row.media.location for row in found.rows()} == {str(tmp_path / "root" / media)}
+
+
+def test_msvd_leaves_out_its_other_languages(tmp_path):
+    text = "VideoID,Start,End,WorkerID,Language,Description\na,5,9,1,German,eins\na,5,9,1,English,one\n"
+    assert read(put(tmp_path, {"a.csv": text}), locate=False) == [None, ("a", "one", 5, 9)]
 
 
 def test_ids_cost_one_listing_and_a_url_stands_in_for_an_absent_file(tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ from prep import build_dataset
 from prep.dataset import lock
 from prep.dataset.reader import DatasetReader
 from prep.errors import PrepError, UsageError
-from prep.manifest.listing import Listing
+from prep.media.listing import Listing
 from prep.media.remote import commits
 from prep.media.store import Store
 from prep.progress import Progress

@@ -21,9 +21,9 @@ from prep.builder.task import run_task
 from prep.dataset.annotations import Annotation
 from prep.dataset.reader import DatasetReader
 from prep.errors import MediaError, UsageError
-from prep.manifest.files import read_blocks
 from prep.media import store
 from prep.media.download import Downloader
+from prep.media.files import read_blocks
 from prep.media.ref import MediaRef
 from prep.media.remote import file as remote_file
 from prep.media.remote import http

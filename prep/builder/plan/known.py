@@ -23,12 +23,12 @@ from prep.builder.plan.tasks import MediaTask
 from prep.builder.plan.upgrade import NAME_ONLY, SEEN
 from prep.builder.receipts import media_key, numbers_with_receipts, seen_rows, standing_rejections
 from prep.errors import MediaError, Reason
-from prep.manifest.archives import Archives
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection, Unselected
 from prep.media.frame_folder import FrameFolder
 from prep.media.identity import Identity, file_stamp, stamp_of
 from prep.media.locations import is_url
+from prep.media.members import Archives
 from prep.media.ref import GivenBytes, MediaRef
 from prep.media.store import Store
 

@@ -7,9 +7,9 @@ from typing import Any
 from prep.builder.context import Context
 from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.errors import Reason
-from prep.manifest.files import suffix
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
+from prep.media.files import suffix
 from prep.media.ref import GivenBytes, MediaRef
 from prep.recipe import Recipe
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES

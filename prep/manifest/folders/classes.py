@@ -11,17 +11,17 @@ from typing import Any
 
 from prep.errors import Reason, UsageError
 from prep.manifest.cells import Captions, class_code, is_blank, needs, words
-from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, split_name
-from prep.manifest.files import MEDIA_SUFFIXES, read_lines, standing, suffix
-from prep.manifest.finding import files_near
+from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, read_lines, split_name
 from prep.manifest.formats.jsonlines import parse_value
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import MediaRoot, frames_at
-from prep.manifest.spool import Spool
 from prep.media.archives import without_ending
+from prep.media.files import MEDIA_SUFFIXES, standing, suffix
+from prep.media.finding import files_near
 from prep.media.frame_folder import FRAME_SUFFIXES
 from prep.media.locations import absolute
 from prep.media.ref import MediaRef
+from prep.media.spool import Spool
 
 CLASS_CODE = re.compile(r"-?\d+|n\d{8}")
 _NO_CLASS = re.compile(
@@ -30,9 +30,7 @@ _NO_CLASS = re.compile(
     re.IGNORECASE,
 )
 _NUMBER_FIRST = re.compile(r"\d{3}\.|n\d{8}[-_]|(\d+\.\s*|\d{2,}[-_ ])(?=\D)")
-_NAMES_FILE = re.compile(
-    r".*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)", re.IGNORECASE
-)
+_NAMES_FILE = re.compile(r"(?i).*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)")
 _CODE_AND_NAME = re.compile(r"(\d+|n\d{8})[\s,;:]+(.+)|([^\t]+)\t(.+)")
 
 _Path = tuple[str, ...]  # of a folder
@@ -74,16 +72,14 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             archive, path, steps, *stored = json.loads(line)
             media, own = MediaRef.restore(*stored), classes[tuple(steps)]
             split = next((step for step in steps if SPLIT_WORD.fullmatch(step) and step not in own), None)
-            entry = Entry(
-                path, path, split=split or _split_of(archive), path=media.location, member=media.member
-            )
+            entry = Entry(path, path, path=media.location, member=media.member)
+            entry.split = split or _split_of(archive)
             if own:
                 entry.extra = {"label": labels[own], "folder": "/".join(own)}
-                yield from (replace(entry, caption=text) for text in captions.take(entry.extra) or [None])
             else:
-                yield replace(
-                    entry, error=RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class")
-                )
+                entry.error = RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class")
+            texts = captions.take(entry.extra) if entry.extra else []
+            yield from (replace(entry, caption=text) for text in texts or [None])
         for archive, error in root.archives.problems.items():
             yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
 
@@ -149,9 +145,7 @@ def _classes(
     classes, above, doubt = {}, dict[_Path, _Path](), None
     for folder, steps in levels.items():
         # Places and SUN file their classes under their first letters, and some have two levels.
-        letters = (
-            at + 1 for at, step in enumerate(steps[:-1]) if step.isalpha() and step == steps[at + 1][0]
-        )
+        letters = (at for at in range(1, len(steps)) if steps[at - 1] == steps[at][0].strip("0123456789"))
         own = classes[folder] = steps[next(letters, -1) :]
         outer = tuple(step for step in steps[: -len(own)] if not SPLIT_WORD.search(step))
         if outer and above.setdefault(own, outer) != outer:
@@ -171,9 +165,7 @@ def _classes(
     return classes, doubt
 
 
-def _labels(
-    root: MediaRoot, classes: set[_Path], layout: Layout
-) -> tuple[dict[_Path, str | None], str | None]:
+def _labels(root: MediaRoot, classes: set[_Path], layout: Layout) -> tuple[dict[_Path, Any], str | None]:
     """Each class in words, and any doubt about those."""
     codes = {own: "/".join(own) for own in sorted(classes)}
     if layout.class_names:
@@ -188,15 +180,10 @@ def _labels(
             return dict(codes), doubt
     else:
         # CUB has `001.Black_footed_Albatross`. The numbers stay where only they tell two classes apart.
-        bare = {
-            own: code[match.end() :] for own, code in codes.items() if (match := _NUMBER_FIRST.match(code))
-        }
-        is_bare = len(set(bare.values())) == len(codes) and any(
-            re.match(r"0|n|\d+\.", c) for c in codes.values()
-        )
-        return {
-            own: words(text.replace("/", " ")) for own, text in (bare if is_bare else codes).items()
-        }, None
+        bare = {own: code[at.end() :] for own, code in codes.items() if (at := _NUMBER_FIRST.match(code))}
+        is_numbering = any(re.match(r"0|n|\d+\.", code) for code in codes.values())
+        texts = bare if is_numbering and len(set(bare.values())) == len(codes) else codes
+        return {own: words(text.replace("/", " ")) for own, text in texts.items()}, None
     return {own: tables[0].get(class_code(code)) for own, code in codes.items()}, None
 
 
@@ -214,9 +201,7 @@ def about_codes(source: str, layout: Layout, labels: Iterable[Any]) -> str | Non
 
 def read_class_names(file: str, codes: Collection[str] = (), must_fit: bool = False) -> dict[str, str]:
     """Names by their codes. Without codes they count from 0, or from 1 when all `codes` show that."""
-    lines = [
-        line.strip() for _, line in read_lines(absolute(file), None) if isinstance(line, str) and line.strip()
-    ]
+    lines = [text for _, line in read_lines(absolute(file), None) if (text := str(line).strip())]
     pairs: list[tuple[object, object]] = []
     if suffix(file) == ".json":
         if not isinstance(value := parse_value("".join(lines)), dict | list):

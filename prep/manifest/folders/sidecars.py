@@ -6,10 +6,10 @@ from functools import partial
 
 from prep.errors import Reason, UsageError
 from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, standing, suffix
 from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES, read_cues
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot
+from prep.media.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, standing, suffix
 from prep.values import VIDEO_SUFFIXES
 
 _LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]+)*")

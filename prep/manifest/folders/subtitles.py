@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from prep.errors import Reason
-from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, RowError, malformed, row_too_large
-from prep.manifest.files import read_lines
+from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, RowError, malformed, read_lines, row_too_large
 from prep.manifest.options import ManifestOptions
 from prep.manifest.times import parse_span
 

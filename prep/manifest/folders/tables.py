@@ -11,14 +11,14 @@ from itertools import chain, islice
 from prep.errors import Reason, UsageError
 from prep.manifest.columns import fit_layout
 from prep.manifest.entries import SPLIT_WORD, DamagedFile, Entry, Reader, RowError, split_name
-from prep.manifest.files import suffix
-from prep.manifest.finding import files_near, without_query
 from prep.manifest.formats.open import open_table
 from prep.manifest.layouts import Choice
-from prep.manifest.listing import children
 from prep.manifest.locating import MediaRoot
-from prep.manifest.spool import Spool
+from prep.media.files import suffix
+from prep.media.finding import files_near, without_query
+from prep.media.listing import children
 from prep.media.locations import is_url
+from prep.media.spool import Spool
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet")
 _HUB_SHARD = re.compile(r"([^/]+?)-\d{5,}-of-(\d{5,})[^/]*$")

@@ -9,7 +9,6 @@ from itertools import chain, groupby, islice
 from typing import IO, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
-from prep.manifest.archives import member_path
 from prep.manifest.cells import Captions, class_code
 from prep.manifest.entries import (
     MAX_ROW_CHARACTERS,
@@ -20,7 +19,11 @@ from prep.manifest.entries import (
     row_too_large,
     split_name,
 )
-from prep.manifest.files import (
+from prep.manifest.folders.classes import CLASS_CODE, about_codes, read_class_names
+from prep.manifest.formats.jsonlines import parse_object
+from prep.manifest.layouts import Choice, on_youtube
+from prep.media.archives import is_archive
+from prep.media.files import (
     MEDIA_SUFFIXES,
     is_folder,
     is_video_name,
@@ -30,12 +33,9 @@ from prep.manifest.files import (
     standing,
     suffix,
 )
-from prep.manifest.folders.classes import CLASS_CODE, about_codes, read_class_names
-from prep.manifest.formats.jsonlines import parse_object
-from prep.manifest.layouts import Choice, on_youtube
-from prep.manifest.listing import Listing
-from prep.media.archives import is_archive
+from prep.media.listing import Listing
 from prep.media.locations import is_http
+from prep.media.members import member_path
 from prep.media.ref import Member
 from prep.media.store import Store
 from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, stream_members

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from prep.errors import UsageError
 from prep.manifest.cells import needs
-from prep.manifest.entries import MAX_ROW_CHARACTERS, RowError, Rows, Table, malformed
-from prep.manifest.files import MEDIA_SUFFIXES, read_lines, suffix
+from prep.manifest.entries import MAX_ROW_CHARACTERS, NoRows, RowError, Rows, Table, malformed, read_lines
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import without_caption_number
+from prep.media.files import MEDIA_SUFFIXES, suffix
 from prep.media.locations import is_url
 
 _SEPARATORS = "\t,;|"
@@ -38,9 +38,8 @@ def open_delimited(location: str, name: str, choice: Choice) -> Table:
         raise UsageError(f"{name} is empty")
     lines = [line.strip() for _, line in head if not line.startswith("#")]
     for layout in choice.tables:
-        if (pattern := layout.line) and (
-            layout is choice.forced or 2 * sum(map(bool, map(pattern.fullmatch, lines))) > len(lines)
-        ):
+        count = sum(map(bool, map(pattern.fullmatch, lines))) if (pattern := layout.line) else 0
+        if pattern and (layout is choice.forced or 2 * count > len(lines)):
             matched = partial(_matched_rows, location, name, pattern, choice.encoding)
             return Table(list(pattern.groupindex), matched, layout, typed=False)
     header = _find_header(name, head, choice)
@@ -116,7 +115,7 @@ def _find_header(file: str, head: list[tuple[int, str]], choice: Choice) -> _Hea
     for number, line in head if choice.options.uncaptioned else []:  # a single column
         if choice.match([cell := line.strip('" \n,;\t')]):
             return _Header(number, next((one for one in ",;" if one in line), "\t"), (cell,))
-    raise UsageError(
+    raise NoRows(
         f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}. For a list of "
         "files pass --uncaptioned, and for other lines give their pattern as `line` in a --layout file"
     )
@@ -126,9 +125,8 @@ def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
     """The line's cells under each separator that gives it two or more."""
     for separator in _SEPARATORS:
         if separator in line:
-            cells = [
-                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
+            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+            cells = list(map(str.strip, next(reader)))
             if separator == "\t" and len(cells) < 2:  # a stray quote took in the tab
                 cells = [cell.strip() for cell in line.split(separator)]
             while cells and not cells[-1]:
@@ -148,7 +146,7 @@ def _without_header(file: str, separator: str, cells: Sequence[str], numbered: L
     # Two names, such as a file and its URL, leave no column for a caption.
     if len(cells) == 2 and not all(_names_media(cell) and " " not in cell for cell in cells):
         return _Header(0, separator, ("media", "caption") if _names_media(cells[0]) else ("caption", "media"))
-    raise UsageError(
+    raise NoRows(
         f"{file} has no header; add one, or give the columns by number, "
         "as in --media-column 1 --caption-column 2"
     )

@@ -14,6 +14,7 @@ from prep.manifest.entries import (
     MAX_ROW_CHARACTERS,
     SPLIT_WORD,
     Cells,
+    NoRows,
     RowError,
     Rows,
     Table,
@@ -21,10 +22,10 @@ from prep.manifest.entries import (
     nested_too_deeply,
     row_too_large,
 )
-from prep.manifest.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
 from prep.manifest.formats.jsonlines import DECODER, as_object, table_of_objects
 from prep.manifest.layouts import Choice, Layout, find_column, shipped
-from prep.manifest.listing import database
+from prep.media.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
+from prep.media.listing import database
 
 MAX_DOCUMENT_BYTES = 2**34  # a document may have to be read to its end before its first row is known
 _BLOCK = 2**16
@@ -62,7 +63,6 @@ class _Document:
         """A `RowError` stands for one that is over a limit, or has a text or number that cannot be read."""
         self.peek()
         while True:
-            is_large = len(self._text) - self._at > MAX_ROW_CHARACTERS
             try:
                 value, end = DECODER.raw_decode(self._text, self._at)
                 # A number may go on in the next block.
@@ -72,24 +72,17 @@ class _Document:
             except RecursionError:
                 return self._skip(nested_too_deeply())
             except json.JSONDecodeError as error:
+                is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 if comma := _IDLE_COMMA.search(self._text, max(self._at, error.pos - 200), error.pos + 1):
                     self._text = f"{self._text[: comma.start()]} {self._text[comma.end() :]}"
-                elif is_large or not self._read_on():
-                    if not (is_large or "escape" in error.msg):
+                elif is_cut and len(self._text) - self._at > MAX_ROW_CHARACTERS:
+                    return self._skip(row_too_large())
+                elif not (is_cut and self._read_on()):
+                    if "escape" not in error.msg:
                         raise self.broken(error.msg, error.pos) from None
-                    return self._skip(
-                        row_too_large() if is_large and not self._is_inside(error) else self._bad(error)
-                    )
+                    return self._skip(malformed(f"not valid JSON: {error.msg}"))
             except ValueError:
                 return self._skip(malformed("a number has too many digits"))
-
-    def _is_inside(self, error: json.JSONDecodeError) -> bool:
-        return not error.msg.startswith("Unterminated") and error.pos < len(self._text) - 16
-
-    def _bad(self, error: json.JSONDecodeError) -> RowError:
-        if "escape" not in error.msg:
-            raise self.broken(error.msg, error.pos)
-        return malformed(f"not valid JSON: {error.msg}")
 
     def broken(self, cause: str, at: int | None = None) -> UsageError:
         at = self._at if at is None else at
@@ -177,7 +170,7 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
         return table_of_objects(name, partial(rows, found or list(lists)))
     if is_named or any(isinstance(row, dict) for row in others.values()):
         return table_of_objects(name, rows, keyed=True)
-    raise UsageError(
+    raise NoRows(
         f"{name} must be a list of objects, or have an object on each line. If it gives the captions of "
         f"media by their ids, such as {listed(islice(others, 2))}, build with --caption-column caption"
     )

@@ -22,10 +22,9 @@ from prep.manifest.entries import (
     malformed,
     row_too_large,
 )
-from prep.manifest.files import MEDIA_SUFFIXES, fetched, open_stored, read_blocks, reading, suffix
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, find_column, shipped
-from prep.manifest.spool import Extent, Spool
+from prep.media.files import MEDIA_SUFFIXES, fetched, open_stored, read_blocks, reading, suffix
 from prep.media.parquet import (
     CellReader,
     ParquetCell,
@@ -36,6 +35,7 @@ from prep.media.parquet import (
     text_columns,
 )
 from prep.media.ref import MediaRef
+from prep.media.spool import Extent, Spool
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
 
 # A place, a row without its media, and its media: a name, or the media itself.

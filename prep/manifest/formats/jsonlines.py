@@ -7,8 +7,15 @@ from itertools import islice
 from typing import Any
 
 from prep.errors import UsageError
-from prep.manifest.entries import ROWS_CHECKED, RowError, Rows, Table, malformed, nested_too_deeply
-from prep.manifest.files import read_lines
+from prep.manifest.entries import (
+    ROWS_CHECKED,
+    RowError,
+    Rows,
+    Table,
+    malformed,
+    nested_too_deeply,
+    read_lines,
+)
 
 # pandas and Python write NaN for a missing value, and people leave tabs inside strings.
 DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)

@@ -26,9 +26,9 @@ from prep.manifest.formats.embedded import (
     with_extension,
 )
 from prep.manifest.layouts import Choice, find_column
-from prep.manifest.listing import database
-from prep.manifest.spool import Extent, Spool
+from prep.media.listing import database
 from prep.media.ref import GivenBytes, MediaRef
+from prep.media.spool import Extent, Spool
 
 NAME = "the source"
 _BYTES = bytes | bytearray | memoryview

@@ -1,29 +1,21 @@
 """Telling the file formats of tables apart, by their content first."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from prep.errors import UsageError
-from prep.manifest.entries import RowError, Table
-from prep.manifest.files import (
-    MEDIA_SUFFIXES,
-    fetched,
-    open_stored,
-    open_text,
-    read_blocks,
-    read_lines,
-    reading,
-    suffix,
-)
+from prep.manifest.entries import NoRows, RowError, Table, read_lines
 from prep.manifest.formats.delimited import open_delimited
 from prep.manifest.formats.documents import open_document
 from prep.manifest.formats.embedded import open_parquet
 from prep.manifest.formats.jsonlines import open_json_lines, parse_object
 from prep.manifest.layouts import Choice
 from prep.manifest.options import ManifestOptions
-from prep.manifest.spool import Spool
+from prep.media.files import MEDIA_SUFFIXES, fetched, open_stored, open_text, read_blocks, reading, suffix
+from prep.media.spool import Spool
 
 
 def open_any(location: str, encoding: str | None = None, *, header: Collection[str]) -> Table:
@@ -31,9 +23,13 @@ def open_any(location: str, encoding: str | None = None, *, header: Collection[s
     options = ManifestOptions(
         layout="table", media_column="|".join(header), uncaptioned=True, encoding=encoding
     )
-    if (table := open_table(location, location, Choice(options), Spool())).keyed:
-        raise UsageError(f"{location} must be a list of objects, or have an object on each line")
-    return table
+    with suppress(NoRows):
+        if not (table := open_table(location, location, Choice(options), Spool())).keyed:
+            return table
+    raise UsageError(
+        f"{location} has no header with a column {' or '.join(sorted(header))}. As JSON, it must be a list "
+        "of objects, or have an object on each line"
+    )
 
 
 def open_table(location: str, name: str, choice: Choice, spool: Spool) -> Table:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from prep.manifest.files import reading
+from prep.media.files import reading
 from prep.media.locations import filesystem, is_http, is_url
 
 _YT_DLP_NAME = re.compile(r".* \[([\w.-]+)\]")  # "Title [id]"

@@ -8,11 +8,10 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
-from prep.manifest.entries import malformed
-from prep.manifest.files import MEDIA_SUFFIXES, SUFFIXES_OF, standing, suffix
-from prep.manifest.finding import find_archives, folder_of
-from prep.manifest.listing import composed, database
 from prep.media.archives import Format, format_of, without_ending
+from prep.media.files import MEDIA_SUFFIXES, SUFFIXES_OF, standing, suffix
+from prep.media.finding import find_archives, folder_of
+from prep.media.listing import composed, database
 from prep.media.ref import MediaRef
 from prep.media.stream import SoughtMember, stream_members
 
@@ -81,7 +80,7 @@ class Archives:
                 yield stem_of(path), path.encode(errors="surrogatepass"), fields
 
     def find(self, sought: SoughtMember) -> MediaRef | None:
-        """The member in a zip or a plain tar. Raises `RowError` when two could be meant."""
+        """The member in a zip or a plain tar. Raises `MediaError` when two could be meant."""
         query, found = "SELECT fields FROM members WHERE stem = ?", []
         for (fields,) in self._members.execute(query, [stem_of(sought.name, not sought.holds)]):
             archive, path, *stored = json.loads(fields)
@@ -111,9 +110,10 @@ class Archives:
             same_folder = posixpath.dirname(other.path) == posixpath.dirname(first.path)
             if other.content != first.content and (other.path == first.path or not same_folder):
                 one, two = (f"{each.path} in {self.short_name(each.archive)}" for each in (first, other))
-                raise malformed(
+                raise MediaError(
+                    Reason.MALFORMED_ROW,
                     f"{sought.name!r} can be {one} or {two}: give its folder in the row, "
-                    "or a --media-root that holds only one"
+                    "or a --media-root that holds only one",
                 )
         return first
 

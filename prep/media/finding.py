@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
 from prep.errors import UsageError
-from prep.manifest.files import is_folder, reading
-from prep.manifest.listing import children
 from prep.media.archives import is_archive
+from prep.media.files import is_folder, reading
+from prep.media.listing import children
 from prep.media.locations import filesystem, is_http, is_url
 from prep.media.pieces import split_piece
 from prep.media.store import Store
