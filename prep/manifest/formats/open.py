@@ -24,8 +24,7 @@ def open_any(location: str, encoding: str | None = None, *, header: Collection[s
         layout="table", media_column="|".join(header), uncaptioned=True, encoding=encoding
     )
     with suppress(NoRows):
-        if not (table := open_table(location, location, Choice(options), Spool())).keyed:
-            return table
+        return open_table(location, location, Choice(options), Spool())
     raise UsageError(
         f"{location} has no header with a column {' or '.join(sorted(header))}. As JSON, it must be a list "
         "of objects, or have an object on each line"
