@@ -165,6 +165,8 @@ def time_lookup() -> None:
 
 
 def time_builds() -> None:
+    if ON_GPU:  # one long round, in which a build's start-up weighs little
+        bench.rounds, bench.seconds = 1, 10
     _time("gpu", "builds")
 
 
