@@ -141,7 +141,7 @@ class NvdecDecoder:
             yield from self._context.decode(packet)
         yield from self._context.decode(None)
 
-    def _download(self, picture: VideoFrame) -> Planes:
+    def _download(self, picture: Any) -> Planes:
         like, bits = self._like, self._like.format.components[0].bits
         if any(getattr(picture, tag) != getattr(like, tag) for tag in (*COLOUR_TAGS, "interlaced_frame")):
             raise Declined("colours or interlacing change")
