@@ -148,7 +148,7 @@ class NvdecDecoder:
         picture = picture.reformat(format=picture.sw_format, threads=1)
         if _BITS.get(picture.format.name) != bits:
             raise Declined("size or format changes")
-        dtype = np.uint8 if bits == 8 else np.uint16
+        dtype: Any = np.uint8 if bits == 8 else np.uint16
         luma, chroma = (np.frombuffer(plane, dtype).reshape(plane.height, -1) for plane in picture.planes)
         luma, chroma = luma[:, : picture.width], chroma[:, : picture.width]
         if bits > 8:  # NVDEC keeps deep samples in the top bits of 16
