@@ -15,7 +15,7 @@ from torchvision.transforms import v2
 
 import prep
 
-FRAMES, CROP, CONTEXT = 4, 48, 12
+FRAMES, CROP, SCALE, CONTEXT = 4, 48, (0.5, 1.0), 12
 STEPS, SAVE_EVERY, KILL_AT = 14, 6, 8  # An epoch has 4 steps, so the run resumes in the middle of the second.
 
 
@@ -55,7 +55,7 @@ def train(folder: Path, run: str, *callbacks: transformers.TrainerCallback) -> l
         {folder / "clips": 3, folder / "images": 1},
         frames=FRAMES,
         crop=CROP,
-        scale=(0.5, 1.0),
+        scale=SCALE,
         transform=v2.ColorJitter(brightness=0.3),
     )
     transformers.set_seed(0)
@@ -87,8 +87,8 @@ def serve(folder: Path, run: str) -> float:
     """The least PSNR between a source video through the saved processor and its clip through the loader."""
     processor = transformers.AutoProcessor.from_pretrained(folder / run, trust_remote_code=True)
     model = transformers.XCLIPModel.from_pretrained(folder / run)
-    options = {"evaluate": True, "frames": FRAMES, "crop": CROP, "columns": ["source", "caption"]}
-    [batch] = prep.Loader(folder / "clips", batch_size=12, **options)
+    options = {"evaluate": True, "frames": FRAMES, "crop": CROP, "scale": SCALE}
+    [batch] = prep.Loader(folder / "clips", batch_size=12, columns=["source", "caption"], **options)
     inputs = processor(text=batch["caption"], videos=[folder / "media" / name for name in batch["source"]])
     assert torch.equal(inputs["input_ids"], batch["input_ids"])
     print(f"The saved model scores {list(model(**inputs).logits_per_video.shape)} videos and captions.")

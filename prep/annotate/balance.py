@@ -27,6 +27,7 @@ from prep.annotate.run import annotate_dataset
 from prep.columns.captions import CaptionColumns, own_captions
 from prep.columns.sources import ahead
 from prep.columns.table import SampleTable
+from prep.dataset.annotations import Origin
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
@@ -101,7 +102,7 @@ class Concepts:
             found.append(np.stack([owners[at[ended >= 0]], ended[ended >= 0]]))
             further = (words[at + 1] >= 0) & (owners[at + 1] == owners[at])
             at, nodes = at[further] + 1, nodes[further]
-        return tuple(np.hstack(found))  # type: ignore[return-value]
+        return tuple(np.hstack(found))
 
     def _words(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Each word's number, or -1, and its text. Each different piece between spaces is read once."""
@@ -157,7 +158,11 @@ def balance_dataset(reader: Selection, options: BalanceOptions, progress: Progre
             missed = np.log1p(-np.minimum(1, cap / counts))  # the logarithm of 1 - share
         weights = partial(_weights, file, offsets, missed)
 
-        origin = {"kind": "balance", "concepts": options.concepts and absolute(options.concepts), "cap": cap}
+        origin: Origin = {
+            "kind": "balance",
+            "concepts": options.concepts and absolute(options.concepts),
+            "cap": cap,
+        }
         origin |= {"captions": list(options.captions), "counts": hashlib.sha256(counts.data).hexdigest()[:16]}
         name, epoch, unmatched = options.name, 0.0, 0
         for shard in reader.shards:
@@ -168,7 +173,7 @@ def balance_dataset(reader: Selection, options: BalanceOptions, progress: Progre
             yield pa.table({name: weights(shard)})
 
         annotator = Annotator(name, origin, (name,), lambda *_: work, "balance", "Writing", lambda _: True)
-        annotate_dataset(reader, annotator, JobOptions(replace=True), progress)
+        annotate_dataset(reader, annotator, JobOptions.model_validate({"replace": True}), progress)
     names, order = concepts.names, np.argsort(-counts, kind="stable")[:5].tolist()
     commonest = tuple((names[one], int(counts[one])) for one in order if counts[one])
     found, capped = int((counts > 0).sum()), int((counts > cap).sum())

@@ -11,7 +11,7 @@ from prep.loader.items import Items, refuse_distinct
 from prep.loader.mixture import Draws
 from prep.loader.order import require_integer
 from prep.loader.sources import Datasets
-from prep.loader.trainers import Epoch
+from prep.loader.trainers import Accelerate, Epoch
 from prep.processor.processor import Processor
 
 
@@ -46,7 +46,12 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
             )
         self._length = len(mixture) if evaluate or len(mixture.laps) == 1 else mixture.covering()
         turns = zip(mixture.turns(self._length, 0), mixture.laps, strict=True)
+        self._parents_epoch: int | None = None
         self._laps_in_epoch = np.array([-(-count // max(lap.size, 1)) for count, lap in turns], object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no Accelerator, so it takes the answer with it.
+        return vars(self) | {"_parents_epoch": self._accelerates_epoch()}
 
     def __len__(self) -> int:
         return self._length
@@ -66,11 +71,28 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         return self._items.processor
 
     def set_epoch(self, epoch: int) -> None:
-        """Fix the captions and augmentations. Until it is called, torch's generator draws them."""
+        """Fix the captions and augmentations. Until it is called, each pass draws others."""
         self._epoch.set(epoch)
 
+    def _known_epoch(self) -> int | None:
+        parents = self._parents_epoch if torch.utils.data.get_worker_info() else None
+        known = (self._epoch.given, self._accelerates_epoch(), parents)
+        return next((epoch for epoch in known if epoch is not None), None)
+
+    def _accelerates_epoch(self) -> int | None:
+        """It calls `set_epoch` only where no sampler has one, and never through a `Subset`."""
+        found = Accelerate.now()
+        return found.epoch if self._is_in(found.dataset) else None
+
+    def _is_in(self, dataset: Any) -> bool:
+        if isinstance(dataset, torch.utils.data.ConcatDataset):
+            return any(map(self._is_in, dataset.datasets))
+        return (
+            self._is_in(dataset.dataset) if isinstance(dataset, torch.utils.data.Subset) else dataset is self
+        )
+
     def _draw(self, position: np.ndarray) -> Draws:
-        mixture, epoch = self._items.sources.mixture, self._epoch.given
+        mixture, epoch = self._items.sources.mixture, self._known_epoch()
         if epoch is None:  # A `DataLoader` seeds each worker's generator anew for each pass.
             epoch = int(torch.randint(2**62, (), device="cpu"))
         if self._items.sources.mixed:

@@ -120,7 +120,9 @@ def _deal(samples: np.ndarray, groups: np.ndarray, steps: int, seed: int, epoch:
             batches = np.concatenate([batches[free], np.delete(batches, free)])
         batches = batches[: len(samples[own])]
         hand[batches], taken = samples[own], batches[groups[own] == groups[own][-1]]
-    return hands.T[hands.T >= 0]
+    # Large groups come first, and would otherwise all go to the first rank.
+    hands = hands[permutation(len(hands), seed, epoch, "rounds")].T
+    return hands[hands >= 0]
 
 
 @cache

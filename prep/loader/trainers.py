@@ -72,24 +72,29 @@ class Epoch:
 
 
 class Accelerate(NamedTuple):
-    """What Accelerate does with an iterable dataset. It never tells the dataset."""
+    """What Accelerate, and so transformers' Trainer, is doing with a dataset. It does not always tell it."""
 
-    deals_out: bool = False  # It wants all samples, and gives each process its share of them.
-    sends: bool = False  # Its first process reads for all, and can send only tensors.
+    deals_out: bool = False  # It wants all of a stream, and gives each process its share.
+    sends: bool = False  # Its first process reads a stream for all, and can send only tensors.
     dataset: Any = None  # of the prepared `DataLoader` that is being read
+    epoch: int | None = None  # of that pass, unless workers outlive it, and would see only their first
 
     @classmethod
     def now(cls) -> "Accelerate":
         """Between passes, as when a length is asked for, only an `Accelerator`'s presence can be known."""
         state = sys.modules.get("accelerate.state")
-        if state is None or not state.is_initialized() or state.PartialState().num_processes == 1:
+        if state is None or not state.is_initialized():
             return cls()
         from accelerate.data_loader import DataLoaderDispatcher, IterableDatasetShard
 
-        reading = state.GradientState().active_dataloader
-        dataset = getattr(reading, "dataset", None)
-        dataset = dataset.dataset if isinstance(dataset, IterableDatasetShard) else dataset
-        return cls(True, isinstance(reading, DataLoaderDispatcher), dataset)
+        several, reading = state.PartialState().num_processes > 1, state.GradientState().active_dataloader
+        if reading is None:
+            return cls(several)
+        dataset = (
+            reading.dataset.dataset if isinstance(reading.dataset, IterableDatasetShard) else reading.dataset
+        )
+        epoch = None if reading.persistent_workers else reading.iteration
+        return cls(several, several and isinstance(reading, DataLoaderDispatcher), dataset, epoch)
 
 
 def _in_process_group() -> tuple[int, int] | None:

@@ -76,7 +76,7 @@ def test_lightning_resumes_the_loader_from_its_checkpoint(out, ranks, checkpoint
     ("trainer", "name"),
     [
         *(("accelerate", name) for name in ("stream", "undispatched", "unprepared", "dataset")),
-        ("trainer", "stream"),
+        *(("trainer", name) for name in ("joined", "workers", "stream")),
     ],
 )
 def test_accelerate_and_the_trainer_get_each_sample_once_with_the_epochs_draws(out, ranks, trainer, name):
@@ -92,7 +92,7 @@ def test_accelerate_counts_a_streams_steps_and_keeps_keys_unless_it_dispatches(r
     assert ranks[1]["accelerate"]["undispatched names"] == ["input_ids", "keys", "pixel_values", "timestamps"]
 
 
-@pytest.mark.parametrize("name", ["lightning", "joined", "workers", "persistent"])
+@pytest.mark.parametrize("name", ["lightning", "persistent"])
 def test_a_dataset_that_is_not_told_the_epoch_draws_anew(ranks, name):
     seen = (rank["trainer"].get(name) or rank[name]["dataset"].values() for rank in ranks)
     epochs = zip(*seen, strict=True)
