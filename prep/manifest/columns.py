@@ -50,7 +50,7 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     # What was found by a usual name alone has to look like its role.
     if own.name == "table" or own.span is None:
         spans = [as_pairs(opened(look_up(row, roles["span"] or ""))) for row in first]
-        is_pairs = any(pairs and isinstance(pairs[0], list) and len(pairs[0]) == 2 for pairs in spans)
+        is_pairs = any(pairs and evidence.as_span(pairs[0]) for pairs in spans)
         is_blank = not any(spans) and plain(roles["span"] or "") != "timestamp"  # which is often a date
         if "span" not in named and (roles["start"] or roles["end"] or not (is_pairs or is_blank)):
             roles["span"] = None
@@ -112,7 +112,7 @@ def _require(
             flag = "--time-rate" if role == "time_rate" else f"--{role}-column"
             raise UsageError(f"{name} has no column {getattr(layout, role)!r} ({flag}); {shown}")
     if not roles["media"]:
-        raise UsageError(f"{name} has no media column; {shown}: name one with --media-column")
+        raise UsageError(f"{name} has no media column; {shown}: name or number one with --media-column")
     if "caption" not in choice.named and not all(_found(one, table, rows) for one in layout.caption):
         raise UsageError(
             f"{name} has no caption column; {shown}: name one with --caption-column, make captions with "
@@ -169,4 +169,8 @@ def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Ta
     rows = table.first_rows()
     table = replace(table, columns=list(dict.fromkeys([*outer, *(key for row in rows for key in row)])))
     changes = {role: moved(names) for role in ROLES if (names := getattr(layout, role))}
+    # Times around the list are not those of its objects, unless the user says so.
+    own = tuple(column.removeprefix(f"{path}.") for column in table.columns if column not in outer)
+    for role in (role for role in TIMES if changes.get(role, "").startswith("@")):
+        changes[role] = inner(found) if (found := find_column(changes[role], own)) else f"{path}.{role}"
     return _entering_lists(table, rows, layout.changed(caption=tuple(map(moved, layout.caption)), **changes))

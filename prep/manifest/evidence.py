@@ -6,6 +6,7 @@ A doubt names the column, and the flags that settle it either way.
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from prep.errors import UsageError
@@ -24,7 +25,9 @@ _MOMENT = re.compile(
     r"timestamp|timecode|(first|last) frame|^(from|to)\b|\b(from|to)$"
     r"|(\btimes?|^(t\d?|ts|st|e[dt]|in|out|sec|second))( s| secs?| seconds| ms)?$"
 )
-_NO_SPAN = re.compile(r"(ids|idx|index|indices|size|shape|resolution|\bdims?|score|label|class|\bratio|box)")
+_NO_SPAN = re.compile(
+    r"(\bid\b|number|ids|idx|index|indices|size|shape|resolution|\bdims?|score|label|class|\bratio|box)"
+)
 _LENGTH = re.compile(r"\b(dur|len|run ?time|total|creat|upload|publish|date|modif|updat)")
 _UNITS = re.compile(r"(\b|start|end|time)(frames?|ms|msecs?|milli\w*|us|micro\w*|chunks?|idx|index)\b")
 
@@ -133,10 +136,13 @@ def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[
     if layout.start and not has_end:
         return no_end(name, layout.start)
     spans = [(row, one, *span) for row, one in zip(rows, names, strict=True) for span in _spans(layout, row)]
-    own = (re.search(rf"[_-]0*{a:.0f}(\.0+)?[_-]0*{b:.0f}(?!\d)", text) for _, text, a, b in spans)
-    if spans and not ({"start", "span"} & set(named) or layout.clips) and all(own):
+    is_cut = all(re.search(rf"[_-]0*{a:.0f}(\.0+)?[_-]0*{b:.0f}(?!\d)", one) for _, one, a, b in spans)
+    # So may be a file of its own for each row, with a link to the video that it came from.
+    has_links = layout.name == "table" and layout.span and layout.url and are_stills
+    is_cut |= bool(has_links and len(set(names)) == len(spans))
+    if spans and is_cut and not ({"start", "span"} & set(named) or layout.clips):
         flag = f"--span-column {layout.span!r}" if layout.span else f"--start-column {layout.start!r}"
-        return f"{name}: {spans[0][1]} is named after its times: pass --whole if it is cut already, or {flag}"
+        return f"{name}: {spans[0][1]} may be cut to its times already: pass --whole if it is, or else {flag}"
     return None if layout.time_rate else _about_units(name, layout, spans, tuple(rows[0]))
 
 
@@ -171,7 +177,9 @@ def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
         above = [".".join(steps[:count]) for count in range(1, len(steps))]
         lists = [one for one in above if any(isinstance(opened(look_up(row, one)), list) for row in rows)]
         is_apart = lists and not any(one.rpartition(".")[0] == lists[-1] for one in layout.caption)
-        if path in used or path in needs(used) or is_apart or _LENGTH.search(called):
+        twos = ([look_up(row, one) for one in (path, *layout.caption[:1])] for row in rows)
+        is_beside = all(type(a[-1]) is type(a[0]) is list and len(a[-1]) == len(a[0]) for a in twos)
+        if path in used or path in needs(used) or (is_apart and not is_beside) or _LENGTH.search(called):
             continue
         cells = [cell for row in rows if not is_blank(cell := opened(look_up(row, path)))]
         times = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
@@ -179,9 +187,16 @@ def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
         are_times = 2 * sum(_time(time) is not None for time in times) > len(times)
         is_clock = are_times and all(":" in str(time) for time in times) and not _NO_SPAN.search(called)
         is_named = _EDGE.search(called) or _MOMENT.search(called)
-        are_pairs = pairs and all(map(_as_span, pairs)) and not _NO_SPAN.search(called)
+        are_pairs = pairs and all(map(as_span, pairs)) and not _NO_SPAN.search(called)
         if is_clock or (is_named and are_times) or (_EDGE.search(called) and not cells) or are_pairs:
             found.append(path)
+    # Whatever they are called, two rising numbers that differ between the rows of one video.
+    free = (column for column in rows[0] if column not in used and not _NO_SPAN.search(words(column)))
+    for pair in () if found else pairwise(free):
+        spans = {(str(row.get(layout.media or "")), as_span([row.get(one) for one in pair])) for row in rows}
+        counts = [len({(media, span and span[at]) for media, span in spans}) for at in (0, 1)]
+        if all(span for _, span in spans) and min(counts) > len({media for media, _ in spans}):
+            return list(pair)
     return found
 
 
@@ -190,10 +205,10 @@ def _spans(layout: Layout, row: Cells) -> list[tuple[float, float]]:
     pairs = as_pairs(span) if layout.span else [[start, end]]
     if isinstance(start, list) and isinstance(end, list):
         pairs = list(map(list, zip(start, end, strict=False)))
-    return list(filter(None, map(_as_span, pairs or [])))
+    return list(filter(None, map(as_span, pairs or [])))
 
 
-def _as_span(pair: Any) -> tuple[float, float] | None:
+def as_span(pair: Any) -> tuple[float, float] | None:
     start, end = map(_time, pair) if isinstance(pair, list) and len(pair) == 2 else (None, None)
     return (start, end) if start is not None and end is not None and start < end else None
 

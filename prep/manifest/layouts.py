@@ -166,9 +166,9 @@ def find_column(names: str | None, columns: tuple[str, ...]) -> str | None:
         return names or None
     known = {plain(column): column for column in reversed(columns)}
     for name in (one for each in names.split("|") for one in _usual_names().get(each, [each])):
-        if plain(name) in known:
+        if name in columns or (plain(name) in known and not plain(name).isdigit()):
             return name if name in columns else known[plain(name)]
-        if plain(name.partition(".")[0]) in known:
+        if plain(name.partition(".")[0]) in known and not plain(name).isdigit():
             return name
     return None
 

@@ -29,8 +29,8 @@ class Entries:
         self._captions = Captions(layout.caption, layout.template, self._classes)
         only = layout.caption[0] if len(layout.caption) == 1 and not layout.template else ""
         self._caption = only if only in table.columns and only not in self._classes else _CAPTIONS
-        roles = [name for role in ROLES if (name := getattr(layout, role)) and not positive(name)]
-        self._paths = [name for name in roles if name not in table.columns and re.search("[.{]", name)]
+        roles = [name for role in ROLES if (name := getattr(layout, role))]
+        self._paths = [name for name in roles if name not in table.columns and re.search(r"\D\.|\{", name)]
         used = {key_of(table.columns, name) for name in [*roles, *layout.caption, *needs(layout.template)]}
         self._lists = [name for name in used if _holds_lists([row.get(name) for row in first])]
         self._is_dialogue = layout.style == "dialogue" and any(
@@ -89,8 +89,7 @@ class Entries:
 
     def _find_roles(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
         layout, columns = self._layout, tuple(self._table.columns)
-        names = (getattr(layout, role) for role in ROLES)
-        media, start, end, *others = (None if positive(one) else find_column(one, keys) for one in names)
+        media, start, end, *others = (find_column(getattr(layout, role), keys) for role in ROLES)
         if start and start not in columns and layout.end and not find_column(layout.end, (*columns, *keys)):
             raise UsageError(no_end(self._name, start))
         return media, start, end, *others
@@ -179,7 +178,7 @@ def _source(cell: Any, url: Any) -> str:
         if type(cell) is int or (type(cell) is float and cell.is_integer()):  # pandas makes floats of ids
             return str(int(cell))
         if cell is not None and not isinstance(cell, str):
-            raise malformed("the media cell is not a name, an id or a URL")
+            raise malformed("the media cell is not one name, id or URL")
     if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
         return without_caption_number(source) if "#" in source else source
     raise malformed("the row names no media")

@@ -75,6 +75,15 @@ RIGHT = {
         [TWO[0], ("a.mp4", "two", 1, 3)],
     ),
     "objects with times": ({"m.json": events(), "a.mp4": ""}, {"caption_column": "events.text"}, TWO),
+    "times around the objects": (
+        {
+            "m.json": [
+                {"video": "a.mp4", "start": 0, "end": 20, "steps": [{"segment": [1, 3], "text": "one"}]}
+            ]
+        },
+        {"caption_column": "steps.text"},
+        TWO[:1],
+    ),
     "objects by id": ({"m.json": {"a": events(1)}, "a.mp4": ""}, {"caption_column": "caption.text"}, TWO),
     "captions by name": ({"m.json": {"a.mp4": ["one", "two"]}}, {}, WHOLE),
     "a list for each split": (
@@ -221,6 +230,28 @@ REFUSED = {
     ),
     "the video's duration": (clips("start,duration", "1,12", "5,12"), {}, "no end", {"whole": True}, WHOLE),
     "other names": (clips("from,to", "1,3", "5,9"), {}, "'from', 'to'", SPAN, TWO),
+    "any names": (clips("von,bis", "1,3", "5,9"), {}, "'von', 'bis'", {"whole": True}, WHOLE),
+    "no header": (
+        {"m.csv": "a.mp4,1,2,one\na.mp4,5,6,two\n"},
+        {"media_column": "1", "caption_column": "4"},
+        "'2', '3'",
+        {"start_column": "2", "duration_column": "3"},
+        [TWO[0], ("a.mp4", "two", 5, 11)],
+    ),
+    "objects beside captions": (
+        {"m.json": [{"video": "a.mp4", "captions": ["one", "two"], "segments": events(1)}]},
+        {},
+        "'segments.start', 'segments.end'",
+        {"start_column": "segments.start", "end_column": "segments.end"},
+        TWO,
+    ),
+    "the original's times": (
+        {"m.json": [{"file": "a.mp4", "url": WATCH, "timestamp": [60, 80], "text": "one"}]},
+        {},
+        "cut to its times",
+        {"whole": True},
+        WHOLE[:1],
+    ),
     "a clock": (clips("at", "0:01", "0:05"), {}, "'at'", {"whole": True}, WHOLE),
     "other pairs": (clips("moment", '"[1, 3]"', '"[5, 9]"'), {}, "'moment'", {"span_column": "moment"}, TWO),
     "nested times": (

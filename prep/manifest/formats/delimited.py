@@ -145,7 +145,8 @@ def _without_header(file: str, separator: str, cells: Sequence[str], numbered: L
         return _Header(0, separator, _named([""] * len(cells)), numbered)
     # Two names, such as a file and its URL, leave no column for a caption.
     if len(cells) == 2 and not all(_names_media(cell) and " " not in cell for cell in cells):
-        return _Header(0, separator, ("media", "caption") if _names_media(cells[0]) else ("caption", "media"))
+        text = "label" if any(map(str.isdecimal, cells)) else "caption"
+        return _Header(0, separator, ("media", text) if _names_media(cells[0]) else (text, "media"))
     raise NoRows(
         f"{file} has no header; add one, or give the columns by number, "
         "as in --media-column 1 --caption-column 2"

@@ -168,7 +168,8 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     )
     if found or (len(lists) == 1 and not is_named):
         return table_of_objects(name, partial(rows, found or list(lists)))
-    if is_named or any(isinstance(row, dict) for row in others.values()):
+    are_rows = any(isinstance(row, dict) for row in others.values()) and not choice.match(list(others))
+    if is_named or are_rows:  # and not columns, as pandas writes them
         return table_of_objects(name, rows, keyed=True)
     raise NoRows(
         f"{name} must be a list of objects, or have an object on each line. If it gives the captions of "

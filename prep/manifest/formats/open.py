@@ -67,7 +67,10 @@ def _is_by_line(location: str, choice: Choice) -> bool:
         if isinstance(line, RowError) or line.strip() == "{" or line.rstrip().endswith(("[", ",")):
             return bool(objects)
         row = parse_object(line) if line.startswith("{") else None
-        if (isinstance(row, dict) and choice.match(list(row), [row])) or (objects and line.strip()):
+        cells = (
+            row if isinstance(row, dict) and not all(isinstance(cell, dict) for cell in row.values()) else {}
+        )
+        if choice.match(list(cells), [cells]) or (objects and line.strip()):
             return True
         objects += isinstance(row, dict)
     return False
