@@ -31,7 +31,7 @@ from prep.dataset.annotations import Origin
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
-from prep.manifest.files import open_stored, reading, suffix
+from prep.media.files import open_stored, reading, suffix
 from prep.media.locations import absolute
 from prep.progress import Progress
 
