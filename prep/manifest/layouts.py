@@ -36,8 +36,8 @@ class Candidate(NamedTuple):
 class Layout(Options):
     """A role that is None is found by its usual names, and one that is empty is not used."""
 
-    name: str = Field("table", exclude=True)
-    marks: list[str] | list[list[str]] | None = Field(None, exclude=True)
+    name: str = Field(default="table", exclude=True)
+    marks: list[str] | list[list[str]] | None = Field(default=None, exclude=True)
     reader: Literal["table", "folder", "subtitles", "tars", "classes", "frames"] = "table"
     # Where the rows are.
     line: re.Pattern[str] | None = None
