@@ -6,9 +6,10 @@ narrowest type that fits that shard, because its type is known only when every s
 
 import json
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 
@@ -111,16 +112,19 @@ class ManifestColumns:
         typed = [one.source.typed for one in plannings]
         return [0, *(one.first_row for one in plannings)], [False, *typed]
 
+    def _rows_of(self, shard: ShardInfo) -> tuple[list[str], list[tuple[int, str]]]:
+        keys, rows = [], []
+        for sample in self._reader.scan(shard, range(shard.samples)):
+            about = sample.description()
+            keys.append(sample.key)
+            rows.append((about["rows"][0], about["extra"][0]))
+        return keys, rows
+
     def _derive(self, shards: list[ShardInfo]) -> Iterator[tuple[str, tuple[tuple[str, str], ...]]]:
         reader, homes = self._reader, [self._spare]
 
         def derive(shard: ShardInfo) -> tuple[str, tuple[tuple[str, str], ...]]:
-            keys, rows = [], []
-            for sample in reader.scan(shard, range(shard.samples)):
-                about = sample.description()
-                keys.append(sample.key)
-                rows.append((about["rows"][0], about["extra"][0]))
-            table = self.table(keys, rows, {})
+            table = self.table(*self._rows_of(shard), {})
             try:
                 homes[-1].write(shard, ORIGIN, table)
             except (OSError, PrepError):
@@ -134,6 +138,25 @@ class ManifestColumns:
                     homes.append(self._kept)
             stage = stack.enter_context(self._progress.stage("Reading columns", "shards", len(shards)))
             yield from stage.counting(ahead(reader, derive, shards))
+
+
+class RowColumns(ManifestColumns):
+    """The same for some rows of each sample. `places` gives those of a shard, each as a sample and a row."""
+
+    def __init__(
+        self,
+        reader: Selection,
+        spare: Store,
+        progress: Progress,
+        places: Callable[[ShardInfo], Iterable[Any]],
+    ) -> None:
+        super().__init__(reader, spare, progress, keep=False)
+        self._kept, self._places = self._spare, places
+
+    def _rows_of(self, shard: ShardInfo) -> tuple[list[str], list[tuple[int, str]]]:
+        abouts = [sample.description() for sample in self._reader.scan(shard, range(shard.samples))]
+        rows = [(abouts[owner]["rows"][at], abouts[owner]["extra"][at]) for owner, at in self._places(shard)]
+        return [""] * len(rows), rows
 
 
 def _noted(table: pa.Table) -> tuple[tuple[str, str], ...]:

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from prep.columns.cells import is_no_number, is_number
-from prep.columns.manifest import ManifestColumns
+from prep.columns.manifest import ManifestColumns, RowColumns
 from prep.columns.sources import (
     NUMBER,
     AnnotatedColumns,
@@ -47,6 +48,9 @@ class Rows(ColumnSource, Protocol):
     def owners(self, shard: ShardInfo) -> pa.ChunkedArray:
         """For each row, the place of its sample in the shard."""
 
+    def places(self, shard: ShardInfo) -> Iterable[tuple[int, int]]:
+        """The same, each with the place of the manifest's row among its sample's."""
+
 
 class SampleTable:
     """`samples` has `number`, the build's columns, each annotation's, and the manifest's own.
@@ -68,6 +72,9 @@ class SampleTable:
         self.annotations = list(annotated_columns(reader))
         self._folder = tempfile.TemporaryDirectory(prefix="prep-")
         self.manifest = ManifestColumns(_with_own_rows(reader), Store(self._folder.name), self.progress, keep)
+        counts = reader.whole.info.counts
+        if rows is not None and counts.captions + counts.uncaptioned > counts.samples:
+            self.manifest = RowColumns(reader, Store(self._folder.name), self.progress, rows.places)
         self._sources: list[ColumnSource] = []
         self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
         self._loaded: dict[str, tuple[str, str]] = {}  # each name's table and column in the database
@@ -239,6 +246,8 @@ class SampleTable:
             assert level.parent is not None
             return level.narrowed(shard, of(level.parent, level.parent_shard(shard)))
 
+        if isinstance(source, RowColumns):
+            return source.read(shard, fields)
         table = of(self.reader, shard)
         return table if self._rows is None or source is self._rows else table.take(self._rows.owners(shard))
 
@@ -247,7 +256,9 @@ class SampleTable:
         if len(self.reader.whole) <= _QUICKLY_READ or self.manifest.are_at_hand():
             return True
         seen = {spelling.lower() for name in self._glimpsed for spelling in (name, f"manifest_{name}")}
-        return bool(names & seen)
+        # Only a few rows may have a column, so a name that is like no other is still looked for.
+        known = [*seen, *self._columns, SCORE]
+        return any(name in seen or not get_close_matches(name, known, 1, 0.75) for name in names)
 
     @cached_property
     def _glimpsed(self) -> list[str]:

@@ -113,6 +113,9 @@ class _Candidates:
     def owners(self, shard: ShardInfo) -> pa.ChunkedArray:
         return self.read(shard, ["owner"])[0]
 
+    def places(self, shard: ShardInfo) -> Iterator[tuple[int, int]]:
+        return zip(*self.read(shard, ["owner", "place"]).to_pydict().values(), strict=True)
+
     def converted(self, field: str, cell: str) -> str:
         return cell
 
