@@ -214,3 +214,8 @@ class Recipe(Options):
         changed = super().replace(**changes)
         changed._check_limits({key for key in changes if getattr(changed, key) != getattr(self, key)})
         return changed
+
+
+def noun_for(recipe: Recipe) -> str:
+    """What to call the samples of a dataset."""
+    return "pictures" if recipe.frames == 1 and not recipe.stores_clips else "clips"

@@ -17,6 +17,7 @@ from prep.builder.repair import mended, not_mended
 from prep.builder.runner import Outcomes
 from prep.dataset.lock import DatasetLock
 from prep.errors import Reason
+from prep.recipe import noun_for
 
 if TYPE_CHECKING:
     from prep.engines.ray import RayEngine
@@ -76,7 +77,7 @@ def _build_on_nodes(
         return False
     progress.note("Ray's nodes write whole shards")
     with (
-        progress.stage("Building", "samples", state.planned, state.done) as stage,
+        progress.stage("Building", noun_for(plan.settings.recipe), state.planned, state.done) as stage,
         closing(build_blocks(engine, job, blocks, slots, progress)) as finished,
     ):
         for block in finished:
@@ -106,7 +107,9 @@ def _build_here(plan: Plan, context: Context, lock: DatasetLock, state: BuildSta
             stack.callback(runner.close)  # its threads use the sweep's database
             sweep.read(plan.tasks(state.pending.keys()), progress)
             run = sweep.run
-        stage = stack.enter_context(progress.stage("Building", "samples", state.planned, state.done))
+        stage = stack.enter_context(
+            progress.stage("Building", noun_for(plan.settings.recipe), state.planned, state.done)
+        )
         old = mended(plan, state, run, assembler, context.tokenizer, progress)
         for task, sample, result in chain(old, run(plan.tasks(state.pending.keys() - state.replaced.keys()))):
             lock.check()

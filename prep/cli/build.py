@@ -8,7 +8,7 @@ from prep.builder.execution import Execution
 from prep.cli.flags import with_flags
 from prep.cli.output import say
 from prep.manifest.options import ManifestOptions
-from prep.recipe import Recipe
+from prep.recipe import Recipe, noun_for
 
 
 @with_flags(ManifestOptions, Recipe, Execution)
@@ -37,8 +37,9 @@ def build(
             summary.show_preview(request.context.manifest, preview(request.context))
             return
         result = request.build(out)
+    noun = noun_for(result.dataset.recipe) if result.dataset else "samples"
     rate = (
-        f"{result.built:,} samples in {result.seconds:.1f} s ({result.built / result.seconds:,.1f} samples/s)"
+        f"{result.built:,} {noun} in {result.seconds:.1f} s ({result.built / result.seconds:,.1f} {noun}/s)"
     )
     if result.built or not result.notes:
         say(f"Built {rate}." if result.built else "Nothing was left to build.")
