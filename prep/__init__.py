@@ -12,6 +12,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "build_dataset": "prep.builder.api",
     "merge_datasets": "prep.curate.merge",
+    "compare": "prep.comparing.compare",
     "open": "prep.opened",
     "Recipe": "prep.recipe",
     "Processor": "prep.processor.processor",

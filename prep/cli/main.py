@@ -16,6 +16,7 @@ from prep.cli import (
     annotating,
     balance,
     build,
+    compare,
     eval,
     inspect,
     report,
@@ -52,8 +53,7 @@ def _application() -> typer.Typer:
     for verb in (
         *(build.build, inspect.inspect, inspect.verify, report.report),
         *(annotating.embed, annotating.score, annotating.caption, annotate.annotate, balance.balance),
-        search.search,
-        *(select.select, select.rewrite, select.merge),
+        *(search.search, select.select, select.rewrite, select.merge, compare.compare),
     ):
         app.command()(verb)
     app.command("eval")(eval.evaluate)
