@@ -69,14 +69,15 @@ class Picture(NamedTuple):
 def intactness(picture: Picture, thumb: np.ndarray) -> float:
     """Higher for the less damaged of two copies, on the scale of the logarithm of a file's size.
 
-    Brightening and darkening both cost contrast. Compression shows the source's 8 by 8 blocks.
+    Brightening and darkening both cost contrast. JPEG shows its 8 by 8 blocks, and a video's codec blurs.
     """
     green, blocks = picture.frames[len(picture.frames) // 2, ..., 1].astype(np.int16), 0.0
     for plane, zoom in zip((green, green.T), picture.zoom, strict=True):
         bends = abs(np.diff(plane, 2)).clip(max=6).sum(axis=0, dtype=np.float32)  # more is a real edge
         wave = np.exp(np.arange(len(bends)) * 2j * np.pi / (8 * zoom))
         blocks += abs((bends - bends.mean()) @ wave) / (bends.sum() + plane.size / 8) if len(bends) else 0
-    return float(1.5 * np.log(thumb.max() - thumb.mean() + 4) - 2 * blocks)
+    sharpness = (abs(np.diff(green, 2)).sum() + 1) / (green.std() + 1) if len(picture.frames) > 1 else 1
+    return float(1.5 * np.log(thumb.max() - thumb.mean() + 4) - 2 * blocks + 2 * np.log(sharpness))
 
 
 def sketch(thumb: np.ndarray) -> np.ndarray:

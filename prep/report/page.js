@@ -23,7 +23,7 @@ for (const box of document.querySelectorAll(".command")) {
 }
 
 // Each kind of chart says which bins it `keeps`, and gives that as an SQL `condition`, or null if it keeps all.
-function numberChart(column) {
+function numberChart(column, note) {
   const bins = column.counts.length, tallest = Math.max(...column.counts);
   const slider = make("input", { type: "range", min: 0, max: bins, value: 0, ariaLabel: column.title });
   const side = make("select", { ariaLabel: "The side that stays" }, new Option("keep higher"), new Option("keep lower"));
@@ -39,19 +39,24 @@ function numberChart(column) {
     bar.style.height = samples ? `${2 + (98 * samples) / tallest}%` : 0;
     return bar;
   });
-  const every = Math.ceil(bins / (Math.max(...column.labels.map((label) => label.length)) > 6 ? 3 : 6));
+  const most = Math.max(...column.labels.map((label) => label.length)) > 6 ? 3 : 7;
+  const every = [1, 2, 5, 10, 20, 25, 50].find((step) => bins / step <= most);
+  const roundness = (first) => column.labels.filter((_, bin) => bin % every === first).slice(0, 2).join("").replaceAll("0", "").length;
+  const [first] = [...Array(Math.min(every, bins - every + 1)).keys()].sort((a, b) => roundness(a) - roundness(b));
   const ticks = column.labels.flatMap((label, bin) => {
-    if (bin % every) return [];
-    const tick = make("span", {}, label), at = `${(100 * (bin + (bins <= 24) / 2)) / bins}%`;
-    tick.style.left = at;
-    tick.style.setProperty("--at", bin === 0 && bins > 24 ? "0%" : "50%");
+    if (bin % every !== first) return [];
+    // Where there are few bars, each stands for one value, and not for those up to the next.
+    const tick = make("span", {}, label), at = (bin + (bins <= 24) / 2) / bins;
+    tick.style.left = `${100 * at}%`;
+    tick.style.setProperty("--at", at < 0.08 ? "0%" : at > 0.92 ? "100%" : "50%");
     return tick;
   });
+  const scale = make("small", { className: "tallest" }, make("span", {}, note), `${count(tallest)} in the tallest bar`);
   return {
     bars,
     controls: [side],
     body: [
-      make("div", { className: "plot" }, make("small", { className: "tallest" }, count(tallest)), ...bars, slider),
+      make("div", { className: "plot" }, scale, ...bars, slider),
       make("div", { className: "axis" }, ...ticks),
     ],
     keeps: (bin) => idle() || (bin !== NO_BIN && bin >= cut() === high()),
@@ -61,7 +66,7 @@ function numberChart(column) {
   };
 }
 
-function textChart(column) {
+function textChart(column, note) {
   const tallest = Math.max(...column.counts), bars = [];
   const boxes = column.labels.map(() => make("input", { type: "checkbox", checked: true }));
   const body = column.counts.flatMap((samples, bin) => {
@@ -75,7 +80,7 @@ function textChart(column) {
   const dropped = () => column.literals.filter((_, bin) => !boxes[bin].checked);
   return {
     bars,
-    controls: [],
+    controls: [make("small", {}, note)],
     body,
     keeps: (bin) => boxes[bin]?.checked ?? true,
     condition: () => (dropped().length ? `coalesce(${column.sql} NOT IN (${dropped().join(", ")}), true)` : null),
@@ -86,9 +91,9 @@ function textChart(column) {
 
 function thresholds({ columns, total, where, command, noun }) {
   const charts = columns.map((column) => {
-    const chart = { column, ...(column.ordered ? numberChart(column) : textChart(column)) };
     const note = column.note + (column.missing ? `, ${count(column.missing)} without` : "");
-    const title = make("figcaption", {}, make("b", {}, column.title), make("small", {}, note), ...chart.controls);
+    const chart = { column, ...(column.ordered ? numberChart : textChart)(column, note) };
+    const title = make("figcaption", {}, make("b", {}, column.title), ...chart.controls);
     chart.figure = make("figure", { className: "chart" }, title, ...chart.body);
     chart.figure.oninput = chart.figure.onpointerdown = () => update(chart);
     chart.drawn = column.drawn.match(/../g).map((digits) => parseInt(digits, 16));
@@ -102,7 +107,7 @@ function thresholds({ columns, total, where, command, noun }) {
   function showCards(id, title, shown) {
     const { column } = chosen, grid = byId(id);
     const across = getComputedStyle(grid).gridTemplateColumns.split(" ").length;
-    const cards = shown.slice(0, Math.max(across, 4)).flatMap(([number, bin, value]) => {
+    const cards = shown.slice(0, across * (across < 4 || innerHeight > 1050 ? 2 : 1)).flatMap(([number, bin, value]) => {
       const card = byId(`sample-${number}`).content.firstElementChild.cloneNode(true);
       card.querySelector(".remark").textContent = column.ordered ? value : (column.labels[bin] ?? "other");
       return card;

@@ -76,7 +76,7 @@ class Tab:
 
     def drag(self, selector, start=0.5, end=0.5):
         """With the mouse, between these shares of an element's width. By default that is a click."""
-        self.each(selector, "one.scrollIntoView({block: 'center', inline: 'center'})")
+        self.ask(f"document.querySelector({json.dumps(selector)}).scrollIntoView(false)")
         box = self.each(selector, "one.getBoundingClientRect().toJSON()")[0]
         for kind, share in (("mousePressed", start), ("mouseMoved", end), ("mouseReleased", end)):
             x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
