@@ -76,8 +76,9 @@ class Tab:
 
     def drag(self, selector, start=0.5, end=0.5):
         """With the mouse, between these shares of an element's width. By default that is a click."""
-        self.ask(f"document.querySelector({json.dumps(selector)}).scrollIntoView(false)")
-        box = self.each(selector, "one.getBoundingClientRect().toJSON()")[0]
+        first = f"document.querySelector({json.dumps(selector)})"
+        self.ask(first + ".scrollIntoView({block: 'center', inline: 'center'})")
+        box = self.ask(first + ".getBoundingClientRect().toJSON()")
         for kind, share in (("mousePressed", start), ("mouseMoved", end), ("mouseReleased", end)):
             x, y = box["x"] + share * box["width"], box["y"] + box["height"] / 2
             self.call("Input.dispatchMouseEvent", type=kind, x=x, y=y, button="left", buttons=1, clickCount=1)
