@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import webdataset
 
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.loader.items import Items, refuse_distinct
@@ -138,7 +138,7 @@ class _Source:
 
 
 def _copies(
-    reader: DatasetReader, which: int, before: np.ndarray, wanted: range
+    reader: Selection, which: int, before: np.ndarray, wanted: range
 ) -> Iterator[tuple[int, int, Sample]]:
     """A shard's samples for some of its slots, where `before` gives each sample's first slot."""
     first, last = (before.searchsorted([wanted[0], wanted[-1]], "right") - 1).tolist()

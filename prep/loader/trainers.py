@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from prep.errors import UsageError
+from prep.loader.lightning import Fit, fit_now
 from prep.loader.order import require_integer
 
 _RANKS, _RECENT = 64, 8  # the ranks of one machine that may share a stream's memory, and passes of each
@@ -38,22 +39,32 @@ class Ranks:
 
 
 class Epoch:
-    """What `set_epoch` gave, in memory that a `DataLoader`'s workers share, also the persistent ones."""
+    """What `set_epoch` gave, in memory that a `DataLoader`'s workers share, or else Lightning's epoch."""
 
     def __init__(self) -> None:
         self._given = torch.full((), -1, dtype=torch.int64, device="cpu").share_memory_()
         # Each of a rank's latest passes is one number, so workers need no lock: its count, then its mark.
         self._passes = torch.zeros((_RANKS, _RECENT), dtype=torch.int64, device="cpu").share_memory_()
+        self._parents_fit: Fit | None = None
 
-    def __setstate__(self, state: dict[str, torch.Tensor]) -> None:
-        vars(self).update({name: tensor.share_memory_() for name, tensor in state.items()})
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no trainer, so it takes the answer with it.
+        return vars(self) | {"_parents_fit": fit_now()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for tensor in (self._given, self._passes):
+            tensor.share_memory_()
 
     def set(self, epoch: int) -> None:
         self._given.fill_(require_integer("epoch", epoch, 0))
 
     @property
     def given(self) -> int | None:
-        return None if (epoch := int(self._given)) < 0 else epoch
+        if (epoch := int(self._given)) >= 0:
+            return epoch
+        fit = fit_now() or (self._parents_fit if torch.utils.data.get_worker_info() else None)
+        return fit.epoch if fit else None
 
     def of_pass(self, rank: int, use: tuple[int, ...]) -> int:
         """The given epoch, or else the number of passes that this rank has begun before this one.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import Timing
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 
 
 class Finished(NamedTuple):
@@ -65,7 +65,7 @@ def build(manifest: Path, *flags: object) -> Timing:
     """A build that must reject nothing. Its dataset stays beside the manifest, as `.out`."""
     shutil.rmtree(out := manifest.with_suffix(".out"), ignore_errors=True)
     finished = prep("build", manifest, out, *flags)
-    assert not DatasetReader(out).info.counts.rejected, finished.output
+    assert not Selection(out).info.counts.rejected, finished.output
     return Timing(finished.seconds, max(finished.own_mb, finished.child_mb))
 
 
@@ -74,7 +74,7 @@ def build_cpu_time(manifest: Path, *flags: object) -> Timing:
     shutil.rmtree(out := manifest.with_suffix(".out"), ignore_errors=True)
     command = sys.executable, "-m", "prep", "build", manifest, out, *flags
     finished = execute(sys.executable, "-m", "benchmarks.cpu_time", *command)
-    assert not DatasetReader(out).info.counts.rejected, finished.output
+    assert not Selection(out).info.counts.rejected, finished.output
     return Timing(float(finished.output.split()[-1]), finished.child_mb)
 
 

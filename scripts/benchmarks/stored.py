@@ -17,7 +17,7 @@ from benchmarks.harness import Bench
 from benchmarks.quality import MODEL
 from benchmarks.workload import CORES
 from prep.dataset.payloads.mp4 import X264
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 
 RECIPE = prep.Recipe.load("clips")
 _SIDE = RECIPE.size
@@ -46,11 +46,11 @@ def run(bench: Bench) -> None:
         }
         bench.race("Building stored clips", contenders, items=len(videos), unit="clips", target=1.2)
     build(write_manifest(bench.scratch / "once.csv", rows), "--config", "clips")
-    _cost(bench, DatasetReader(bench.scratch / "once.out"))
+    _cost(bench, Selection(bench.scratch / "once.out"))
 
 
 @torch.inference_mode()
-def _cost(bench: Bench, reader: DatasetReader) -> None:
+def _cost(bench: Bench, reader: Selection) -> None:
     model, processor = transformers.XCLIPModel.from_pretrained(MODEL), prep.Processor.from_pretrained(MODEL)
     clip_bytes, jpeg_bytes, decibels, cosines = 0, 0, [], []
     for sample in map(reader.sample, range(len(reader))):

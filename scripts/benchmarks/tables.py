@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from prep import Recipe
 from prep.dataset.info import INFO_FILE, Counts, DatasetInfo, ShardInfo, shard_files, shard_name
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.media.store import Store
 
 SHARD_SIZE = 1000
@@ -45,7 +45,7 @@ def write_tables(out: Path, count: int) -> list[ShardInfo]:
 
 
 def repeat_first_shard(out: Path, count: int) -> None:
-    info = DatasetReader(out).info
+    info = Selection(out).info
     for number in range(1, count):
         for first, link in zip(shard_files(0), shard_files(number), strict=True):
             (out / link).unlink(missing_ok=True)

@@ -24,7 +24,7 @@ from benchmarks.profiles import profile
 from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.builder.runner import TaskSettings
 from prep.builder.task import run_task
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.media.ref import MediaRef
 from prep.text.pretrained import load_pretrained
 
@@ -190,7 +190,7 @@ class Workload:
     def explain(self, seconds: float) -> str:
         """A profile of the workers' tasks, and their share of the core-seconds that one copy took."""
         recipe, tokenizer = load_pretrained(
-            DatasetReader(self._folder / "once.out").info.recipe.replace(tokenizer="english")
+            Selection(self._folder / "once.out").info.recipe.replace(tokenizer="english")
         )
         settings, planned, times = TaskSettings(recipe, tokenizer, "pyav", "cpu"), defaultdict(list), []
         for number, (path, caption, *span) in enumerate(self.rows):

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from prep import PrepError, UsageError, build_dataset
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.verify import verify_dataset
 from prep.dataset.writer import ShardWriter
 from prep.media.store import Draft
@@ -41,7 +41,7 @@ def data_files(out):
 
 
 def problems(out):
-    return list(verify_dataset(DatasetReader(out)))
+    return list(verify_dataset(Selection(out)))
 
 
 def spoil_the_first_sample(tar):
@@ -52,7 +52,7 @@ def spoil_the_first_sample(tar):
 
 @pytest.mark.parametrize("removed", [[], ["dataset.json"]])
 def test_sound_shards_outlive_their_receipts_and_their_media(source, out, tmp_path, removed):
-    before, counts = data_files(out), DatasetReader(out).info.counts
+    before, counts = data_files(out), Selection(out).info.counts
     shutil.rmtree(tmp_path / "media")
     shutil.rmtree(out / "receipts")
     for name in removed:
@@ -60,7 +60,7 @@ def test_sound_shards_outlive_their_receipts_and_their_media(source, out, tmp_pa
     printed = prep("build", source, out, *SMALL_FLAGS, "--shard-size", 2, "--quiet")
     assert "6 sound samples" in printed
     assert (data_files(out), problems(out)) == (before, [])
-    assert DatasetReader(out).info.counts.tokens == counts.tokens
+    assert Selection(out).info.counts.tokens == counts.tokens
 
 
 @pytest.mark.parametrize(
@@ -209,7 +209,7 @@ def test_an_append_that_is_killed_at_any_write_verifies_and_carries_on(source, o
     assert len(distinct) > 10
     for killed in distinct.values():
         assert problems(killed) == []
-        assert len(list(DatasetReader(killed).rejections())) == DatasetReader(killed).info.counts.rejected
+        assert len(list(Selection(killed).rejections())) == Selection(killed).info.counts.rejected
         build_dataset(more, killed, append=True, **SETTINGS)
         assert snapshot(killed) == snapshot(out)
 

@@ -12,7 +12,7 @@ from torchvision.transforms import InterpolationMode, Resize
 
 from prep import DatasetError, Recipe, UsageError, build_dataset
 from prep.dataset.payloads import payload_for
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.text.pretrained import load_pretrained
 from prep.values import Span, Yuv
@@ -105,7 +105,7 @@ def test_any_frames_decode_as_in_torchcodec_from_few_packets(out, monkeypatch):
 
     fed, needed = [], mp4._needed
     monkeypatch.setattr(mp4, "_needed", lambda *given: fed.append(needed(*given)) or fed[-1])
-    reader = DatasetReader(out)
+    reader = Selection(out)
     sample = reader.sample(0)
     whole = reader.payload.decode(sample)
     assert psnr(whole, VideoDecoder(bytes(sample.member("mp4")), dimension_order="NHWC")[:]) > 40
@@ -119,14 +119,14 @@ def test_any_frames_decode_as_in_torchcodec_from_few_packets(out, monkeypatch):
     "change", [lambda data: data[:-300], lambda data: b"", lambda data: data[:900] + bytes(900) + data[1800:]]
 )
 def test_a_bad_clip_is_named(out, change):
-    reader = DatasetReader(out)
+    reader = Selection(out)
     sample = reader.sample(0)
     with pytest.raises(DatasetError, match=r"000000\.tar is damaged: sample 000000000_0000 has a bad clip"):
         reader.payload.decode(sample._replace(members={"mp4": change(bytes(sample.member("mp4")))}), [1, 39])
 
 
 def test_sound_stays_with_its_frames(out, tmp_path):
-    reader = DatasetReader(out)
+    reader = Selection(out)
     assert reader.payload.sound(reader.sample(0), 16000) is None
     for number, sample in list(enumerate(samples(out)))[-2:]:
         decoded = ffmpeg("-i", clip_file(sample, tmp_path), "-ac", 1, "-ar", 16000, "-f", "f32le", "-")
@@ -148,7 +148,7 @@ def test_the_commands_and_other_readers_take_it(out, tmp_path, monkeypatch):
     assert "8 a second" in prep_here("inspect", out)
     prep_here("select", out, tmp_path / "new", "--where", "duration > 0", "--dedup")
     assert "intact" in prep_here("verify", tmp_path / "new")
-    assert DatasetReader(tmp_path / "new").info.format_version == 2
+    assert Selection(tmp_path / "new").info.format_version == 2
     prep_here("report", tmp_path / "new")
 
     tars, expected = (
@@ -189,7 +189,7 @@ def test_jpeg_frames_keep_their_aspect(source, tmp_path):
     build_dataset(
         write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", resize="keep", size=64, frames=2
     )
-    reader, built = DatasetReader(out), samples(out)
+    reader, built = Selection(out), samples(out)
     assert [frames(sample).shape[1:3] for sample in built] == [(106, 64), (64, 512), (64, 85)]
     shown = ffmpeg_frames(tmp_path / "ntsc.mkv", built[0]["frame_indices"])
     assert psnr(frames(built[0]), list(map(Resize(64, InterpolationMode.BICUBIC), shown))) > 28
@@ -221,7 +221,7 @@ def test_the_shipped_recipes():
 def test_every_real_format_is_stored(corpus, tmp_path):
     rows = [(file, "a", 0, 0.5) for file in sorted(corpus.glob("formats/*"))]
     build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", **SETTINGS | {"shard_size": 99})
-    reader = DatasetReader(tmp_path / "out")
+    reader = Selection(tmp_path / "out")
     assert (rejected(tmp_path / "out"), len(reader)) == ([], len(rows))
     for sample in reader.samples(reader.shards[0], range(len(rows))):
         about, (count, height, width, _) = sample.description(), reader.payload.decode(sample).shape

@@ -13,7 +13,7 @@ from prep import PrepError, Recipe, UsageError
 from prep.dataset.commit import commit, journal
 from prep.dataset.info import Counts, DatasetInfo
 from prep.dataset.lock import locked
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.dataset.verify import verify_dataset
 from prep.errors import Reason
 from prep.manifest.rows import Rejection
@@ -60,12 +60,12 @@ def test_a_dataset_is_always_one_of_its_versions_and_verifies(attempts):
             with suppress(Killed):
                 publish(lock, version)
                 published = version
-            reader = DatasetReader(out)
+            reader = Selection(out)
             assert (reader.info.counts.rows, list(verify_dataset(reader))) == (published, [])
         patch.undo()
         publish(lock, 9)
         assert (Path(out, "config.json").read_text(), journal(lock.store)) == ("4", {})
-        assert list(verify_dataset(DatasetReader(out))) == []
+        assert list(verify_dataset(Selection(out))) == []
 
 
 def test_a_file_reaches_the_disk_before_it_gets_its_name(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import prep
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.dataset.synthetic import write_dataset
 from tests.loader.clips import FPS, assert_same, chirp, epochs, pictures, shown, stored_clips
 from tests.media import psnr
@@ -125,7 +125,7 @@ def test_a_rank_with_nothing_left_gets_every_name_with_no_rows(clips):
 
 
 def copies(clips, out, count, **changes):
-    reader = DatasetReader(clips)
+    reader = Selection(clips)
     members = {name: bytes(data) for name, data in reader.sample(0).members.items()}
     members |= {name: change(members[name]) for name, change in changes.items()}
     write_dataset(out, [members] * count, reader.recipe.replace(shard_size=50))
@@ -161,7 +161,7 @@ def test_memory_stays_flat_over_an_epoch_without_the_garbage_collector(clips, tm
         tracemalloc.stop()
         gc.enable()
     # A leak grows with every batch, whereas the median passes over what the process allocates only once.
-    assert np.median(np.diff(held)) < len(DatasetReader(clips).sample(0).packed) / 15
+    assert np.median(np.diff(held)) < len(Selection(clips).sample(0).packed) / 15
 
 
 def test_a_worker_that_is_forked_after_sound_was_read_can_collect_the_garbage(clips):

@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 
 import prep
 from prep.dataset.annotations import Annotation, vector_column
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from tests.loader.clips import EVERYTHING, assert_same, epochs, shown
 from tests.loader.numbered import pixel_values
 from tests.servers import file_server
@@ -121,7 +121,7 @@ def test_a_mixture_is_a_dict_of_locations(datasets):
 
 
 def test_columns_keep_their_types(clips, tmp_path):
-    reader = DatasetReader(shutil.copytree(clips, tmp_path / "copy"))
+    reader = Selection(shutil.copytree(clips, tmp_path / "copy"))
     for first, shard in zip(reader.starts, reader.shards, strict=False):
         keys, vectors = (
             [row.key for row in reader.table(shard)],

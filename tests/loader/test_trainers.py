@@ -61,7 +61,7 @@ def test_lightning_gives_each_rank_its_part_of_each_epoch(out, ranks, epoch):
         assert seen[rank]["loader"] == plain(loader(out, rank), epoch)
         stream = prep.stream(out, rank=rank, world_size=2, **AUGMENTED)
         assert seen[rank]["stream"] == seen[rank]["persistent"] == plain(stream, epoch)
-    for name in ("loader", "stream"):
+    for name in ("loader", "stream", "dataset"):
         assert sorted(seen[0][name] + seen[1][name]) == each_sample_once(out, epoch)
     assert sorted(seen[0]["validation"] + seen[1]["validation"]) == plain(prep.Dataset(out, evaluate=True), 0)
 
@@ -92,10 +92,8 @@ def test_accelerate_counts_a_streams_steps_and_keeps_keys_unless_it_dispatches(r
     assert ranks[1]["accelerate"]["undispatched names"] == ["input_ids", "keys", "pixel_values", "timestamps"]
 
 
-@pytest.mark.parametrize("name", ["lightning", "persistent"])
-def test_a_dataset_that_is_not_told_the_epoch_draws_anew(ranks, name):
-    seen = (rank["trainer"].get(name) or rank[name]["dataset"].values() for rank in ranks)
-    epochs = zip(*seen, strict=True)
+def test_persistent_workers_that_are_not_told_the_epoch_draw_anew(ranks):
+    epochs = zip(*(rank["trainer"]["persistent"] for rank in ranks), strict=True)
     first, second = (sorted(one + other) for one, other in epochs)
     assert [number for number, _ in first] == [number for number, _ in second] == list(range(COUNT))
     assert sum(one != other for one, other in zip(first, second, strict=True)) >= COUNT - 3
@@ -105,6 +103,38 @@ def test_a_loader_finds_its_rank_in_a_plain_loop_and_after_accelerates_prepare(o
     for rank, seen in enumerate(ranks):
         assert seen["plain"] == seen["accelerate"]["loader"][0] == plain(loader(out, rank), 0)
         assert seen["accelerate"]["loader"][1] == plain(loader(out, rank), 1)
+
+
+def test_a_stream_goes_on_in_the_epoch_that_lightning_resumes(out, tmp_path):
+    import lightning
+    import torch
+
+    seen = {}
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            seen.setdefault(self.current_epoch, []).extend(marks(batch))
+            return self.weight * 2
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    quiet = {
+        "logger": False,
+        "enable_progress_bar": False,
+        "enable_checkpointing": False,
+        "accelerator": "cpu",
+    }
+    for epochs, checkpoint in ((2, None), (4, tmp_path / "last.ckpt")):
+        batches = DataLoader(prep.stream(out, **AUGMENTED), 2, num_workers=1, persistent_workers=True)
+        trainer = pickle.loads(pickle.dumps(lightning.Trainer(max_epochs=epochs, **quiet)))
+        trainer.fit(Model(), batches, ckpt_path=checkpoint)
+        trainer.save_checkpoint(tmp_path / "last.ckpt")
+    assert seen == {epoch: plain(prep.stream(out, **AUGMENTED), epoch) for epoch in range(4)}
 
 
 def test_a_spawned_worker_takes_the_rank_with_it(out, monkeypatch):

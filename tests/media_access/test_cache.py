@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.errors import UsageError
 from prep.recipe import Recipe
 from tests.dataset.synthetic import write_dataset
@@ -56,11 +56,11 @@ def room_for(shards, folder):
 
 
 def test_what_was_read_once_comes_from_the_disk(server, folder, tmp_path):
-    (url, served), expected = server, epoch(DatasetReader(folder / "a"))
-    first = DatasetReader(f"{url}/a", cache=tmp_path)
+    (url, served), expected = server, epoch(Selection(folder / "a"))
+    first = Selection(f"{url}/a", cache=tmp_path)
     assert epoch(first) == expected
     assert len(fetched(served)) == SHARDS * EACH + SHARDS
-    later = pickle.loads(pickle.dumps(DatasetReader(f"{url}/a", cache=tmp_path)))
+    later = pickle.loads(pickle.dumps(Selection(f"{url}/a", cache=tmp_path)))
     assert epoch(later, 1) == expected
     assert [sample.packed for sample in later.scan(later.shards[1], range(1, 3))] == [
         expected[4],
@@ -70,8 +70,8 @@ def test_what_was_read_once_comes_from_the_disk(server, folder, tmp_path):
 
 
 def test_a_scan_fills_the_cache_from_where_it_ends(server, folder, tmp_path):
-    (url, served), expected = server, epoch(DatasetReader(folder / "a"))
-    reader = DatasetReader(f"{url}/a", cache=tmp_path)
+    (url, served), expected = server, epoch(Selection(folder / "a"))
+    reader = Selection(f"{url}/a", cache=tmp_path)
     reader.sample(0)
     served.clear()
     assert [sample.packed for sample in reader.scan(reader.shards[0], range(3))] == [
@@ -83,42 +83,42 @@ def test_a_scan_fills_the_cache_from_where_it_ends(server, folder, tmp_path):
 
 def test_damage_in_the_cache_is_fetched_again(server, folder, tmp_path):
     url, served = server
-    expected = epoch(DatasetReader(f"{url}/a", cache=tmp_path))
+    expected = epoch(Selection(f"{url}/a", cache=tmp_path))
     data = bytearray(copies(tmp_path)[0].read_bytes())
     data[5000] ^= 1
     data[-1] ^= 1
     copies(tmp_path)[0].write_bytes(data)
     for requests in (2, 0):
         served.clear()
-        assert epoch(DatasetReader(f"{url}/a", cache=tmp_path)) == expected
+        assert epoch(Selection(f"{url}/a", cache=tmp_path)) == expected
         assert len(fetched(served)) == requests
 
 
 def test_a_dataset_larger_than_the_bound_keeps_the_same_shards(server, folder, tmp_path):
     (url, served), gb = server, room_for(3, folder)
-    reader = DatasetReader(f"{url}/a", cache=tmp_path, cache_gb=gb)
+    reader = Selection(f"{url}/a", cache=tmp_path, cache_gb=gb)
     epoch(reader)
     kept = copies(tmp_path)
     for seed in (1, 2):
         served.clear()
-        assert epoch(reader, seed) == epoch(DatasetReader(folder / "a"))
+        assert epoch(reader, seed) == epoch(Selection(folder / "a"))
         assert (len(fetched(served)), copies(tmp_path)) == ((SHARDS - 3) * EACH, kept)
     assert sum(file.stat().st_size for file in kept) <= gb * 2**30
 
 
 def test_only_our_own_idle_copies_make_way(server, folder, tmp_path):
     (url, _), options = server, {"cache": tmp_path, "cache_gb": room_for(3, folder)}
-    epoch(DatasetReader(f"{url}/a", **options))
+    epoch(Selection(f"{url}/a", **options))
     first, theirs = copies(tmp_path), [tmp_path / "notes.tar", tmp_path / "prep-cache/notes.tar"]
     for file in theirs:
         file.write_bytes(bytes(500_000))
-    epoch(DatasetReader(f"{url}/b", **options))
+    epoch(Selection(f"{url}/b", **options))
     assert copies(tmp_path) == first
     for file in [*first, *theirs]:
         os.utime(file, (0, 0))
-    epoch(DatasetReader(f"{url}/b", **options))
+    epoch(Selection(f"{url}/b", **options))
     assert (len(copies(tmp_path)), set(copies(tmp_path)) & set(first)) == (3, set())
-    DatasetReader(f"{url}/b", cache=tmp_path, cache_gb=room_for(1, folder))
+    Selection(f"{url}/b", cache=tmp_path, cache_gb=room_for(1, folder))
     assert len(copies(tmp_path)) == 1
     assert all(file.stat().st_size == 500_000 for file in theirs)
 
@@ -127,9 +127,9 @@ def test_processes_share_it_within_the_bound(server, folder, tmp_path):
     url, served = server
     script = """if True:
         import json, os, random, sys
-        from prep.dataset.reader import DatasetReader
+        from prep.dataset.reader import Selection
         url, options, local = json.loads(sys.argv[1])
-        reader, expected = DatasetReader(url, **options), DatasetReader(local)
+        reader, expected = Selection(url, **options), Selection(local)
         first, second = os.fork(), os.fork()
         order = random.Random(os.getpid()).sample(range(len(reader)), len(reader))
         assert all(reader.sample(n).packed == expected.sample(n).packed for n in order)
@@ -139,7 +139,7 @@ def test_processes_share_it_within_the_bound(server, folder, tmp_path):
     arguments = json.dumps([f"{url}/a", options, str(folder / "a")])
     subprocess.run([sys.executable, "-c", script, arguments], check=True, timeout=120)
     served.clear()
-    epoch(DatasetReader(f"{url}/a", **options))
+    epoch(Selection(f"{url}/a", **options))
     assert (len(copies(tmp_path)), len(fetched(served))) == (5, 3 * EACH + 3)
 
 
@@ -151,6 +151,6 @@ def test_wrong_arguments_and_a_local_dataset(server, folder, tmp_path):
         ({"cache": tmp_path / "file"}, "cannot keep a cache in"),
     ]:
         with pytest.raises(UsageError, match=message):
-            DatasetReader(f"{server[0]}/a", **options)
-    epoch(DatasetReader(folder / "a", cache=tmp_path / "unused"))
+            Selection(f"{server[0]}/a", **options)
+    epoch(Selection(folder / "a", cache=tmp_path / "unused"))
     assert not (tmp_path / "unused").exists()

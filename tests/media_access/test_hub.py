@@ -6,7 +6,7 @@ from huggingface_hub import HfFileSystem
 
 from prep import build_dataset
 from prep.dataset import lock
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.errors import PrepError, UsageError
 from prep.media.listing import Listing
 from prep.media.remote import commits
@@ -115,7 +115,7 @@ def test_readers_fetch_each_byte_about_once_from_the_hub_and_from_a_server(hub, 
 
 
 def test_the_cdn_s_address_is_used_until_it_runs_out(hub, local):
-    reader, expected = DatasetReader(hub.add("one/built", local)), DatasetReader(local).sample(1).packed
+    reader, expected = Selection(hub.add("one/built", local)), Selection(local).sample(1).packed
     reader.sample(1)
     hub.reset_counts()
     assert [reader.sample(1).packed for _ in range(3)] == [expected] * 3
@@ -136,7 +136,7 @@ def test_a_build_to_the_hub_takes_one_commit(hub, clips, local, tmp_path):
     assert len(repo.history) == 1
     prep_here("select", f"{url}/v1", f"{url}/v2", "--where", '"row" < 3')
     prep_here("verify", f"{url}/v2")
-    assert (len(DatasetReader(f"{url}/v2")), len(repo.history)) == (3, 2)
+    assert (len(Selection(f"{url}/v2")), len(repo.history)) == (3, 2)
 
 
 @pytest.mark.parametrize(("words", "seconds"), [("about 1 hour", 3600), ("44 minutes", 2640)])
@@ -200,7 +200,7 @@ def test_equal_files_in_one_commit_all_arrive_whole(hub):
 def test_a_new_repository_is_empty_enough(hub, local):
     own = {".gitattributes": b"*.tar filter=lfs", "README.md": b"my card"}
     prep_here("select", local, url := hub.add("one/new", own))
-    assert (len(DatasetReader(url)), own.items() <= hub.repos["one/new"].files.items()) == (8, True)
+    assert (len(Selection(url)), own.items() <= hub.repos["one/new"].files.items()) == (8, True)
 
 
 def test_more_shards_than_a_folder_holds_are_refused_before_any_work(hub, clips, monkeypatch):

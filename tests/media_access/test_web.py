@@ -19,7 +19,7 @@ from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.builder.runner import TaskSettings
 from prep.builder.task import run_task
 from prep.dataset.annotations import Annotation
-from prep.dataset.reader import DatasetReader
+from prep.dataset.reader import Selection
 from prep.errors import MediaError, UsageError
 from prep.media import store
 from prep.media.download import Downloader
@@ -383,7 +383,7 @@ def test_a_dataset_is_read_where_absent_names_are_forbidden(local, tmp_path):
 
 def test_annotations_are_found_where_a_listing_has_no_sizes(local, tmp_path):
     shutil.copytree(local, tmp_path / "out")
-    shards, origin = DatasetReader(local).shards, {"kind": "embedding", "model": "m"}
+    shards, origin = Selection(local).shards, {"kind": "embedding", "model": "m"}
     for shard in shards:
         Annotation(Store(tmp_path / "out"), "e").write(shard, origin, pa.table({"key": ["a", "b"]}))
 
