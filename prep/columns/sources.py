@@ -10,7 +10,6 @@ from prep.dataset.annotations import Annotation, Origin, annotations_of, sample_
 from prep.dataset.history import command
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
-from prep.dataset.reader import ahead as ahead
 from prep.dataset.table import SampleRow
 from prep.errors import DatasetError, UsageError
 

@@ -340,9 +340,6 @@ class Selection:
             self._cache.write(shard.sha256, offset, sample.packed)
 
 
-DatasetReader = Selection
-
-
 def read_info(store: Store) -> DatasetInfo:
     with _reading(store, INFO_FILE):
         try:

@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 import torch
 
 from prep.columns.captions import CaptionColumns
-from prep.columns.sources import BuiltColumns, Column, add_names, ahead
+from prep.columns.sources import BuiltColumns, Column, add_names
 from prep.columns.table import SampleTable
 from prep.dataset.annotations import CAPTIONS, TEXT_EMBEDDINGS, find_text_embeddings, model_name, same_model
-from prep.dataset.reader import Selection
+from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 from prep.loader.captions import Captions
 from prep.loader.decode import Taken

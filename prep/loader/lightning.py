@@ -1,4 +1,4 @@
-"""Lightning tells only samplers the epoch. Its entry point for callbacks lets datasets and streams know it too.
+"""Lightning tells only samplers the epoch. Through its entry point for callbacks, we learn it too.
 
 Every `Trainer` imports this file, so it imports nothing of the loader's.
 """
