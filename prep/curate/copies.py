@@ -15,9 +15,10 @@ from prep.errors import UsageError
 
 # What `--similar auto` stands for, with `--dedup` and with `--not-in`. docs/copies.md has the figures.
 MEASURED_COSINES = {
-    "facebook/dinov2-small": (0.85, 0.85),
+    "facebook/dinov2-small": (0.88, 0.82),
     "google/siglip-base-patch16-224": (0.93, 0.93),
 }
+_MARGIN, _NOT_IN_MARGIN = 0.2, 0.5  # by which its matches must stand out
 LOOK_COLUMNS = ("phash", "duration", "width", "height", "start", "end", "source", "media_id", "media_bytes")
 # A drawing's JPEG is often larger than its PNG, and never better.
 _MERITS = ("width * height", r"regexp_matches(source, '\.(png|bmp|tiff?)$', 'i')::INT")
@@ -32,6 +33,7 @@ class Similarity(NamedTuple):
     model: str
     cosine: float
     not_in_cosine: float
+    auto: bool
 
 
 class Matches(NamedTuple):
@@ -64,7 +66,9 @@ def similarity(reader: Selection, similar: float | str | None, model: str | None
             f"--similar auto knows {', '.join(MEASURED_COSINES)}, and not {name}: give a cosine."
             " `prep report --similar COSINE` shows what it matches"
         )
-    return Similarity(name, *(MEASURED_COSINES[name] if similar == "auto" else (float(similar),) * 2))
+    return Similarity(
+        name, *(MEASURED_COSINES[name] if similar == "auto" else (float(similar),) * 2), similar == "auto"
+    )
 
 
 def copies_within(
@@ -98,6 +102,8 @@ def copies_within(
     index = Neighbours(_vectors(table, similar), numbers, similar.cosine)
     left = numbers[keepers == np.arange(len(numbers))]
     with table.progress.stage("Comparing embeddings", "samples", len(left)) as stage:
+        if similar.auto:
+            index.stand_out(left, _MARGIN)
         first = Matches("embedding", left, *index.keep(left, stage))
         first = first.only(first.matches >= 0)
         # A copy whose original has just gone must match one that stays, or stay itself.
@@ -125,6 +131,8 @@ def copies_in(
         index = Neighbours(_vectors(other, similar), theirs, similar.not_in_cosine)
         with table.progress.stage("Comparing embeddings", "samples", len(numbers)) as stage:
             index.add(theirs)
+            if similar.auto:
+                index.stand_out(theirs, _NOT_IN_MARGIN)
             near = Matches("embedding", numbers, *index.find(_vectors(table, similar), numbers, stage))
         found.append(near.only(near.matches >= 0))
     return found

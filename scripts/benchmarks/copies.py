@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,7 +23,6 @@ from prep.opened import BuiltDataset
 _PLANTED, _PLANTED_CLIPS = 200, 40
 _MOST_PIXELS = 1_200_000
 _EMBEDDED = 500  # neighbouring files of a folder, as a catalogue keeps a series together
-_COSINES = (0.8, 0.85, 0.88, 0.9, 0.92, 0.93, 0.95, 0.96, 0.97, 0.98)
 
 
 def watermarked(picture: Image.Image) -> Image.Image:
@@ -141,21 +141,22 @@ def by_pixels(bench: Bench, name: str, files: list[Path], count: int, write: Cal
 def by_embeddings(bench: Bench, name: str, files: list[Path]) -> None:
     files = list({file.read_bytes(): file for file in files[len(files) // 3 :][:_EMBEDDED]}.values())
     edited, edits = list(range(0, len(files), 10)), ["cropped", "watermarked"]
-    data = build(bench.scratch / f"{name} embedded", files, edited, edits, edit_picture)
+    data = build(out := bench.scratch / f"{name} embedded", files, edited, edits, edit_picture)
     for model, chosen in MEASURED_COSINES.items():
         data.embed(model)
-        cosines = data.embeddings(model) @ data.embeddings(model).T
-        nearest = np.tril(cosines[: len(files), : len(files)], -1).max(axis=1)
-        planted = cosines[len(files) + np.arange(2 * len(edited)), np.repeat(edited, 2)].reshape(-1, 2)
-        for cosine in sorted({*_COSINES, *chosen}):
-            found = (
-                f"{edit} {share:.0%}"
-                for edit, share in zip(edits, (planted >= cosine).mean(axis=0), strict=True)
-            )
-            bench.note(
-                f"{name}, {model} at {cosine}{' (auto)' * (cosine in chosen)}",
-                f"{np.mean(nearest >= cosine):.1%} of {len(files)} match another; got {', '.join(found)}",
-            )
+        originals = out / f"originals {len(list(out.iterdir()))}"
+        data.select(originals, where="caption LIKE '% original' AND row % 2 = 0", view=True)
+        for flags, cosine in zip(({"dedup": True}, {"not_in": originals}), chosen, strict=True):
+            for similar in ("auto", cosine):
+                pairs = data.select(dry_run=True, similar=similar, model=model, **flags).pairs.to_pylist()
+                matched = [(one["captions"][0].split(), one["match_captions"][0].split()) for one in pairs]
+                lost = sum(own[0] != match[0] and own[1] == "original" for own, match in matched)
+                found = Counter(own[1] for own, match in matched if own[0] == match[0])
+                bench.note(
+                    f"{name}, {model}, {next(iter(flags))} at {similar}",
+                    f"lost {lost} of {len(files) // (2 if 'not_in' in flags else 1)};"
+                    f" of {len(edited)} each, found {', '.join(f'{found[edit]} {edit}' for edit in edits)}",
+                )
 
 
 def run(bench: Bench) -> None:
