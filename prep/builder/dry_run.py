@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from prep.builder.budget import RejectionTally
 from prep.builder.context import Context
 from prep.builder.plan.planner import group_rows
 from prep.builder.plan.survey import Survey
 from prep.builder.plan.tasks import BuiltSample, MediaTask
+from prep.builder.receipts import RejectionTally
 from prep.builder.runner import Runner
 from prep.builder.sweep import Sweep
 from prep.errors import MediaError, Reason

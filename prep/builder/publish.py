@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 
 from prep.builder import held, receipts
-from prep.builder.budget import RejectionTally
 from prep.builder.plan import cuts
 from prep.builder.plan.inherited import CopiedPart
 from prep.builder.plan.stored import FOLDER, Plan
 from prep.builder.plan.tasks import FALLBACK
-from prep.builder.receipts import standing_rejections
+from prep.builder.receipts import RejectionTally, standing_rejections
 from prep.dataset.commit import commit, list_rejections
 from prep.dataset.info import INFO_FILE, REJECTED_FILE, Counts, DatasetInfo
 from prep.dataset.lock import DatasetLock

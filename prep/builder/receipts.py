@@ -4,19 +4,19 @@ import base64
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from prep.builder.budget import RejectionTally
 from prep.builder.plan import upgrade
 from prep.builder.plan.stored import Plan
 from prep.dataset.commit import published_info
 from prep.dataset.info import SHARD_FOLDERS, ShardInfo, shard_files, shard_name
 from prep.dataset.verify import DAMAGE_FOLDER, check_shard
-from prep.errors import DatasetError
+from prep.errors import DatasetError, Reason
 from prep.manifest.rows import Rejection
 from prep.media.store import Store, draft_of
 from prep.values import Part
@@ -38,6 +38,29 @@ class Receipt(NamedTuple):
     rejections: list[Rejection]
     planning: int  # the newest one at the time: any later retry has taken the rejections over
     media: bytes  # of `MEDIA`
+
+
+class RejectionTally:
+    def __init__(self) -> None:
+        self.reasons: Counter[Reason] = Counter()
+        self.count = 0
+        self._first: dict[Reason, Rejection] = {}
+        self.any_can_pass = False
+
+    def add(self, rejection: Rejection) -> None:
+        self.reasons[rejection.reason] += 1
+        self.count += 1
+        self._first.setdefault(rejection.reason, rejection)
+        self.any_can_pass |= rejection.can_pass
+
+    @property
+    def commonest(self) -> Reason:
+        return self.reasons.most_common(1)[0][0]
+
+    def describe(self) -> str:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.reasons.most_common())
+        example = self._first[self.commonest]
+        return f"{self.count:,} rejected ({reasons}). Row {example.row}: {example.message}."
 
 
 class Remains(NamedTuple):

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, cast
 
 from prep.builder.assemble import Assembler
 from prep.builder.blocks import BlockJob, build_blocks, choose_blocks
-from prep.builder.budget import Budget
 from prep.builder.context import Context
 from prep.builder.plan.stored import Plan
 from prep.builder.plan.tasks import BuiltSample, MediaTask
 from prep.builder.publish import stop_early
-from prep.builder.receipts import BuildState, read_state
+from prep.builder.receipts import BuildState, RejectionTally, read_state
 from prep.builder.repair import mended, not_mended
 from prep.builder.runner import Outcomes
 from prep.dataset.lock import DatasetLock
@@ -23,6 +22,28 @@ if TYPE_CHECKING:
     from prep.engines.ray import RayEngine
 
 _THROUGH_HERE = "Every sample passes through this machine"
+_HOPELESS_DOWNLOADS = 1000
+
+
+class Budget:
+    """`max_rejected` is a count, or below 1 a share of `rows`."""
+
+    def __init__(
+        self, max_rejected: float | None, rows: int, rejections: RejectionTally, built: bool
+    ) -> None:
+        self._max_rejected, self._rows, self._rejections = max_rejected, rows, rejections
+        self._downloads_before = rejections.reasons[Reason.DOWNLOAD_FAILED]
+        self.built = built
+
+    def passed(self) -> str | None:
+        """Why the build must stop, if it must."""
+        limit, rejections = self._max_rejected, self._rejections
+        if limit is not None and rejections.count > (limit * self._rows if limit < 1 else limit):
+            return f"--max-rejected {limit:g} is passed: {rejections.describe()} A larger one carries on."
+        failed = rejections.reasons[Reason.DOWNLOAD_FAILED] - self._downloads_before
+        if not self.built and failed >= _HOPELESS_DOWNLOADS:
+            return f"no download has worked: {rejections.describe()} The same command carries on."
+        return None
 
 
 def build_shards(plan: Plan, context: Context, lock: DatasetLock) -> int:

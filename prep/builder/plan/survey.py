@@ -84,7 +84,8 @@ class Survey:
 
     def _see_media(self, media: MediaRef) -> None:
         self._last, extension = media, suffix(media.name)
-        self.member_types.add(type(media.member))
+        if media.member:
+            self.member_types.add(type(media.member))
         if extension not in STILL_SUFFIXES and extension not in VIDEO_SUFFIXES:
             extension = ""
         if self._counts[extension] % self._strides[extension] == 0:
@@ -109,15 +110,12 @@ class Survey:
         ]
         if not tasks:
             return kinds
-        with (
-            closing(context.runner(recipe)) as runner,
-            closing(context.passing_sweep(runner, recipe)) as sweep,
-        ):
-            streamed = [task for task in tasks if task.subject.is_streamed]
-            first, _ = sweep.try_out(streamed, len(streamed), _STREAMED_BYTES) if streamed else ([], True)
-            for task, sample, kind in runner.run(
-                [*(one for one in tasks if not one.subject.is_streamed), *first]
-            ):
+        with closing(context.runner(recipe)) as runner:
+            if streamed := [task for task in tasks if task.subject.is_streamed]:
+                with closing(context.passing_sweep(runner, recipe)) as sweep:
+                    tasks = [task for task in tasks if not task.subject.is_streamed]
+                    tasks += sweep.try_out(streamed, len(streamed), _STREAMED_BYTES)[0]
+            for task, sample, kind in runner.run(tasks):
                 if isinstance(kind, str):
                     kinds[extensions[sample.rows[0]]].append((task.subject, kind))
         return kinds
