@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prep.builder.videos import CUT, MEDIA, STEM, Names, Videos, in_val, link, name_links, places_in, texts
+from prep.builder.videos import CUT, MEDIA, Names, Videos, in_val, link, name_links, places_in, texts
 from prep.dataset.commit import published_info
 from prep.dataset.info import PAIRS_FILE
 from prep.dataset.reader import Selection
@@ -52,20 +52,20 @@ class Fence:
             return None
         fence = cls.of(Selection(store.root))
         if fence.splits:
-            fence = replace(fence, names=Names.joined([Names.stored(store), fence.names]))
+            fence = fence.naming(Names.stored(store))
         return (
             replace(fence, root=store.root) if fence.splits or len(fence.barred) or fence.obstacle else None
         )
 
     @classmethod
     def of(cls, reader: Selection) -> Self:
-        """`names` has only those that a released selection did not store."""
+        """`names` has only those that the whole dataset does not store."""
         if FENCE not in (record := reader.info.selection):
             return cls._of_released(reader) if record else cls()
         fence = cls(tuple(Split(*one) for one in record[FENCE].get("splits", ())))
         fence = replace(fence, obstacle=record[FENCE].get("obstacle"))
-        if reader.parent is not None and FENCE not in reader.whole.info.selection:
-            fence = replace(fence, names=cls.of(reader.whole).names)
+        if reader.info.view:
+            fence = fence.naming(Names.stored(reader.store))
         if checksum := record[FENCE].get("barred"):
             try:
                 fence = fence.barring(np.load(io.BytesIO(reader.read_checked(BARRED_FILE, checksum))))
@@ -100,8 +100,11 @@ class Fence:
     def names_for(self, videos: Videos, chosen: Selection) -> Names:
         """What a copy must store of its whole dataset's videos. An append to a side must know both sides."""
         return Names.joined(
-            [videos.names_for(None if self.splits else chosen.numbers_in_whole()), self.names]
+            [self.names, videos.names_for(None if self.splits else chosen.numbers_in_whole())]
         )
+
+    def naming(self, names: Names) -> Self:
+        return replace(self, names=Names.joined([names, self.names]))
 
     def barring(self, *links: np.ndarray) -> Self:
         barred = np.unique(np.concatenate([self.barred, *links]))
@@ -139,22 +142,17 @@ class Fence:
                     f"--split {side} --val-share {split.share} --seed {split.seed} --not-in OTHER_SIDE",
                 )
             else:
-                fence = replace(fence, names=Names.joined([Videos(parent).names_for(None), fence.names]))
+                fence = fence.naming(Videos(parent).names_for(None))
         for location in record.get("not_in", ()):
             try:
-                fence = fence.barring(*links_of(Videos(next(_moved(reader, location)))))
+                fence = fence.barring(*Videos(next(_moved(reader, location))).links())
             except StopIteration:
                 fence = fence.blocked(
                     f"it must keep out {location}, which is gone. Put that back, or", "--not-in"
                 )
         if record.get("not_in") and parent is not None:
-            fence = fence.barring(*links_of(Videos(parent.only(_dropped_by_not_in(reader, parent)))))
+            fence = fence.barring(*Videos(parent).links(_dropped_by_not_in(reader, parent)))
         return fence
-
-
-def links_of(videos: Videos, numbers: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
-    """What an appended sample would share with these."""
-    return [links[numbers] for links in (videos.media, videos.cut, videos.of_released(STEM))]
 
 
 def _moved(reader: Selection, location: str) -> Any:

@@ -95,6 +95,8 @@ class Names(NamedTuple):
         return cls.joined()
 
     def write(self, store: Store) -> None:
+        if not len(self.links):
+            return
         table = pa.Table.from_arrays(
             [arrow_numbers(self.links).view(pa.uint64()), self.videos], ["link", "video"]
         )
@@ -132,6 +134,10 @@ class Videos:
     def of_released(self, kind: int) -> np.ndarray:
         """The links of a kind of name, for the samples that have no ids."""
         return self.named[kind] * self.released if self.released.any() else np.zeros_like(self.media)
+
+    def links(self, numbers: np.ndarray | slice = slice(None)) -> list[np.ndarray]:
+        """What an appended sample would share with these."""
+        return [links[numbers] for links in (self.media, self.cut, self.of_released(STEM))]
 
     @cached_property
     def firsts(self) -> np.ndarray:
@@ -172,6 +178,15 @@ class Videos:
             some = order[links[order] != 0]
             parts.append(Names(links[some], names.take(arrow_numbers(places[some]))))
         return Names.joined(parts)
+
+    def named_after(self, copies: np.ndarray, kept: np.ndarray) -> Names:
+        """A video that has nothing but these copies takes the name of the one that is kept for its first."""
+        alone = ~np.isin(self.firsts[copies], np.delete(self.firsts, copies))
+        copies, kept = copies[alone], kept[alone]
+        _, first, which = np.unique(self.firsts[copies], return_index=True, return_inverse=True)
+        names, places = self._names
+        videos = names.take(arrow_numbers(places[kept[first][which]]))
+        return Names.joined([Names(links, videos) for links in self.links(copies)])
 
     @cached_property
     def _stored(self) -> Names:

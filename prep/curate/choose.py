@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prep.builder.fence import Fence, Split, links_of
+from prep.builder.fence import Fence, Split
 from prep.builder.videos import STEM, Videos, in_val, places_in, texts
 from prep.columns.table import SampleTable
 from prep.curate.captions import Bequest, CaptionChoice, within_cap
@@ -73,6 +73,8 @@ class Sieve:
         if options.dedup:
             found = copies_within(table, self.numbers, similar, ranks)
             self._drop("--dedup", table, found)
+            copies = np.concatenate([one.numbers for one in found])
+            kept = np.concatenate([one.matches for one in found])
         if options.cap is not None and options.per is not None:
             ranked = self._best_first(ranks)
             self._keep("--cap", ranked[within_cap(table.groups("--per", options.per)[ranked], options.cap)])
@@ -80,8 +82,11 @@ class Sieve:
             self._keep("--top", self._best_first(ranks)[: max(round(options.top * len(self.numbers)), 1)])
         if options.split:
             self._split(Split(options.split, options.val_share or 0.1, options.seed or 0), groups)
-        if options.dedup and not options.best_captions and not options.dry_run:
-            self._take_over_captions(found)
+        if options.dedup and len(copies) and not options.dry_run:
+            in_whole = self.reader.numbers_in_whole()  # An append must bring a copy to its keeper's side.
+            self.fence = self.fence.naming(self.videos.named_after(in_whole[copies], in_whole[kept]))
+            if not options.best_captions:
+                self._take_over_captions(copies, kept)
 
     @property
     def videos(self) -> Videos:
@@ -116,9 +121,9 @@ class Sieve:
         found = [Matches("source", before, matches[before], np.zeros(len(before))).only(matches[before] >= 0)]
         found += copies_in(other, self._table, before[matches[before] < 0], self.similar)
         self._drop("--not-in", other, found)
-        media, cut, stems = links_of(self.videos, in_whole[np.setdiff1d(before, self.numbers, True)])
+        media, _, stems = self.videos.links(in_whole[np.setdiff1d(before, self.numbers, True)])
         cut = self.videos.cut[in_whole[matches >= 0]]  # A clip that only looks like theirs bars no other.
-        self.fence = self.fence.barring(*links_of(theirs), media, cut, stems)
+        self.fence = self.fence.barring(*theirs.links(), media, cut, stems)
 
     def _split(self, split: Split, groups: pa.ChunkedArray | None) -> None:
         in_whole = self.reader.numbers_in_whole()[self.numbers]
@@ -135,11 +140,7 @@ class Sieve:
             self.fence = self.fence.within(split)
         self._keep("--split", self.numbers[held_out == (split.side == "val")])
 
-    def _take_over_captions(self, found: list[Matches]) -> None:
-        donors = np.concatenate([one.numbers for one in found])
-        heirs = np.concatenate([one.matches for one in found])
-        if not len(donors):
-            return
+    def _take_over_captions(self, donors: np.ndarray, heirs: np.ndarray) -> None:
         involved, places = np.unique(np.append(donors, heirs), return_inverse=True)
         cells = self._table.arrow(["media_id", "start", "end"], involved).take(places).columns
         same = np.isin(heirs, self.numbers)

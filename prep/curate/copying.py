@@ -98,8 +98,7 @@ def write_copy(lock: DatasetLock, copy: Copy) -> DatasetInfo:
             reasons.update(old.counts.cpu_fallback_reasons)
     for source in copy.sources:
         inherit(source.table.reader, new, len(shards), copy.settings, source.first_row)
-    if len(copy.names.links):
-        copy.names.write(new)
+    copy.names.write(new)
     if added := counts.pop(ADDED_CAPTIONS):
         record[ADDED_CAPTIONS] = added
     changes = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep.builder.fence import Fence, links_of
+from prep.builder.fence import Fence
 from prep.builder.videos import Names, Videos
 from prep.columns.sources import AnnotatedColumns, history_of
 from prep.columns.table import SampleTable
@@ -129,7 +129,7 @@ def _joined_fence(readers: list[Selection], progress: Progress) -> tuple[Fence, 
     for reader, fence in zip(readers, fences, strict=True):
         videos = Videos(reader.whole)
         names.append(fence.names_for(videos, reader))
-        held.append(np.stack(links_of(videos, reader.numbers_in_whole())))
+        held.append(np.stack(videos.links(reader.numbers_in_whole())))
     splits = [split for fence in fences for split in fence.splits]
     undone = {
         split for split in splits if {split._replace(side=side) for side in ("train", "val")} <= {*splits}

@@ -26,6 +26,7 @@ from prep.text.pretrained import load_pretrained, pretrained_files
 from prep.text.tokenizer import Tokenizer
 
 _TEXT_KEYS = {"tokenizer", "context_length", "text_style"}
+_OF_CAPTIONS = {"score": "score", "text": "embed", "balance": "balance"}  # kinds, and their commands
 _PIXEL_KEYS = {"size", "mean", "std"}
 
 
@@ -42,9 +43,8 @@ def rewrite_dataset(out: Location, new: Location, *, progress: bool = False, **f
         if columns:
             _gather(table, CaptionColumns(table, columns), captions)
         chosen = reader.only(np.arange(len(reader)), captions)
-        stale = [
-            one.prefix for one in table.annotations if columns and one.origin.get("kind") in ("score", "text")
-        ]
+        kinds = {one.prefix: one.origin.get("kind") for one in table.annotations if columns}
+        stale = {name: _OF_CAPTIONS[kind] for name, kind in kinds.items() if kind in _OF_CAPTIONS}
         carried = {
             one.prefix: Annotation(chosen, one.prefix).read
             for one in table.annotations
@@ -67,10 +67,8 @@ def rewrite_dataset(out: Location, new: Location, *, progress: bool = False, **f
         )
         with new_dataset(Store(new), "rewrite", shown) as lock:
             info = write_copy(lock, copy)
-    if stale:
-        shown.tell(
-            f"{', '.join(stale)} measured the old captions, and is left behind: run `prep score` again."
-        )
+    for name, verb in stale.items():
+        shown.tell(f"{name} measured the old captions, and is left behind: run `prep {verb}` again.")
     return CopyResult(info, tuple(shown.notes))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from prep.columns.sources import history_of
+from prep.columns.sources import AnnotatedColumns, history_of
 from prep.columns.table import SampleTable
 from prep.curate.choose import Sieve
 from prep.curate.copying import ADDED_CAPTIONS, Columns, Copy, Source, new_dataset, rows_held, write_copy
@@ -101,18 +101,15 @@ def _how_made(sieve: Sieve, options: SelectOptions) -> dict[str, Any]:
     }
 
 
-def _columns(sieve: Sieve, chosen: Selection, name: str, *, inherited: bool = True) -> Columns:
+def _columns(sieve: Sieve, chosen: Selection, source: AnnotatedColumns, *, inherited: bool = True) -> Columns:
     """An annotation of the chosen samples. Without `inherited`, only where it is not the parent's."""
-    annotation, starts = (
-        Annotation(chosen, name),
-        dict(zip((one.name for one in chosen.shards), chosen.starts, strict=False)),
-    )
-    head = annotation.first_head(chosen.shards)
-    bequest = sieve.bequest if head and CAPTIONS in head[1].names else None
+    annotation = Annotation(chosen, source.prefix)
+    starts = dict(zip((one.name for one in chosen.shards), chosen.starts, strict=False))
+    bequest = sieve.bequest if CAPTIONS in source.schema.names else None
 
     def read(shard: ShardInfo) -> tuple[Origin, pa.Table] | None:
         numbers = sieve.numbers[starts[shard.name] :][: shard.samples]
-        found = bequest.scored(name, numbers) if bequest else None
+        found = bequest.scored(source.prefix, numbers) if bequest else None
         return found or (annotation.read(shard) if inherited else None)
 
     return read
@@ -122,7 +119,7 @@ def _write_copy(
     lock: DatasetLock, table: SampleTable, sieve: Sieve, info: DatasetInfo, files: dict[str, bytes]
 ) -> DatasetInfo:
     chosen = sieve.reader.only(sieve.numbers, sieve.captions)
-    annotations = {one.prefix: _columns(sieve, chosen, one.prefix) for one in table.annotations}
+    annotations = {one.prefix: _columns(sieve, chosen, one) for one in table.annotations}
     names = sieve.fence.names_for(sieve.videos, chosen)
     return write_copy(lock, Copy([Source(table, chosen, annotations)], info, files, sieve.fence, names))
 
@@ -160,10 +157,11 @@ def _write_view(
             if shard.table_sha256:
                 new.write(CaptionFiles.file(shard), sieve.captions.store.read(CaptionFiles.file(shard)))
     for source in table.annotations if sieve.bequest else ():
-        own = _columns(sieve, chosen, source.prefix, inherited=False)
+        own = _columns(sieve, chosen, source, inherited=False)
         for shard in chosen.shards:
             if found := own(shard):
                 Annotation(new, source.prefix).write(shard, *found)
+    sieve.fence.names.write(new)
     files = files | {KEYS_FILE: listed.getvalue().to_pybytes()}
     for name, data in files.items():
         new.write(name, data)

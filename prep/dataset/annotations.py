@@ -45,7 +45,10 @@ _Content = TypeVar("_Content")
 
 
 class Annotation:
-    """A view has its parent's columns for every shard that it has none of its own for."""
+    """A view has its parent's columns for every shard that it has none of its own for.
+
+    The exception is a score that has not rated all the captions which the view has given its samples.
+    """
 
     def __init__(self, home: Selection | Store, name: str) -> None:
         self.store, self.name = home if isinstance(home, Store) else home.store, name
@@ -82,7 +85,8 @@ class Annotation:
         found = self._current(shard, lambda _, schema: schema)
         if found or self._view is None or self._inherited is None:
             return found
-        return self._inherited.head(self._view.parent_shard(shard))
+        found = self._inherited.head(self._view.parent_shard(shard))
+        return None if found and self._misses_captions(shard, found[0]) else found
 
     def first_head(self, shards: Sequence[ShardInfo]) -> tuple[Origin, pa.Schema] | None:
         """That of the first shard that has current columns."""
@@ -93,7 +97,11 @@ class Annotation:
         found = self._current(shard, partial(_table, fields))
         if found or self._view is None or self._inherited is None:
             return found
-        texts = self._view.captions(shard) if self._is_of_captions(shard) else None
+        texts = None
+        if self._view.changes_captions:
+            if not (head := self.head(shard)):
+                return None
+            texts = self._view.captions(shard) if head[0].get("kind") in _OF_CAPTIONS else None
         wanted = fields if texts is None or fields is None else [*fields, CAPTIONS]
         if not (found := self._inherited.read(self._view.parent_shard(shard), wanted)):
             return None
@@ -142,9 +150,20 @@ class Annotation:
         files = {file for shard in shards for file in self._files(shard)}
         self._remove({name for name in self._listing() if draft_of(name) in files})
 
-    def _is_of_captions(self, shard: ShardInfo) -> bool:
-        head = self._view is not None and self._view.changes_captions and self.head(shard)
-        return bool(head and head[0].get("kind") in _OF_CAPTIONS)
+    def _misses_captions(self, shard: ShardInfo, origin: Origin) -> bool:
+        view, rated = self._view, origin.get("captions", ())
+        assert view is not None and self._inherited is not None
+        if origin.get("kind") not in _OF_CAPTIONS or "caption" not in rated:
+            return False
+        if not (changed := view.changed_captions(shard)) or changed.are_from(rated):
+            return False
+        if not (found := self._inherited.read(view.parent_shard(shard), [CAPTIONS])):
+            return False
+        stored = view.narrowed(shard, found[1])[CAPTIONS].to_pylist()
+        return any(
+            texts and {*texts} - {one["text"] for one in some or ()}
+            for texts, some in zip(view.captions(shard) or (), stored, strict=True)
+        )
 
     def _remove(self, names: set[str]) -> None:
         for name in names:

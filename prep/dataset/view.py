@@ -8,7 +8,7 @@ and `table_sha256` is that of the file of changed captions, or empty.
 import hashlib
 import os
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,12 @@ class ChangedCaptions:
     def by_key(self) -> dict[str, list[Caption]]:
         keys, lists = (self.table[name].to_pylist() for name in ("key", "captions"))
         return {key: [Caption(**one) for one in found] for key, found in zip(keys, lists, strict=True)}
+
+    def are_from(self, columns: Collection[str]) -> bool:
+        """Whether each was found in one of these columns, and in its own sample."""
+        captions = self.table["captions"].combine_chunks().flatten()
+        found = captions.field("column").unique().to_pylist()
+        return captions.field("row").null_count == len(captions) and {*found} <= {*columns}
 
     def applied(self, keys: "pa.ChunkedArray", built: "pa.Table") -> "pa.Table":
         """Columns of the build's table, with these captions in place of the stored ones."""

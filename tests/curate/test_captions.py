@@ -149,3 +149,17 @@ def test_uncaptioned_samples_are_selected_and_given_captions(pictures, tmp_path,
         1,
     )
     assert select_dataset(tmp_path / "b", dry_run=True, captions_where="true").kept == 1
+
+
+@BOTH
+def test_a_later_score_of_the_parent_does_not_stand_for_captions_that_were_taken_over(
+    pictures, tmp_path, view
+):
+    rows = [(shutil.copy(pictures / "0.png", tmp_path), "IMG 1"), (pictures / "0.png", "a red fox")]
+    build_dataset(write_manifest(tmp_path / "m.csv", rows), out := tmp_path / "out", **TINY)
+    select_dataset(out, unique := tmp_path / "unique", dedup=True, view=True)
+    rate(out, [[("caption", text)] for _, text in rows])
+    assert "prep score" in prep("select", unique, "--dry-run", "--best-captions", 1, status=2)
+    rate(unique, [[("caption", text) for _, text in rows]])
+    select_dataset(unique, tmp_path / "best", best_captions=1, view=view)
+    check(tmp_path / "best", [["a red fox"]])

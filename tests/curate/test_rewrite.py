@@ -96,3 +96,9 @@ def test_stored_clips_of_any_shape_and_length_are_rewritten_selected_and_shown(t
     pictures = re.findall(r'base64,([^"]+)', (last / "report.html").read_text())[-2:]
     widths = [Image.open(BytesIO(base64.b64decode(picture))).width for picture in pictures]
     assert widths == [4 * 112, 3 * 56]  # frames of 112 pixels at most, at 8 a second, four to a row
+
+
+def test_the_weights_of_the_old_captions_are_left_behind(data, tmp_path):
+    annotate(data, "balance", {"kind": "balance", "captions": ["caption"]}, [0.5] * 8)
+    assert "prep balance" in prep("rewrite", data, tmp_path / "new", "--captions", "title")
+    assert not (tmp_path / "new/annotations/balance").exists()

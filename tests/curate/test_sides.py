@@ -202,3 +202,17 @@ def test_a_span_in_a_released_name_is_told_from_a_camera_s_date(
         as_released(build(f"{n}", [shutil.copy(media / f"{9 * n}.mp4", tmp_path / name)]))
     result = select_dataset(tmp_path / "0", not_in=tmp_path / "1", dry_run=True)
     assert result.pairs["by"].to_pylist() == ["source"] * joined
+
+
+@pytest.mark.parametrize("view", [False, True])
+def test_an_append_brings_no_dropped_copy_of_the_other_side(pictures, tmp_path, view):
+    def append(out, caption):
+        rows = [(f"{n}{form}.png", f"{n} {caption}") for n in range(COUNT) for form in ("", "-small")]
+        manifest = write_manifest(tmp_path / "m.csv", rows)
+        build_dataset(manifest, out, media_root=pictures, append=True, **TINY)
+        return [caption.split()[0] for caption in columns(out, "caption")["caption"]]
+
+    append(tmp_path / "out", "first")
+    select_dataset(tmp_path / "out", tmp_path / "unique", dedup=True, view=view)
+    train, val = (append(side, "second") for side in sides(tmp_path / "unique"))
+    assert not {*train} & {*val} and len(train + val) == 3 * COUNT

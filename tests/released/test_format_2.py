@@ -88,3 +88,12 @@ def test_a_released_side_grows_without_the_other(released, home, copy):
     command(*build_arguments(home, out, "photos", source=source, append=True))
     assert 0 < len(before) < 8
     assert sorted(one["source"] for one in samples(out)) == sorted([*before] * 2)
+
+
+def test_a_selection_takes_a_second_batch_with_the_names_of_what_it_dropped(home, copy):
+    command("select", copy("photos"), out := home / "half", "--where", "row < 4")
+    batch = shutil.move(home / "later/photos", home / "later/second")
+    for number in range(8):
+        Image.fromarray(paint(40 + number, 48, 32)).save(batch / f"{number}.jpg")
+    command(*build_arguments(home, out, "photos", source=batch / "m.csv", append=True))
+    assert [one["source"] for one in samples(out)[4:]] == [f"{number}.jpg" for number in range(8)]

@@ -56,14 +56,20 @@ class Namesakes:
         for media, rows in self._rows.items():
             if sample := next((stored[twin] for *_, twin in rows if twin in stored), None):
                 trials[media] = sample
-                continue
-            root = self._plan.planning_of(rows[0][2]).source.media_root
-            if not (old := self._manifest.as_under(root, media.location)) or not media.differs_from(
-                MediaRef(old)
-            ):
-                yield from ((record, name, None) for record, name, _ in rows)
-        if not trials:
-            return
+        same = dict(self._tried(trials, ask)) if trials else {}
+        # Rejected and dropped rows have no sample to compare. If no other is the same, this is another batch.
+        for media in self._rows.keys() - trials.keys() if same or not trials else ():
+            root = self._plan.planning_of(self._rows[media][0][2]).source.media_root
+            old = self._manifest.as_under(root, media.location)
+            if not (old and media.differs_from(MediaRef(old))):
+                same[media] = None
+        for media, identity in same.items():
+            yield from ((record, name, identity) for record, name, _ in self._rows[media])
+
+    def _tried(
+        self, trials: dict[MediaRef, SampleRow], ask: "Ask"
+    ) -> Iterator[tuple[MediaRef, Identity | None]]:
+        """The media that gives its sample again, or is missing."""
         media_of = list(trials)  # by position, since fetching may give a task another subject
 
         def tasks() -> Iterator[MediaTask]:
@@ -76,9 +82,9 @@ class Namesakes:
             for _, sample, built in outcomes:
                 media = media_of[sample.position]
                 if isinstance(built, BuiltSample) and same_look(built.row, trials[media]):
-                    yield from ((record, name, built.identity) for record, name, _ in self._rows[media])
+                    yield media, built.identity
                 elif getattr(built, "reason", None) is Reason.MISSING:
-                    yield from ((record, name, None) for record, name, _ in self._rows[media])
+                    yield media, None
 
     def _planned_at(self, planning: Planning) -> float:
         if planning.number not in self._times:
