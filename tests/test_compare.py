@@ -89,6 +89,11 @@ def test_weights_and_a_view_s_captions_count(home):
     assert [one["recall@1"] > 0.6 for one in compare(home, "both", "firsts").selections] == [False, True]
 
 
+def test_a_batch_holds_each_class_once_when_asked(home):
+    [found] = compare(home, "right", distinct="caption", steps=100).selections
+    assert found["recall@1"] > 0.9
+
+
 def test_large_selections_are_thinned_alike_and_need_no_stored_vectors(home):
     prep.build_dataset([row(number) for number in range(200, 320)], home / "large", size=32)
     [found] = compare(home, "large", samples=40).selections

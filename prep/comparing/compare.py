@@ -77,7 +77,10 @@ class _Part(NamedTuple):
     leaks: int = 0
 
     def only(self, places: np.ndarray) -> "_Part":
-        distinct = self.distinct and (self.distinct[0], self.distinct[1][places])
+        distinct = self.distinct and (
+            self.distinct[0],
+            np.unique(self.distinct[1][places], return_inverse=True)[1].astype(np.int32),
+        )
         swept = None if self.swept is None else self.swept[places]
         return self._replace(
             numbers=self.numbers[places], weights=self.weights[places], distinct=distinct, swept=swept
@@ -114,14 +117,14 @@ def compare(selections: Sequence[Location], *, progress: bool = False, **flags: 
     parts = [_without_leaks(part, test_reader, options, shown) for part in parts]
     test, first = vectors.of(test_reader.only(tested)), parts[0]
     cuts = _cuts(first, options)
-    sizes = [int(part.weights.sum()) for part in parts] + [int(weights.sum()) for *_, weights in cuts]
-    if (batch_size := min(options.batch_size, *sizes, *(len(part.numbers) for part in parts))) < 2:
-        raise UsageError("a selection, or a share of --sweep, has fewer than two samples in an epoch")
+    rooms = [_room(part.weights, part.distinct) for part in parts]
+    rooms += [_room(weights, first.distinct) for *_, weights in cuts]
+    if (batch_size := min(options.batch_size, *rooms)) < 2:
+        raise UsageError("a selection, or a share of --sweep, cannot fill a batch of two samples")
     seeds = range(options.seed, options.seed + options.seeds)
 
     def training_of(part: _Part) -> Training:
-        distinct = part.distinct and (part.distinct[0], numbered(part.distinct[1]))
-        return Training(vectors.of(part.reader.only(part.numbers)), part.weights, distinct)
+        return Training(vectors.of(part.reader.only(part.numbers)), part.weights, part.distinct)
 
     with shown.stage("Training", "runs", (2 * (len(parts) + len(cuts)) - 1) * len(seeds)) as stage:
 
@@ -131,7 +134,7 @@ def compare(selections: Sequence[Location], *, progress: bool = False, **flags: 
             for seed in stage.counting(seeds):
                 order = np.random.default_rng([seed, 1]).permutation(len(training.weights))
                 weights = training.weights * (order < (size or len(order)))
-                batch = max(min(batch_size, int(weights.sum())), 1)
+                batch = max(min(batch_size, _room(weights, training.distinct)), 1)
                 found.append(
                     run(
                         training._replace(weights=weights),
@@ -167,6 +170,14 @@ def compare(selections: Sequence[Location], *, progress: bool = False, **flags: 
     return Comparison(entries, len(tested), tuple(shown.notes))
 
 
+def _room(weights: np.ndarray, distinct: tuple[str, np.ndarray] | None) -> int:
+    """The largest batch that an epoch fills."""
+    if distinct is None:
+        return int(min(weights.sum(), np.count_nonzero(weights)))
+    chances = np.minimum(np.bincount(distinct[1], weights), 1)
+    return int(chances.sum() - 4 * (chances * (1 - chances)).sum() ** 0.5)  # fractions come only by chance
+
+
 def _for_each(flag: str, given: tuple[str, ...], count: int) -> Sequence[str | None]:
     if len(given) not in (0, 1, count):
         raise UsageError(
@@ -198,7 +209,12 @@ def _part(
         )
     times = np.ones(len(reader)) if times is None else times
     part = _Part(
-        name, reader, np.arange(len(reader)), times, (distinct, groups[0]) if distinct else None, swept
+        name,
+        reader,
+        np.arange(len(reader)),
+        times,
+        (distinct, numbered(groups[0])) if distinct else None,
+        swept,
     )
     if len((part := part.only(drawn & (times > 0))).numbers) < 2:
         raise UsageError(

@@ -23,7 +23,9 @@ class CompareOptions(Options):
     weights: Annotated[
         _Each, Flag("As the loader's. Give one for all selections, or one for each.", "EXPR")
     ] = ()
-    distinct: Annotated[_Each, Flag("The same; key asks for nothing.", "EXPR")] = ()
+    distinct: Annotated[
+        _Each, Flag("The same. caption is a sample's first, and key asks for nothing.", "EXPR")
+    ] = ()
     sweep: Annotated[str | None, Flag("Also try the best shares of the first selection by this.", "EXPR")] = (
         None
     )

@@ -53,6 +53,8 @@ class Vectors:
                 try:
                     find(one, model)
                 except UsageError:
+                    if captions and not one.info.counts.captions:  # only its views have any
+                        continue
                     job = EmbedOptions(device=options.device, captions=captions)
                     annotate_dataset(one, embedder(one, model, job, progress), job, progress)
 

@@ -1,12 +1,15 @@
 """Openclipart's drawings with their uploaders' titles, whose noise is real."""
 
 import html
+import random
 import re
 from pathlib import Path
 
 import prep
 from gains.flickr import built, selected
 from prep.comparing.options import MODEL
+
+_DRAWINGS = 2400
 
 
 def run(work: Path, png: Path, svg: Path) -> None:
@@ -19,9 +22,9 @@ def run(work: Path, png: Path, svg: Path) -> None:
         ):
             category = f"a drawing of {name.parts[0].replace('_', ' ')}"
             rows.append({"image": drawing, "caption": html.unescape(title[1]), "category": category})
-    everything = built(work / "clipart", rows)
+    everything = built(work / "clipart", random.Random(0).sample(rows, _DRAWINGS))
     everything.embed(MODEL, progress=True)
-    train, val = (selected(everything, work / side, split=side, val_share=0.2) for side in ("train", "val"))
+    train, val = (selected(everything, work / side, split=side, val_share=0.25) for side in ("train", "val"))
     selected(val, work / "titles", dedup=True, cap=1, per="lower(caption)")
     if not (work / "categories").exists():
         known = "category not similar to '.*(unsorted|special)'"

@@ -1,5 +1,6 @@
 """Caption scores against the three ratings that people gave each pair of Flickr8k's expert set."""
 
+import random
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,18 @@ from gains.flickr import SCORER, built, captions_of
 from prep.dataset.annotations import caption_vectors, find_text_embeddings
 from prep.dataset.reader import Selection
 
+_PHOTOS = 250  # of the 1,000
 _TEMPERATURE = 0.01
 
 
 def run(work: Path, photos: Path, texts: Path) -> None:
     captions, pairs, ratings = captions_of(texts), [], []
-    for line in (texts / "ExpertAnnotations.txt").read_text().splitlines():
+    lines = (texts / "ExpertAnnotations.txt").read_text().splitlines()
+    chosen = random.Random(0).sample(sorted({line.split()[0] for line in lines}), _PHOTOS)
+    for line in lines:
         photo, caption, *given = line.split()
         origin, number = caption.split("#")
-        if origin != photo:  # as for CLIPScore's figure, a photo's own captions are left out
+        if photo in chosen and origin != photo:  # as for CLIPScore's figure, without a photo's own captions
             pairs.append((photo, captions[origin][int(number)].strip()))
             ratings.append(list(map(int, given)))
     dataset = built(work / "experts", [{"image": photos / photo, "caption": text} for photo, text in pairs])
