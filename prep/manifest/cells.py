@@ -21,7 +21,7 @@ _JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _LIST_TEXT = re.compile(r"""\[\s*(?:[\[({'"\]]|[\d.]+\s*,)""")  # and not `[Music]`
 _MAX_LIST_SYNTAX = 2**17  # characters outside strings; Python's parser takes hundreds of bytes for each
 _STRING_OR_BLANK = re.compile(
-    r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(\s*+['"])?|\b(?:nan|null)\b""", re.DOTALL
+    r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(\s*+(?=['"]))?|\b(?:nan|null)\b""", re.DOTALL
 )
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 
@@ -77,15 +77,17 @@ def paths(cell: Any, depth: int = 3) -> Iterator[str]:
 def opened(cell: Any) -> Any:
     """The object or list that a cell holds as text. Any other cell stays as it is."""
     if isinstance(cell, str) and cell.startswith("{"):
-        return value if isinstance(value := parse_value(cell), dict) else cell
-    if isinstance(cell, str) and _LIST_TEXT.match(cell):
+        with suppress(RowError):
+            value = as_list(f"[{cell}]", "")[0] if cell.startswith("{'") else parse_value(cell)
+            return value if isinstance(value, dict) else cell
+    elif isinstance(cell, str) and _LIST_TEXT.match(cell):
         with suppress(RowError):
             return as_list(cell, "")
     return cell
 
 
 def as_list(cell: Any, column: str) -> Any:
-    """A list as JSON or Python prints it. Tuples become lists, and `nan` and `null` become None."""
+    """A list as JSON, Python or NumPy prints it. Tuples become lists, and `nan` and `null` None."""
     if not (isinstance(cell, str) and cell.startswith("[")):
         return cell
     if len(cell) > _MAX_LIST_SYNTAX and len(_STRING_OR_BLANK.sub("_", cell)) > _MAX_LIST_SYNTAX:
@@ -103,9 +105,9 @@ def as_list(cell: Any, column: str) -> Any:
 
 
 def _as_python(match: re.Match[str]) -> str:
-    if match[2]:
+    if match[2] == "":
         raise ValueError("Python would join two strings that have no comma between them")
-    return match[1].replace("\n", "\\n") if match[1] else "None"
+    return match[1].replace("\n", "\\n") + "," * bool(match[2]) if match[1] else "None"
 
 
 def needs(templates: Iterable[str]) -> list[str]:
@@ -176,5 +178,5 @@ class Captions:
 
 
 def class_code(cell: Any) -> str:
-    """`007` and 7 are one class."""
-    return str(cell).strip().lstrip("0") or "0"
+    """`007`, 7 and 7.0 are one class."""
+    return str(cell).strip().removesuffix(".0").lstrip("0") or "0"

@@ -1,9 +1,10 @@
 """Fitting a layout to a table: which of the table's own columns has each role."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from prep.errors import UsageError
 from prep.manifest import evidence
@@ -19,8 +20,8 @@ from prep.manifest.cells import (
     paths,
     plain,
 )
+from prep.manifest.class_names import about_codes, label_column
 from prep.manifest.entries import ROWS_CHECKED, Cells, Reader, RowError, Rows, Table
-from prep.manifest.folders.classes import about_codes
 from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shipped
 from prep.manifest.locating import MediaRoot
 from prep.manifest.tabular import Entries
@@ -33,11 +34,14 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
         evidence.refuse_thumbnails(table, table.embedded, name)
         choice = Choice(choice.options.replace(media_column=table.embedded))
     first, named = table.first_rows(), choice.named
+    table, first = _with_late_columns(
+        table, first, [getattr(choice.general, one) for one in named & {*TIMES}]
+    )
     own = table.layout or choice.match(table.columns, first) or choice.general
     layout = _completed(own, table, first, named)
     if choice.options.uncaptioned and "caption" not in named:
         layout = layout.changed(caption=tuple(one for one in layout.caption if _found(one, table, first)))
-    captions = layout.caption
+    before = layout
     table, first, layout = _entering_lists(table, first, layout)
     first = [dict.fromkeys(table.columns) | row for row in first]
 
@@ -61,21 +65,33 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     layout = layout.changed(holds=evidence.kind_of_media(layout, roles, table.keyed))
     fitted = layout.changed(**{role: roles[role] for role in ROLES if getattr(layout, role)})
     doubt = doubt or evidence.about_times(name, fitted, first, named)
-    labels = (look_up(row, layout.label or "label") for row in ([] if table.classes else first))
+    labels = (look_up(row, layout.label or label_column(layout)) for row in ([] if table.classes else first))
     doubt = doubt or about_codes(name, layout, labels)
 
     # JSON rows can differ in their keys: `start` may first appear a million rows down.
     later = ["url", "split", *([] if fitted.span or fitted.duration else ["start", "end"])]
     each_row = fitted.changed(**{role: getattr(layout, role) for role in later})
-    entries = Entries(name, table, each_row, first)
+    rows = partial(evidence.watched, name, table, each_row, first, named)
+    entries = Entries(replace(table, rows=rows), each_row, first)
     sample = list(islice(entries(), ROWS_CHECKED if fitted.video else 0))
     # Most tables name no video that their files were cut from, and asking each row takes time.
     video = [one for one in fitted.video if any(map(fitted.changed(video=[one]).video_of, sample))]
-    fitted = fitted.changed(caption=captions, video=tuple(video))
+    fitted = fitted.changed(caption=before.caption, video=tuple(video))
+    fitted = fitted if before.media == layout.media else fitted.changed(media=before.media)
     assert table.content
     return Reader(
         fitted, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed, doubt=doubt
     )
+
+
+def _with_late_columns(table: Table, first: list[Cells], names: list[Any]) -> tuple[Table, list[Cells]]:
+    """A column that the user names may first appear far down. Its row then counts among the first."""
+    for name in names if table.ragged else ():
+        if name and not positive(name) and not find_column(name, tuple(table.columns)):
+            rows = (row for _, row in table.rows() if isinstance(row, dict) and find_column(name, tuple(row)))
+            first = [*first, late := next(rows, {})]
+            table = replace(table, columns=list(dict.fromkeys([*table.columns, *late])))
+    return table, first
 
 
 def _completed(layout: Layout, table: Table, rows: list[Cells], named: set[str]) -> Layout:
@@ -130,14 +146,23 @@ def _require(
             raise UsageError(f"{name} has two columns called {column!r}: rename the one that is not meant")
 
 
-def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Table, list[Cells], Layout]:
-    """When the captions are in a list of objects, each object is a row, which has the cells around it too."""
-    steps = layout.caption[0].split(".") if layout.caption else []
+def _list_around(names: Sequence[str], rows: list[Cells]) -> str | None:
+    """The outermost list that all these paths lead into, and not to one of its items."""
+    steps = names[0].split(".")
     for count in range(1, len(steps)):
-        path, leaf = ".".join(steps[:count]), ".".join(steps[count:])
-        is_shared = all(one.startswith(f"{path}.") for one in layout.caption)
+        path = ".".join(steps[:count])
+        is_shared = all(one.startswith(f"{path}.") for one in names)
         is_list = any(isinstance(opened(look_up(row, path)), list) for row in rows)
         if is_list and is_shared and not steps[count].removeprefix("-").isdecimal():
+            return path
+    return None
+
+
+def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Table, list[Cells], Layout]:
+    """When the captions or media are in a list of objects, each is a row, with the cells around it too."""
+    for names in filter(None, [layout.caption, [layout.media or ""]]):
+        if path := _list_around(names, rows):
+            leaf = names[0].removeprefix(f"{path}.")
             break
     else:
         return table, rows, layout

@@ -81,6 +81,7 @@ class Table:
     decimal_comma: bool = False
     typed: bool = True  # the format tells numbers from text
     keyed: bool = False  # its `video_id` column holds the keys of a JSON object, which may name stills too
+    ragged: bool = False  # later rows may have columns that the first ones lack
     embedded: str | None = None  # the column whose cells may be `Embedded`
     binary: Sequence[str] = ()  # unread columns of bytes, one of which could be named as the media
     classes: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # names, by column and number

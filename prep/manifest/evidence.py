@@ -3,19 +3,22 @@
 A doubt names the column, and the flags that settle it either way.
 """
 
+import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 from prep.errors import UsageError
 from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain, words
-from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table
+from prep.manifest.entries import Cells, Embedded, Entry, RowError, Rows, Table
 from prep.manifest.layouts import ROLES, Layout, find_column
 from prep.manifest.locating import MediaRoot
+from prep.manifest.rows import Record
 from prep.manifest.times import as_pairs, parse_time
 from prep.media.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
+from prep.media.lengths import stated_lengths
 from prep.media.locations import is_url
 
 # These match the words of a column's name.
@@ -27,9 +30,16 @@ _MOMENT = re.compile(
 )
 _NO_SPAN = re.compile(
     r"(\bid\b|number|ids|idx|index|indices|size|shape|resolution|\bdims?|score|label|class|\bratio|box)"
+    r"|\b(hw|wh|res|width|height|aspect|age|year|season|tag|like|view|count|categor\w+)s?\b"
 )
-_LENGTH = re.compile(r"\b(dur|len|run ?time|total|creat|upload|publish|date|modif|updat)")
-_UNITS = re.compile(r"(\b|start|end|time)(frames?|ms|msecs?|milli\w*|us|micro\w*|chunks?|idx|index)\b")
+_LENGTH = re.compile(r"\b(dur|len|run ?time|total|creat|upload|publish|date|modif|updat|process|infer|elaps)")
+_UNITS = re.compile(
+    r"(\b|start|end|time)(frames?|ms|msecs?|milli\w*|us|micro\w*|min|minutes|chunks?|idx|index)\b"
+)
+_CLOCK = re.compile(r"(\d+:)+\d\d([.,;]\d+)?|PT\d[\d.HMS]+|(\d+[HM])+[\d.]+S", re.IGNORECASE)  # timecodes too
+_MOST_LATE_COLUMNS = 32
+_SHORTEST_IN_FRAMES = 8  # of a usual clip. Shorter spans are seconds
+_VIDEOS_OPENED = 8
 
 
 def kind_of_media(layout: Layout, roles: Cells, is_keyed: bool) -> str:
@@ -85,6 +95,14 @@ def best_media(
         if column not in (usual, *layout.caption) and not _DERIVED.search(words(column))
         if any(isinstance(row[column], str) and not row[column].isdecimal() for row in rows)
     ]
+    for column in others if usual and not find_column("@start|@span", tuple(rows[0])) else ():
+        # `video_id` and `clip_id`: each caption would get the whole video.
+        is_finer = find_column("@file|@id", (column,)) and len(set(cells(column))) > len(
+            set(cells(usual or ""))
+        )
+        clips = files(column).values() if is_finer and not root.archives.streams else ()
+        if any(is_video_name(clip.name) for clip in clips) and files(usual or ""):
+            return usual, _two_columns(name, [usual or "", column])
     named = list(filter(has_names, others))
     is_id = usual is not None and not has_names(usual) and not any(map(is_url, cells(usual)))
     if not (others if is_id else named) or (usual and not is_id and is_url(root.location)):
@@ -99,8 +117,11 @@ def best_media(
         found = {at: media for at, media in files(column).items() if is_video_name(media.name) in kinds}
         if found.items() - own.items() and found not in rivals.values():
             rivals[column] = found
-    doubt = f"{name} names files that exist in each of {listed(rivals)}: choose with --media-column"
-    return next(iter(rivals), usual), doubt if len(rivals) > 1 else None
+    return next(iter(rivals), usual), _two_columns(name, rivals) if len(rivals) > 1 else None
+
+
+def _two_columns(name: str, columns: Collection[str]) -> str:
+    return f"{name} names files that exist in each of {listed(columns)}: choose with --media-column"
 
 
 def has_lengths(roles: Cells, rows: list[Cells]) -> bool:
@@ -113,17 +134,38 @@ def has_lengths(roles: Cells, rows: list[Cells]) -> bool:
     return any(one[1] for one in seen) and not (is_repeated and all(one[1] > one[2] for one in seen))
 
 
-def no_end(name: str, start: str) -> str:
-    return (
-        f"{name} has a start in {start!r}, and no end: name one with --end-column, or give the clips' length "
-        "with --duration-column NAME or SECONDS. --end-column '' runs each to the end of its video, and "
-        "--whole takes whole files"
-    )
+def watched(name: str, table: Table, layout: Layout, first: list[Cells], named: Collection[str]) -> Rows:
+    """The table's rows. One that is the first to fill a column for a video is checked as the first were."""
+    videos = (row for row in first if not _is_still(layout, row))
+    seen = {column for row in videos for column, cell in row.items() if not is_blank(cell)}
+    checks = 0
+    for place, row in table.rows():
+        if isinstance(row, dict) and checks < _MOST_LATE_COLUMNS and not seen.issuperset(row):
+            new = [column for column in row.keys() - seen if not is_blank(row[column])]
+            if new and not _is_still(layout, row):
+                seen.update(new)
+                columns, checks = (*table.columns, *seen), checks + 1
+                edges = {role: getattr(layout, role) for role in ("start", "end")}
+                own = layout.changed(
+                    **{role: one and find_column(one, columns) for role, one in edges.items()}
+                )
+                if doubt := about_times(name, own, [row, *first], named):
+                    raise UsageError(doubt)
+        yield place, row
+
+
+def _media_name(layout: Layout, row: Cells) -> str:
+    cell = row.get(layout.media or "")
+    return cell.media.name if isinstance(cell, Embedded) else str(cell)
+
+
+def _is_still(layout: Layout, row: Cells) -> bool:
+    extension = suffix(_media_name(layout, row))
+    return extension in STILLS or (layout.holds == "stills" and not is_video_name(extension))
 
 
 def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[str]) -> str | None:
-    media = [row.get(layout.media or "") for row in rows]
-    names = [cell.media.name if isinstance(cell, Embedded) else str(cell) for cell in media]
+    names = [_media_name(layout, row) for row in rows]
     are_stills = [suffix(one) in STILLS for one in names if suffix(one) in MEDIA_SUFFIXES]
     if layout.whole or not rows or (all(are_stills) if are_stills else layout.holds == "stills"):
         return None
@@ -133,8 +175,12 @@ def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[
             f"{name} has times in {listed(unused)}, which would not be used: name them with --start-column "
             "and --end-column, --duration-column or --span-column, or pass --whole to take whole files"
         )
-    if layout.start and not has_end:
-        return no_end(name, layout.start)
+    if layout.start and not has_end and not all(is_blank(look_up(row, layout.start)) for row in rows):
+        return (
+            f"{name} has a start in {layout.start!r}, and no end: name one with --end-column, or give the "
+            "clips' length with --duration-column NAME or SECONDS. --end-column '' runs each to the end of "
+            "its video, and --whole takes whole files"
+        )
     spans = [(row, one, *span) for row, one in zip(rows, names, strict=True) for span in _spans(layout, row)]
     is_cut = all(re.search(rf"[_-]0*{a:.0f}(\.0+)?[_-]0*{b:.0f}(?!\d)", one) for _, one, a, b in spans)
     # So may be a file of its own for each row, with a link to the video that it came from.
@@ -149,15 +195,17 @@ def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[
 def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str, ...]) -> str | None:
     used = [column for column in (layout.span, layout.start, layout.end, layout.duration) if column]
     rate = find_column("fps|frame_rate|video_fps", columns)
-    advice = (
-        f"say how many make a second with --time-rate {rate or 'N'} (1000 for milliseconds, 1 for seconds), "
-        "or pass --whole to take whole files"
-    )
+    advice = _rate_advice(rate or "N")
     if column := next((column for column in used if _UNITS.search(words(column))), None):
         return f"{name}: column {column!r} is not in seconds: {advice}"
     are_whole = spans and not any(time % 1 for *_, start, end in spans for time in (start, end))
     if not are_whole or ":" in str(spans[0][0].get(used[0])) or re.search(r"\b(s|sec\w*)$", words(used[0])):
         return None
+    others = tuple(column for column in columns if column not in used)
+    if layout.name == "table" and (other := find_column("@start", others)):
+        times = [(start, time) for row, _, start, _ in spans if (time := _time(row.get(other)))]
+        if times and all(start > 5 * time for start, time in times):
+            return f"{name}: the numbers in {used[0]!r} are far above those in {other!r}: {advice}"
     # Whole numbers may count frames. A duration settles it when they fit into it, or are as long as it.
     total = find_column("duration|video_duration|seconds", columns)
     lengths = [(length, start, end) for row, _, start, end in spans if (length := _time(row.get(total)))]
@@ -166,6 +214,32 @@ def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str
         why = f"do not fit into {total!r}" if fits else f"stand beside {rate!r}"
         return f"{name}: the whole numbers in {used[0]!r} {why}, and may not be seconds: {advice}"
     return None
+
+
+def _rate_advice(rate: str) -> str:
+    return (
+        f"say how many make a second with --time-rate {rate} (1000 for milliseconds, 1 for seconds), "
+        "or pass --whole to take whole files"
+    )
+
+
+def about_lengths(name: str, records: Sequence[Record]) -> str | None:
+    """Frames or milliseconds that nothing in the table betrays still lie outside their videos."""
+    spans = [(one.media.location, one.start or 0, one.end) for one in records if one.end]
+    are_long = 2 * sum(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans) > len(spans)
+    if not are_long or any(start % 1 or end % 1 for _, start, end in spans):
+        return None
+    files = list(filter(os.path.isfile, dict.fromkeys(file for file, *_ in spans if is_video_name(file))))
+    lengths = stated_lengths(files[:_VIDEOS_OPENED]) if files else {}
+    known = [(file, end) for file, _, end in spans if file in lengths]
+    outside = [(file, end) for file, end in known if end > 1.5 * lengths[file] + 1]
+    if 2 * len(outside) <= len(known):
+        return None
+    file, end = outside[0]
+    return (
+        f"most of the first times in {name} lie outside their videos, as {end:.0f} does in the "
+        f"{lengths[file]:.1f} s of {file}: {_rate_advice('N')}"
+    )
 
 
 def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
@@ -185,10 +259,12 @@ def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
         times = [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
         pairs = [pair for cell in cells for pair in as_pairs(cell) or []]
         are_times = 2 * sum(_time(time) is not None for time in times) > len(times)
-        is_clock = are_times and all(":" in str(time) for time in times) and not _NO_SPAN.search(called)
+        is_clock = (
+            times and all(_CLOCK.fullmatch(str(time)) for time in times) and not _NO_SPAN.search(called)
+        )
         is_named = _EDGE.search(called) or _MOMENT.search(called)
         are_pairs = pairs and all(map(as_span, pairs)) and not _NO_SPAN.search(called)
-        if is_clock or (is_named and are_times) or (_EDGE.search(called) and not cells) or are_pairs:
+        if is_clock or (is_named and are_times) or are_pairs:
             found.append(path)
     # Whatever they are called, two rising numbers that differ between the rows of one video.
     free = (column for column in rows[0] if column not in used and not _NO_SPAN.search(words(column)))

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from prep.errors import Reason, UsageError
+from prep.errors import Reason
 from prep.manifest.cells import ABSENT, Captions, as_list, class_code, fill, key_of, look_up, needs, opened
+from prep.manifest.class_names import label_column, read_class_names
 from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table, malformed
-from prep.manifest.evidence import no_end
-from prep.manifest.folders.classes import read_class_names
 from prep.manifest.layouts import ROLES, Layout, find_column, has_marks
 from prep.manifest.locating import without_caption_number
 from prep.manifest.times import as_pairs, in_seconds, positive
@@ -20,12 +19,12 @@ _MEDIA_TOKEN = re.compile(r"<(?:__dj__)?(video|image|audio)>")
 
 
 class Entries:
-    def __init__(self, name: str, table: Table, layout: Layout, first: list[Cells]) -> None:
-        self._name, self._table, self._layout = name, table, layout
-        self._roles = lru_cache(256)(self._find_roles)
+    def __init__(self, table: Table, layout: Layout, first: list[Cells]) -> None:
+        self._table, self._layout = table, layout
+        self._roles = lru_cache(256)(lambda keys: [find_column(getattr(layout, one), keys) for one in ROLES])
         self._classes = dict(table.classes)
         if layout.class_names:
-            self._classes[key_of(table.columns, "label")] = read_class_names(layout.class_names)
+            self._classes[key_of(table.columns, label_column(layout))] = read_class_names(layout.class_names)
         self._captions = Captions(layout.caption, layout.template, self._classes)
         only = layout.caption[0] if len(layout.caption) == 1 and not layout.template else ""
         self._caption = only if only in table.columns and only not in self._classes else _CAPTIONS
@@ -86,13 +85,6 @@ class Entries:
             except RowError as error:
                 entry.error = error
             yield entry
-
-    def _find_roles(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
-        layout, columns = self._layout, tuple(self._table.columns)
-        media, start, end, *others = (find_column(getattr(layout, role), keys) for role in ROLES)
-        if start and start not in columns and layout.end and not find_column(layout.end, (*columns, *keys)):
-            raise UsageError(no_end(self._name, start))
-        return media, start, end, *others
 
     def _prepare(self, row: Cells, entry: Entry) -> None:
         """Make a cell of all that the layout takes from inside cells, or from several."""

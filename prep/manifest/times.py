@@ -11,7 +11,9 @@ _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d{1,18}))?")
 _SECONDS = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+\.\d+|[1-9]\d{0,2}(?:\.\d{3})+,\d+")
 _THOUSAND_OR_FRACTION = re.compile(r"[1-9]\d{0,2},\d{3}")
-_RANGE = re.compile(r"\(?([\d:.]+) ?(?:-->|-|\u2013|,|to) ?([\d:.]+)\)?")
+_IN_UNITS = re.compile(r"(?:pt)?(?=\d)(?:(\d+)h ?)?(?:(\d+)m ?)?(?:(\d+)(?:\.(\d+))?s)?")
+_TIME = r"([\d:.]+(?:(?<=:\d\d:\d\d),\d{3})?) ?s?"
+_RANGE = re.compile(rf"[(\[]? {{,9}}{_TIME} ?(?:-->|[-\u2013,~ ]|to) {{,9}}{_TIME} {{,9}}[)\]]?")
 _NO_VALUE = frozenset({"", "-", "na", "n/a", "#n/a", "nan", "none", "null", "\\n"})
 _LONGEST = 1e9  # seconds; above it lie Unix times and milliseconds, not places in a video
 
@@ -79,12 +81,13 @@ def in_seconds(entry: Entry, length: Any, rate: Any, inclusive: bool, decimal_co
 def _read(text: str) -> float:
     if match := _SECONDS.fullmatch(text):
         return float(match[1].replace(",", "."))
-    if match := _CLOCK.fullmatch(text):
-        hours, minutes, seconds, fraction = match.groups()
-        if hours is not None and int(minutes) > 59:
+    # pandas writes `0 days 00:01:20`.
+    if match := _CLOCK.fullmatch(text.removeprefix("0 days ")) or _IN_UNITS.fullmatch(text):
+        hours, minutes, seconds, fraction = (part or "0" for part in match.groups())
+        if match[1] and int(minutes) > 59:
             return math.nan
         # Parsed as one decimal number, so that 1:20.880 and 80.88 are the same float and the same span.
-        return float(f"{int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)}.{fraction or 0}")
+        return float(f"{int(hours) * 3600 + int(minutes) * 60 + int(seconds)}.{fraction}")
     if _GROUPED.fullmatch(text):
         *whole, fraction = re.split("[.,]", text)
         return float(f"{''.join(whole)}.{fraction}")

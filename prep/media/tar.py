@@ -100,9 +100,9 @@ def inflater(start: bytes) -> Callable[[IO[bytes]], Any] | None:
 
 
 def following_links(
-    scan: Callable[[], Iterable[tarfile.TarInfo]],
+    scan: Callable[[], Iterable[tarfile.TarInfo]], endings: tuple[str, ...] = _MEDIA
 ) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """Each regular file under its own name, and then under those of the media that are links to it.
+    """Each regular file under its own name, and then under those of its links that have these endings.
 
     Only a tar that has such links is scanned a second time.
     """
@@ -115,7 +115,7 @@ def following_links(
             targets[posixpath.normpath(info.name)] = posixpath.normpath(posixpath.join(folder, info.linkname))
     links = defaultdict(list)
     for link, target in targets.items():
-        if link.lower().endswith(_MEDIA):
+        if link.lower().endswith(endings):
             for _ in range(_LONGEST_CHAIN):
                 target = targets.get(target, target)
             links[target].append(link)

@@ -130,19 +130,20 @@ def test_conversations_about_videos_and_stills_in_one_file(tmp_path):
 
 @pytest.mark.parametrize("kind", [tarfile.LNKTYPE, tarfile.SYMTYPE])
 @pytest.mark.parametrize("name", ["0.tar", "0.tar.gz"])
-def test_a_sample_of_links_in_a_tar_is_rejected_and_not_lost(tmp_path, name, kind):
+def test_a_sample_of_links_in_a_tar_is_read_or_else_rejected(tmp_path, name, kind):
     with tarfile.open(tmp_path / name, f"w:{name[6:]}") as tar:
         for member in map(tarfile.TarInfo, ["a.mp4", "a.txt", "b.mp4", "b.txt", "c.jpg", "c.mp4", "c.txt"]):
             if member.name in ("b.mp4", "b.txt", "c.mp4"):
                 member.type, member.linkname = kind, f"a{member.name[1:]}"
             member.size = 3 * member.isreg()
             tar.addfile(member, io.BytesIO(b"one"))
-    first, *others = manifest(tmp_path / name).rows()
-    assert first.caption == "one"
-    assert [(row.source, "is a link" in row.message) for row in others] == [
-        (f"{name}/b.mp4", True),
-        (f"{name}/c.mp4", True),
-    ]
+    rows = list(manifest(tmp_path / name).rows())
+    if name == "0.tar":
+        found = [(row.caption, row.media.member.read(row.media.location)) for row in rows]
+        assert found == [("one", b"one")] * 3
+    else:
+        assert "b.txt is a link" in rows[1].message
+        assert (rows[2].caption, rows[2].media.member.name) == ("one", "c.mp4")
 
 
 def test_a_tar_whose_samples_files_lie_apart_says_how_to_make_it(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from prep import UsageError
 from prep.errors import Reason
 from tests.manifest.reading import manifest, put, put_tar
+from tests.media import write_video
 from tests.packing import parquet, tarred, zipped
 
 ID = "abcdefghijk"
@@ -51,8 +52,33 @@ def events(*extra):
     return inside if extra else [{"id": "a", "events": inside}]
 
 
+def late(**cells):
+    return {"m.json": [{"video": "a.mp4", "text": "one"}] * 100 + [{"video": "a.mp4", "text": "two"} | cells]}
+
+
+LATE = WHOLE[:1] * 100 + TWO[1:]
+
 # The files, the options and the rows.
 RIGHT = {
+    "NumPy's pairs": (clips("segment", "[1. 3.]", "[ 5  9]"), {}, TWO),
+    "NumPy's lists": ({"m.csv": "video,captions\na.mp4,['one' 'two']\n"}, {}, WHOLE),
+    "other spellings": (clips("start,end", "0 days 00:00:01,0m3s", "PT5S,9s"), {}, TWO),
+    "a blank start": (clips("start", "", ""), {}, WHOLE),
+    "numbers that are no times": (
+        clips("aspect,age,likes,views", "4:3,20-29,1,30", "4:3,30-39,2,50"),
+        {},
+        WHOLE,
+    ),
+    "media in a list": (
+        {"m.json": [{"text": "one", "takes": [{"file": "a.mp4"}, {"file": "b.mp4"}]}]},
+        {"media_column": "takes.file"},
+        [WHOLE[0], ("b.mp4", "one")],
+    ),
+    "masks beside pictures": (
+        {"images/gull/a.jpg segmentations/gull/a.png": ""},
+        PHOTO,
+        [("images/gull/a.jpg", "gull"), "empty_caption"],
+    ),
     "start and duration": (clips("start,duration", "1,2", "5,4"), {}, TWO),
     "a blank duration": (clips("start,duration", "1,2", "5,"), {}, [TWO[0], ("a.mp4", "two", 5, None)]),
     "a pair": (clips("segment", '"[1, 3]"', '"[5, 9]"'), {}, TWO),
@@ -261,11 +287,80 @@ REFUSED = {
         {"start_column": "clip.start", "end_column": "clip.end"},
         TWO[:1],
     ),
+    "a late pair": (late(segment=[5, 9]), {}, "'segment'", {"span_column": "segment"}, LATE),
+    "a late length": (late(start=5, duration=4), {}, "no end", {"duration_column": "duration"}, LATE),
+    "late cells": (
+        {"m.csv": "video,text,from,to\n" + "a.mp4,one,,\n" * 100 + "a.mp4,two,5,9\n"},
+        {},
+        "'from', 'to'",
+        SPAN,
+        LATE,
+    ),
+    "a video after stills": (
+        {"m.csv": "file,text,start\n" + "a.jpg,one,0\n" * 100 + "a.mp4,two,5\n"},
+        {},
+        "no end",
+        {"whole": True},
+        [("a.jpg", "one")] * 100 + WHOLE[1:],
+    ),
+    "timecodes": (
+        clips("Source In", "00:00:01:12", "00:00:05:00"),
+        {},
+        "'Source In'",
+        {"whole": True},
+        WHOLE,
+    ),
+    "frames beside seconds": (
+        clips("start,end,start_time", "30,90,1.0", "150,270,5.0"),
+        {},
+        "'start_time'",
+        {"time_rate": 30},
+        TWO,
+    ),
+    "videos and their clips": (
+        {"m.csv": "video_id,clip_id,text\na,b,one\na,c,two\n", "a.mp4 b.mp4 c.mp4": ""},
+        {},
+        "'video_id', 'clip_id'",
+        {"media_column": "clip_id"},
+        [("b.mp4", "one"), ("c.mp4", "two")],
+    ),
+    "a printed dict": (
+        {"m.csv": "video,text\na.mp4,{'en': 'one'}\n"},
+        {},
+        "'text.en'",
+        {"caption_column": "text.en"},
+        WHOLE[:1],
+    ),
+    "a folder inside a class": (
+        {"cat/a.jpg cat/more/b.jpg": ""},
+        PHOTO,
+        "cat/more",
+        {"label_levels": 1},
+        [("cat/a.jpg", "cat"), ("cat/more/b.jpg", "cat")],
+    ),
+    "one name for two codes": (
+        {"1/a.jpg 2/a.jpg": "", "names.txt": "1 crane\n2 crane\n", "n.txt": "1 crane\n2 crane bird\n"},
+        PHOTO,
+        "1 and 2",
+        {"class_names": "n.txt"},
+        [("1/a.jpg", "crane"), ("2/a.jpg", "crane bird")],
+    ),
+    "a list with classes": (
+        {"m.txt": "kites/a.avi 1\n", "n.txt": "1 kite\n2 boat\n"},
+        PHOTO,
+        "such as 1",
+        {"class_names": "n.txt"},
+        [("kites/a.avi", "kite")],
+    ),
+    "codes under another name": (
+        {"m.csv": "image,class_id\na.jpg,1\n", "n.txt": "kite\nboat\n"},
+        {"caption_template": "{class_id}"},
+        "such as 1",
+        {"class_names": "n.txt"},
+        [("a.jpg", "boat")],
+    ),
     "a late start": (
-        {
-            "m.json": [{"video": "a.mp4", "text": "one"}] * 100
-            + [{"video": "a.mp4", "text": "two", "start": 5}]
-        },
+        late(start=5),
         {},
         "no end",
         {"whole": True},
@@ -378,6 +473,45 @@ def test_the_printed_layout_gives_the_same_rows_without_the_flags(tmp_path, name
     layout = put(tmp_path, {"mine.toml": manifest(source, **options).layout_text()})
     others = {key: value for key, value in options.items() if key in ("split", "uncaptioned")}
     assert rows(source, layout=layout, **others) == expected
+
+
+def test_times_that_lie_outside_their_videos_are_not_taken_for_seconds(tmp_path):
+    source = made(tmp_path, clips("start,end", "2,6", "10,40") | {"n.csv": "video,text,end\na.mp4,one,12\n"})
+    write_video(tmp_path / "a.mp4", 24, fps=2, size=(64, 48))
+    source.write_text(source.read_text() + "a.mp4,three,24,48\n")
+    with pytest.raises(UsageError, match=r"40 does in the 12\.0 s.*--time-rate"):
+        rows(source)
+    assert rows(source, time_rate=2)[0] == TWO[0]
+    assert rows(tmp_path / "n.csv") == [("a.mp4", "one", None, 12)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("n.csv", "name,id\nboat,1\nkite,0\n"),
+        ("n.csv", "id,name\n0.0,kite\n1.0,boat\n"),
+        ("n.csv", "name\nkite\nboat\n"),
+        ("n.csv", "Classes\nid;name;count\n0;kite;5\n1;boat;6\n"),
+        ("n.txt", "/b/boat 1\n/k/kite 0\n"),
+        ("n.txt", "{0: 'kite',\n 1: 'boat'}"),
+        ("n.json", [{"id": 1, "name": "boat"}, {"id": 0, "name": "kite"}]),
+        ("n.json", {"boat": "1", "kite": "0"}),
+        ("n.json", {"id2label": {"0": "kite", "1": "boat"}}),
+    ],
+)
+def test_class_names_as_they_are_published(tmp_path, name, text):
+    source = made(tmp_path, {"m.csv": "image,label\na.jpg,0\nb.jpg,1\n", name: text})
+    assert rows(source, class_names=str(tmp_path / name), **PHOTO) == [("a.jpg", "kite"), ("b.jpg", "boat")]
+
+
+def test_names_alone_keep_their_numbers_and_do_not_shift_when_labels_count_from_one(tmp_path):
+    source = made(
+        tmp_path, {"m.csv": "image,label\na.jpg,1\n", "n.txt": "0 degrees\n20 degrees\n40 degrees\n"}
+    )
+    assert rows(source, class_names=str(tmp_path / "n.txt"), **PHOTO) == [("a.jpg", "20 degrees")]
+    source.write_text("image,label\na.jpg,1\nb.jpg,3\n")
+    with pytest.raises(UsageError, match="count from 1"):
+        rows(source, class_names=str(tmp_path / "n.txt"), **PHOTO)
 
 
 def test_a_layout_file_counts_in_the_fingerprint_and_is_checked(tmp_path):

@@ -2,28 +2,26 @@
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
 from typing import Any
 
 from prep.errors import Reason, UsageError
-from prep.manifest.cells import Captions, class_code, is_blank, needs, words
-from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, read_lines, split_name
-from prep.manifest.formats.jsonlines import parse_value
+from prep.manifest.cells import Captions, class_code, needs, words
+from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
+from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, split_name
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import MediaRoot, frames_at
 from prep.media.archives import without_ending
 from prep.media.files import MEDIA_SUFFIXES, standing, suffix
 from prep.media.finding import files_near
 from prep.media.frame_folder import FRAME_SUFFIXES
-from prep.media.locations import absolute
 from prep.media.ref import MediaRef
 from prep.media.spool import Spool
 
-CLASS_CODE = re.compile(r"-?\d+|n\d{8}")
 _NO_CLASS = re.compile(
     rf"{SPLIT_WORD.pattern}[\W_]?\d*|(video|(jpeg)?image|img|clip|(raw)?frame)s?|data|media|jpg|rgb"
     r"|(part|batch|fold|shard)[\W_]?\d+",
@@ -31,7 +29,7 @@ _NO_CLASS = re.compile(
 )
 _NUMBER_FIRST = re.compile(r"\d{3}\.|n\d{8}[-_]|(\d+\.\s*|\d{2,}[-_ ])(?=\D)")
 _NAMES_FILE = re.compile(r"(?i).*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)")
-_CODE_AND_NAME = re.compile(r"(\d+|n\d{8})[\s,;:]+(.+)|([^\t]+)\t(.+)")
+_NO_SAMPLES = re.compile(r"(?i)(masks|segmentations|annotations|thumbnails|@eaDir)/|@eaDir")
 
 _Path = tuple[str, ...]  # of a folder
 
@@ -65,6 +63,7 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             causes = ". If each archive is a class, pass --layout classes"
         raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
     labels, unnamed = _labels(root, set(filter(None, classes.values())), layout)
+    unnamed = unnamed or _about_namesakes(root, classes, labels, layout)
     doubt = doubt or (unnamed if "label" in needs(captions.templates) else None)
 
     def entries() -> Iterator[Entry]:
@@ -133,7 +132,8 @@ def _classes(
     for parent, names in inside.items():
         usual = set(filter(_NO_CLASS.fullmatch, names))
         below = (name for step in usual for name in inside.get((*parent, step), ()))
-        shelves[parent] = usual if usual == names or not all(map(_NO_CLASS.fullmatch, below)) else set()
+        are_classes = usual != names and all(map(_NO_CLASS.fullmatch, below))
+        shelves[parent] = usual & (set() if is_forced else {"images", "videos"}) if are_classes else usual
     levels = {
         one: tuple(step for at, step in enumerate(one) if step not in shelves[one[:at]]) for one in folders
     }
@@ -142,7 +142,9 @@ def _classes(
     if layout.label_levels:
         first, *_, last = map(int, [*layout.label_levels.split("-")] * 2)
         return {folder: steps[first - 1 : last] or steps[-1:] for folder, steps in levels.items()}, None
+    levels |= {folder: () for folder, steps in levels.items() if _NO_SAMPLES.search("/".join(steps))}
     classes, above, doubt = {}, dict[_Path, _Path](), None
+    filled = set(filter(None, levels.values()))
     for folder, steps in levels.items():
         # Places and SUN file their classes under their first letters, and some have two levels.
         letters = (at for at in range(1, len(steps)) if steps[at - 1] == steps[at][0].strip("0123456789"))
@@ -154,8 +156,13 @@ def _classes(
                 f"label: pass --label-levels {len(steps)} if they are one class, "
                 f"--label-levels 1-{len(steps)} for {words(' '.join(steps))!r}, or --label-levels 1"
             )
-    are_numbered = all(re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1]) for own in above)
-    if len(set(above.values())) > 1 and are_numbered:
+        if outer in filled and own != steps:
+            doubt = (
+                f"{'/'.join(steps)} in {root.location} lies in a class that has files of its own: pass "
+                f"--label-levels {len(outer)} if it is of that class, or --label-levels {len(steps)} if not"
+            )
+    numbered = [own for own in above if re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1])]
+    if len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above):
         steps = max(levels.values(), key=len)
         doubt = (
             f"the label of {'/'.join(steps)} in {root.location} would be {words(steps[-1])!r}: pass "
@@ -163,6 +170,23 @@ def _classes(
             "is, or --layout frames if its pictures are the frames of one clip"
         )
     return classes, doubt
+
+
+def _about_namesakes(
+    root: MediaRoot, classes: dict[_Path, _Path], labels: dict[_Path, Any], layout: Layout
+) -> str | None:
+    """Folders side by side are different classes. ImageNet has two called `crane`."""
+    seen: dict[tuple[_Path, str], _Path] = {}
+    for folder, own in classes.items() if layout.class_names is None else ():
+        if not (label := labels.get(own)):
+            continue
+        if (other := seen.setdefault((folder[: folder.index(own[0])], label), own)) != own:
+            return (
+                f"{'/'.join(other)} and {'/'.join(own)} in {root.location} would both be {label!r}: "
+                "pass --class-names FILE, whose names are taken whether they differ or not, or put {folder} "
+                "in the template"
+            )
+    return None
 
 
 def _labels(root: MediaRoot, classes: set[_Path], layout: Layout) -> tuple[dict[_Path, Any], str | None]:
@@ -185,41 +209,3 @@ def _labels(root: MediaRoot, classes: set[_Path], layout: Layout) -> tuple[dict[
         texts = bare if is_numbering and len(set(bare.values())) == len(codes) else codes
         return {own: words(text.replace("/", " ")) for own, text in texts.items()}, None
     return {own: tables[0].get(class_code(code)) for own, code in codes.items()}, None
-
-
-def about_codes(source: str, layout: Layout, labels: Iterable[Any]) -> str | None:
-    """The doubt about labels that would go into captions as numbers."""
-    codes = [str(label) for label in labels if not is_blank(label)]
-    is_used = layout.class_names is None and "label" in needs(layout.template)
-    if not (is_used and 2 * sum(bool(CLASS_CODE.fullmatch(code)) for code in codes) > len(codes)):
-        return None
-    return (
-        f"the labels of {source} are codes such as {codes[0]}: pass --class-names FILE, which has a code and "
-        "a name on each line, or --class-names '' to take the codes as they are"
-    )
-
-
-def read_class_names(file: str, codes: Collection[str] = (), must_fit: bool = False) -> dict[str, str]:
-    """Names by their codes. Without codes they count from 0, or from 1 when all `codes` show that."""
-    lines = [text for _, line in read_lines(absolute(file), None) if (text := str(line).strip())]
-    pairs: list[tuple[object, object]] = []
-    if suffix(file) == ".json":
-        if not isinstance(value := parse_value("".join(lines)), dict | list):
-            raise UsageError(f"{file} is not a list or an object of class names")
-        lines = list(map(str, value))
-        for key, name in value.items() if isinstance(value, dict) else ():
-            if isinstance(name, list) and name:  # Keras has {"0": ["n01440764", "tench"]}
-                pairs += [(key, name[-1]), (name[0], name[-1])]
-            else:
-                pairs.append((name, key) if isinstance(name, int) else (key, name))
-    elif lines and all(matches := [_CODE_AND_NAME.fullmatch(line) for line in lines[len(lines) > 2 :]]):
-        matches = [*filter(None, [_CODE_AND_NAME.fullmatch(lines[0]), *matches])]
-        pairs = [(match[1] or match[3], (match[2] or match[4]).strip('"')) for match in matches if match]
-    used = set(map(class_code, codes))
-    if not pairs and (not must_fit or len(lines) == len(used)):
-        pairs = list(enumerate(lines, "0" not in used and len(lines) == len(used)))
-    whole = {class_code(code): words(str(name)) for code, name in pairs}
-    # A synset has several names. The first will do, unless another class has it too.
-    short = {code: name.partition(",")[0] if code[0] == "n" else name for code, name in whole.items()}
-    counts = Counter(name for code, name in short.items() if code in used or not used)
-    return {code: name if counts[name] < 2 else whole[code] for code, name in short.items()}

@@ -1,5 +1,6 @@
 """Tars written by video2dataset and img2dataset: a sample is adjacent members that share a key."""
 
+import posixpath
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from typing import IO, NamedTuple
 
 from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.cells import Captions, class_code
+from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.entries import (
     MAX_ROW_CHARACTERS,
     ROWS_CHECKED,
@@ -19,7 +21,6 @@ from prep.manifest.entries import (
     row_too_large,
     split_name,
 )
-from prep.manifest.folders.classes import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, on_youtube
 from prep.media.archives import is_archive
@@ -39,7 +40,7 @@ from prep.media.members import member_path
 from prep.media.ref import Member
 from prep.media.store import Store
 from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, stream_members
-from prep.media.tar import TarMember, is_compressed, tar_members
+from prep.media.tar import TarMember, following_links, is_compressed, tar_members
 
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 _CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?", re.IGNORECASE)
@@ -53,7 +54,7 @@ class _File(NamedTuple):
     size: int
     member: Member | None
     read: Callable[[], bytes]
-    is_link: bool
+    is_link: bool  # whose content cannot be had
 
 
 def read_tars(folder: str, names: list[str], choice: Choice) -> Reader:
@@ -91,13 +92,21 @@ def _files(location: str, problems: list[str]) -> Iterator[Iterator[_File]]:
         if location.lower().endswith(COMPRESSED_ENDINGS) or is_compressed(file):
             yield _streamed_files(location, problems)
         else:
-            yield _plain_files(file, problems)
+            yield _plain_files(location, file, problems)
 
 
-def _plain_files(file: IO[bytes], problems: list[str]) -> Iterator[_File]:
+def _plain_files(location: str, file: IO[bytes], problems: list[str]) -> Iterator[_File]:
+    targets: dict[str, TarMember] | None = None
     for info in tar_members(file, problems, links=True):
-        member = TarMember.of(info)
-        yield _File(info.name, info.size, member, partial(_read_at, file, member), not info.isreg())
+        if not info.isreg() and targets is None:
+            with open_stored(location) as again:
+                found = following_links(lambda: tar_members(again, [], links=True), endings=("",))
+                targets = {name: TarMember.of(one) for name, one in found if name != one.name}
+        member = TarMember.of(info) if info.isreg() else (targets or {}).get(posixpath.normpath(info.name))
+        if member:
+            yield _File(info.name, member.size, member, partial(_read_at, file, member), False)
+        else:
+            yield _File(info.name, 0, None, bytes, is_link=True)
 
 
 def _read_at(file: IO[bytes], member: TarMember) -> bytes:
@@ -111,7 +120,7 @@ def _streamed_files(location: str, problems: list[str]) -> Iterator[_File]:
             if not name.rpartition("/")[2].startswith("."):
                 text = read() if suffix(name) in _TEXTS and size <= MAX_ROW_CHARACTERS else b""
                 member = SoughtMember(member_path(name) or name, "")
-                yield _File(name, size, member, partial(bytes, text), is_link=not offset)
+                yield _File(name, size, member, partial(bytes, text), not offset and suffix(name) in _TEXTS)
     except MediaError as error:
         if error.reason is Reason.UNREADABLE:  # its rows would be lost for a cause that can pass
             raise UsageError(f"{location}: {error}") from None
@@ -260,8 +269,11 @@ def _entry(
         if media is None:
             cause = meta.get("error_message") or meta.get("status") or _APART
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
-        if media.is_link:
-            raise RowError(Reason.UNSUPPORTED, "it is a link: make the tar with -h --hard-dereference")
+        if link := next(
+            (one.name for one in members if one.is_link and (one is media or suffix(one.name) in _TEXTS)),
+            None,
+        ):
+            raise RowError(Reason.UNSUPPORTED, f"{link} is a link: make the tar with -h --hard-dereference")
         if not is_named:
             if len(members) == 1:
                 raise RowError(Reason.EMPTY_CAPTION, f"it has no .txt or .json ({_APART})")

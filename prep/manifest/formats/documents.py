@@ -159,7 +159,7 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     found = [key for key, row in lists.items() if choice.match(list(row), [row])]
     found = [forced.rows] if forced and forced.rows in lists else found
     if len(found) > 1 and not all(map(SPLIT_WORD.fullmatch, found)):
-        raise UsageError(
+        raise NoRows(
             f"{name} holds several lists of rows, {listed(found)}: name one as `rows` in a --layout file"
         )
     # Beside a list of rows, a single object is a note about the file.
@@ -171,9 +171,13 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     are_rows = any(isinstance(row, dict) for row in others.values()) and not choice.match(list(others))
     if is_named or are_rows:  # and not columns, as pandas writes them
         return table_of_objects(name, rows, keyed=True)
+    by_id = (
+        f"If it gives the captions of media by their ids, such as {listed(islice(others, 2))}, build with "
+    )
+    is_by_column = find_column("@caption|columns", tuple(others))
     raise NoRows(
-        f"{name} must be a list of objects, or have an object on each line. If it gives the captions of "
-        f"media by their ids, such as {listed(islice(others, 2))}, build with --caption-column caption"
+        f"{name} must be a list of objects, or have an object on each line. "
+        + ('pandas saves that with orient="records"' if is_by_column else f"{by_id}--caption-column caption")
     )
 
 

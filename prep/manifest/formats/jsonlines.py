@@ -36,7 +36,7 @@ def table_of_objects(name: str, rows: Callable[[], Rows], keyed: bool = False) -
             problem = f"{place}: {row.message}"
     if not columns:
         raise UsageError(problem)
-    return Table(list(columns), rows, keyed=keyed)
+    return Table(list(columns), rows, keyed=keyed, ragged=True)
 
 
 def parse_object(text: str) -> dict[str, Any] | RowError:

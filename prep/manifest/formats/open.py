@@ -41,7 +41,7 @@ def open_table(location: str, name: str, choice: Choice, spool: Spool) -> Table:
         if magic == b"PAR1" or extension == ".parquet":
             return open_parquet(file, location, name, choice, spool)
         if extension in MEDIA_SUFFIXES:
-            raise UsageError(
+            raise NoRows(
                 f"{name} is media, not a manifest: give its folder, with a .txt caption beside each file"
             )
         location = fetched(location, file, spool)
