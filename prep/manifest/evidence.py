@@ -227,18 +227,26 @@ def about_lengths(name: str, records: Sequence[Record]) -> str | None:
     """Frames or milliseconds that nothing in the table betrays still lie outside their videos."""
     spans = [(one.media.location, one.start or 0, one.end) for one in records if one.end]
     are_long = 2 * sum(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans) > len(spans)
-    if not are_long or any(start % 1 or end % 1 for _, start, end in spans):
+    if not are_long or 2 * len(spans) <= len(records) or any(start % 1 or end % 1 for _, start, end in spans):
         return None
     files = list(filter(os.path.isfile, dict.fromkeys(file for file, *_ in spans if is_video_name(file))))
     lengths = stated_lengths(files[:_VIDEOS_OPENED]) if files else {}
     known = [(file, end) for file, _, end in spans if file in lengths]
     outside = [(file, end) for file, end in known if end > 1.5 * lengths[file] + 1]
-    if 2 * len(outside) <= len(known):
+    if len(outside) < 2 or 2 * len(outside) <= len(known) + len(records) - len(spans):
         return None
     file, end = outside[0]
     return (
         f"most of the first times in {name} lie outside their videos, as {end:.0f} does in the "
         f"{lengths[file]:.1f} s of {file}: {_rate_advice('N')}"
+    )
+
+
+def timed_field(cells: Cells, captions: int) -> str | None:
+    """One that has a span for each of a sample's captions."""
+    lists = (name for name, cell in cells.items() if isinstance(cell, list) and len(cell) == captions > 1)
+    return next(
+        (one for one in lists if all(map(as_span, cells[one])) and not _NO_SPAN.search(words(one))), None
     )
 
 

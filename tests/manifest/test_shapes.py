@@ -233,6 +233,7 @@ RIGHT = {
     ),
 }
 
+TIMED = {"captions": ["one", "two"], "at": [[1, 3], [5, 9]]}
 FRAMES = {"kite/v_1/1.jpg boat/v_2/1.jpg": ""}
 PLACES = {"church/indoor/a.jpg market/indoor/a.jpg": ""}
 SPAN = {"start_column": "from", "end_column": "to"}
@@ -286,6 +287,13 @@ REFUSED = {
         "'clip.start', 'clip.end'",
         {"start_column": "clip.start", "end_column": "clip.end"},
         TWO[:1],
+    ),
+    "times in a tar": (
+        {"0.tar": tarred({"a.json": json.dumps(TIMED), "a.mp4": "1"}, "w")},
+        {},
+        "'at'",
+        {"whole": True},
+        [("0.tar", "one"), ("0.tar", "two")],
     ),
     "a late pair": (late(segment=[5, 9]), {}, "'segment'", {"span_column": "segment"}, LATE),
     "a late length": (late(start=5, duration=4), {}, "no end", {"duration_column": "duration"}, LATE),
@@ -483,6 +491,8 @@ def test_times_that_lie_outside_their_videos_are_not_taken_for_seconds(tmp_path)
         rows(source)
     assert rows(source, time_rate=2)[0] == TWO[0]
     assert rows(tmp_path / "n.csv") == [("a.mp4", "one", None, 12)]
+    source.write_text(source.read_text() + "a.mp4,whole,,\n" * 2)  # a few bad rows cost only themselves
+    assert len(rows(source)) == 5
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from prep.manifest.entries import (
     row_too_large,
     split_name,
 )
+from prep.manifest.evidence import timed_field
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, on_youtube
 from prep.media.archives import is_archive
@@ -195,6 +196,12 @@ def _captioned(
                 entry.error = error
         elif has_lines and isinstance(entry.caption, str):
             captions = list(filter(str.strip, entry.caption.split("\n")))
+        is_video = len(captions) > 1 and is_video_name(entry.place)
+        if is_video and not layout.whole and (field := timed_field(entry.extra or {}, len(captions))):
+            raise UsageError(
+                f"{entry.place} has a span in {field!r} for each caption, and samples in tars are not cut: "
+                "list the spans in a table, with the tars as its --media-root, or pass --whole"
+            )
         yield from (replace(entry, caption=caption) for caption in captions or [None])
 
 
