@@ -44,6 +44,8 @@ class ManifestColumns:
         self._reader, self._progress = reader, progress
         self._keep = keep and not is_hub(reader.store.root)  # a command that only reads must make no commits
         self._kept, self._spare = Annotation(reader.store, MANIFEST), Annotation(spare, MANIFEST)
+        if reader.is_in_memory:
+            self._keep, self._kept = False, self._spare
 
     @cached_property
     def types(self) -> Types:
@@ -65,7 +67,7 @@ class ManifestColumns:
 
     def are_at_hand(self) -> bool:
         """Whether `types` has little or nothing to read from the shards."""
-        return "types" in vars(self) or bool(self._reader.store.sizes(self._kept.folder))
+        return "types" in vars(self) or bool(self._kept.store.sizes(self._kept.folder))
 
     def glimpse(self, count: int) -> set[str]:
         """The columns of a few samples, spread over the dataset."""
@@ -141,7 +143,7 @@ class ManifestColumns:
 
 
 class RowColumns(ManifestColumns):
-    """The same for some rows of each sample. `places` gives those of a shard, each as a sample and a row."""
+    """The same for some rows of a view in memory. `places` gives a shard's, each as a sample and a row."""
 
     def __init__(
         self,
@@ -150,8 +152,8 @@ class RowColumns(ManifestColumns):
         progress: Progress,
         places: Callable[[ShardInfo], Iterable[Any]],
     ) -> None:
-        super().__init__(reader, spare, progress, keep=False)
-        self._kept, self._places = self._spare, places
+        super().__init__(reader, spare, progress)
+        self._places = places
 
     def _rows_of(self, shard: ShardInfo) -> tuple[list[str], list[tuple[int, str]]]:
         abouts = [sample.description() for sample in self._reader.scan(shard, range(shard.samples))]

@@ -72,8 +72,7 @@ class SampleTable:
         self.annotations = list(annotated_columns(reader))
         self._folder = tempfile.TemporaryDirectory(prefix="prep-")
         self.manifest = ManifestColumns(_with_own_rows(reader), Store(self._folder.name), self.progress, keep)
-        counts = reader.whole.info.counts
-        if rows is not None and counts.captions + counts.uncaptioned > counts.samples:
+        if rows is not None and _has_several_rows(reader):
             self.manifest = RowColumns(reader, Store(self._folder.name), self.progress, rows.places)
         self._sources: list[ColumnSource] = []
         self._columns: dict[str, Column] = {}  # by name in lower case, as SQL does not tell cases apart
@@ -416,10 +415,17 @@ def narrowed(
 
 
 def _with_own_rows(reader: Selection) -> Selection:
-    """A view shares its parent's columns of the manifest, unless it stores captions from other first rows."""
-    if reader.parent is None or (reader.store is not reader.parent.store and reader.changes_captions):
+    """A view shares its parent's columns of the manifest, unless it may have other first rows."""
+    if reader.parent is None or (reader.changes_captions and _has_several_rows(reader.parent)):
         return reader
     return _with_own_rows(reader.parent)
+
+
+def _has_several_rows(reader: Selection) -> bool:
+    """Whether a sample may have. A view in memory has not counted its captions."""
+    if reader.parent is not None and reader.is_in_memory:
+        return _has_several_rows(reader.parent)
+    return reader.info.counts.captions + reader.info.counts.uncaptioned > len(reader)
 
 
 def _asked(flag: str, expression: str) -> str:

@@ -55,7 +55,7 @@ class Annotation:
         self._view, self._inherited, self._has_folder = None, None, True
         if isinstance(home, Selection) and home.parent is not None:
             self._view, self._inherited = home, Annotation(home.parent, name)
-            self._has_folder = home.store is not home.parent.store
+            self._has_folder = not home.is_in_memory
         self._folders = [f"{FOLDER}/{name}", *[_OLD_SCORES] * (name == SCORE)]
 
     @property

@@ -88,6 +88,11 @@ class Selection:
         return self if self.parent is None else self.parent.whole
 
     @property
+    def is_in_memory(self) -> bool:
+        """Whether `only` made it, so that `store` is another's."""
+        return self.parent is not None and self.store is self.parent.store
+
+    @property
     def changes_captions(self) -> bool:
         return bool(self._caption_files.checksums)
 

@@ -163,3 +163,19 @@ def test_a_later_score_of_the_parent_does_not_stand_for_captions_that_were_taken
     rate(unique, [[("caption", text) for _, text in rows]])
     select_dataset(unique, tmp_path / "best", best_captions=1, view=view)
     check(tmp_path / "best", [["a red fox"]])
+
+
+def test_later_steps_see_the_row_of_the_caption_that_remains(rated, tmp_path):
+    flags = {"captions_where": "caption IN ('fox', 'logo', 'a small boat')", "top": 0.3, "by": "length(who)"}
+    select_dataset(rated, tmp_path / "new", **flags)
+    assert columns(tmp_path / "new", "who")["who"] == ["by a small boat"]
+    assert columns(rated, "who")["who"] == [f"by {texts[0]}" for texts in OWN]
+
+
+def test_a_caption_that_was_taken_over_has_the_columns_of_its_own_row(pictures, tmp_path):
+    rows = [(shutil.copy(pictures / "0.png", tmp_path), "Fuchs", "de"), (pictures / "0.png", "fox", "en")]
+    manifest = write_manifest(tmp_path / "m.csv", rows, ("image", "caption", "language"))
+    build_dataset(manifest, tmp_path / "out", **TINY)
+    select_dataset(tmp_path / "out", tmp_path / "unique", dedup=True, view=True)
+    select_dataset(tmp_path / "unique", tmp_path / "new", captions_where="language = 'en'")
+    check(tmp_path / "new", [["fox"]], scored=False)
