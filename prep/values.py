@@ -29,6 +29,7 @@ class Span(NamedTuple):
     key: str = ""  # the sample's key, which seeds `random` sampling
     # Times count as a player's do. Those of released plans count from the first picture.
     from_first_picture: bool = False
+    slack: float = 0  # seconds by which its end may lie past the video's, when times count in chunks
 
 
 class Yuv(NamedTuple):

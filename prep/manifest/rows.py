@@ -26,6 +26,7 @@ class Record(NamedTuple):
     extra: str = "{}"  # the row's other columns, as JSON
     clip: int | None = None  # its number, when the span is one of the clips that the row was cut into
     cut_from: str | None = None  # the video that its file is a clip of, where the layout says so
+    slack: float = 0  # as in `Span`
 
 
 class Rejection(NamedTuple):

@@ -82,14 +82,16 @@ def index_for(video: Footage, spans: Sequence[Span]) -> FrameIndex:
 def clamp(index: FrameIndex, span: Span) -> tuple[Fraction, Fraction]:
     """The part of the span that has pictures, in ticks from frame 0.
 
-    It may overshoot the end by a second, or by a tenth of its length.
+    It may overshoot the end by a second, by its slack, or by a tenth of its length.
     """
     start = index.to_ticks(span.start or 0) - index.lead
     end = Fraction(index.end) if span.end is None else index.to_ticks(span.end) - index.lead
     # Frames may be missing between the last ones of a cut file.
     if index.truncated and (span.end is None or end > index.ticks[max(len(index) - MAX_REORDER - 1, 0)]):
         raise MediaError(Reason.TRUNCATED, "the file is cut short before the end of the clip")
-    if start >= index.end or end - index.end > max(1 / index.time_base, (end - start) / 10):
+    if start >= index.end or end - index.end > max(
+        Fraction(max(span.slack, 1)) / index.time_base, (end - start) / 10
+    ):
         raise MediaError(
             Reason.SPAN_OUTSIDE,
             f"the span is outside the video, which lasts {index.on_clock(index.end):.3f} s",

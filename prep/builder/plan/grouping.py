@@ -37,7 +37,7 @@ class Grouping:
     def add(self, record: Record, clip: int | None) -> None:
         """`clip` is None for a span that is still to be cut."""
         media = record.media.stored()
-        fields = marshal.dumps((record.row, record.source, media, *record[3:7], clip, record.cut_from))
+        fields = marshal.dumps((record.row, record.source, media, *record[3:7], clip, *record[8:]))
         self._offsets.append(self._offsets[-1] + self._file.write(fields))
         self._media += xxh3_64_digest(ascii(media).encode())
 
@@ -79,11 +79,11 @@ def _tasks(rows: list[Any], stills_only: bool) -> Iterator[MediaTask]:
     """One task, unless two media share a hash."""
     found: dict[Any, dict[Any, PlannedSample]] = {}
     rows.sort(key=lambda row: row[0])
-    for row, source, media, caption, start, end, extra, clip, cut_from in rows:
+    for row, source, media, caption, start, end, extra, clip, cut_from, slack in rows:
         samples = found.setdefault(MediaRef.restore(*media), {})
         span = start or 0, end, clip
         sample = samples.get(span) or samples.setdefault(
-            span, PlannedSample(source, start, end, [], [], [], clip, -1, cut_from, stills_only)
+            span, PlannedSample(source, start, end, [], [], [], clip, -1, cut_from, stills_only, slack=slack)
         )
         sample.rows.append(row)
         sample.captions.append(caption)

@@ -29,6 +29,7 @@ class PlannedSample(NamedTuple):
     stills_only: bool = False  # the dataset has one frame a sample because its media were taken for stills
     before_ids: bool = False  # an early release planned it: it gets no ids, and counts from the first picture
     asks: Literal["identity", "kind"] | None = None  # all that is wanted, in place of the sample
+    slack: float = 0  # as in `Span`
 
     @property
     def step(self) -> str:
@@ -41,13 +42,13 @@ class PlannedSample(NamedTuple):
 
     @property
     def span(self) -> Span:
-        return Span(self.start, self.end, self.key, from_first_picture=self.before_ids)
+        return Span(self.start, self.end, self.key, self.before_ids, self.slack)
 
     def rejections(self, media: MediaRef, error: MediaError) -> list[Rejection]:
         source, start, end = self[:3]
         message, identity = f"{media}: {error.message}", getattr(error, "identity", None)
         records = (
-            Record(row, source, media, text, start, end, extra, self.clip, self.cut_from)
+            Record(row, source, media, text, start, end, extra, self.clip, self.cut_from, self.slack)
             for row, text, extra in zip(self.rows, self.captions, self.extra, strict=True)
         )
         return [
