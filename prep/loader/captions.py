@@ -1,16 +1,21 @@
 """Which caption a sample gets: one of its own, or of a column of captions."""
 
+from array import array
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import accumulate, chain, repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from prep.dataset.reader import Selection
+from prep.dataset.reader import Selection, ahead
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.loader.choices import Choice, require_positive
+from prep.loader.distinct import numbered
+from prep.loader.mixture import Draws
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,7 +28,7 @@ class Captions:
 
     def __init__(self, readers: Sequence[Selection], captions: Any) -> None:
         self._readers, self._length = readers, readers[0].recipe.context_length
-        if captions is None:
+        if captions is None or captions is True:
             captions = {OWN: 1} if any(reader.info.counts.captions for reader in readers) else False
         captions = {captions: 1} if isinstance(captions, str) else captions
         named = isinstance(captions, Mapping) and captions and all(isinstance(name, str) for name in captions)
@@ -55,8 +60,7 @@ class Captions:
             return np.zeros(0, bool)
         lacking = np.ones(len(reader), bool)
         if OWN in self.weights:
-            counts = (reader.columns(shard, ["captions"])[0].to_numpy() for shard in reader.shards)
-            lacking = np.concatenate(list(counts)) == 0
+            lacking = _counts(reader) == 0
         for texts in self._texts[dataset].values():
             lacking &= np.concatenate([chunk.value_lengths().to_numpy() == 0 for chunk in texts.chunks])
         if lacking.all():
@@ -65,6 +69,25 @@ class Captions:
                 " columns of captions with captions=, or pass captions=False for no text"
             )
         return lacking
+
+    def has_choice(self) -> bool:
+        """Whether any sample can get another text than its first caption."""
+        if self.weights.keys() != {OWN}:
+            return bool(self.weights)
+        return any(_counts(reader).max() > 1 for reader in self._readers)
+
+    def of_column(self, name: str) -> Iterator[list[str]]:
+        """The texts of each sample of all the datasets."""
+        from prep.columns.captions import own_captions
+
+        for reader, columns in zip(self._readers, self._texts, strict=True):
+            if name == OWN:
+                shards = ahead(reader, partial(own_captions, reader), reader.shards)
+                yield from ([one.text for one in own] for shard in shards for own in shard)
+            elif name in columns:
+                yield from chain.from_iterable(chunk.to_pylist() for chunk in columns[name].chunks)
+            else:
+                yield from repeat([], len(reader))
 
     def draw(self, sample: Sample, choice: Choice, about: dict[str, Any]) -> tuple[int | str, np.ndarray]:
         """A text, or the place of one of the sample's own, and its ids. Without any, it is the empty text."""
@@ -95,3 +118,29 @@ class Captions:
             return about["captions"]
         texts = self._texts[choice.dataset].get(name)
         return [] if texts is None else texts[choice.number].as_py()
+
+
+class DrawnTexts:
+    """For `distinct`: a number for the text that `Captions.draw` will give at each of many positions."""
+
+    def __init__(self, readers: Sequence[Selection], captions: Captions) -> None:
+        self._firsts = np.cumsum([0, *map(len, readers)])
+        self.weights = np.array(list(captions.weights.values()))[:, None]
+        hashes, starts = array("Q"), array("q", [0])
+        for texts in chain.from_iterable(map(captions.of_column, captions.weights)):
+            hashes.extend(xxh3_64_intdigest(text.encode(errors="replace")) for text in texts)
+            starts.append(len(hashes))
+        # For each column in turn, where each sample's texts begin in `groups`.
+        self.starts, self.groups = np.asarray(starts), numbered(np.asarray(hashes))
+
+    def __call__(self, draws: Draws, seed: int) -> np.ndarray:
+        numbers = draws.random(seed, 1)[:, 0].astype(np.int64)
+        cells = np.arange(len(self.weights))[:, None] * self._firsts[-1]
+        cells = cells + self._firsts[draws.datasets] + draws.samples
+        bounds = (self.weights * (self.starts[cells + 1] > self.starts[cells])).cumsum(0)
+        cells = cells[(bounds <= (numbers >> 31) / 2**32 * bounds[-1]).sum(0), np.arange(len(numbers))]
+        return self.groups[self.starts[cells] + numbers % (self.starts[cells + 1] - self.starts[cells])]
+
+
+def _counts(reader: Selection) -> np.ndarray:
+    return np.concatenate([reader.columns(shard, ["captions"])[0].to_numpy() for shard in reader.shards])

@@ -5,12 +5,9 @@ from math import exp, isfinite, log, sqrt
 from numbers import Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from prep.errors import UsageError
 from prep.loader.mixture import Draws
 from prep.loader.order import require_integer
-from prep.loader.randomness import hashed
 from prep.processor.view import central, choose_places
 from prep.recipe import Recipe
 
@@ -58,11 +55,7 @@ class Chooser:
 
     def choose(self, draws: Draws, seed: int) -> list[Choice]:
         after = 4 + self.frames
-        numbers = np.empty((len(draws.samples), after + 1 + 2 * _TRIES * bool(self.scale)), np.uint64)
-        counters = draws.samples + (draws.copies << 32)
-        for dataset, lap in set(zip(draws.datasets.tolist(), draws.laps.tolist(), strict=True)):
-            own, purpose = (draws.datasets == dataset) & (draws.laps == lap), f"choices {dataset or ''}"
-            numbers[own] = hashed(counters[own], seed, lap, purpose.strip(), numbers.shape[1]) >> 1
+        numbers = draws.random(seed, after + 1 + 2 * _TRIES * bool(self.scale))
         rows = zip(draws.datasets.tolist(), draws.samples.tolist(), numbers.tolist(), strict=True)
         return [
             Choice(

@@ -1,61 +1,105 @@
 """An epoch rearranged so that no two samples of a global batch agree in any of some values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from math import isqrt
 from typing import Any
 
 import numpy as np
 
 from prep.errors import UsageError
-from prep.loader.mixture import Mixture
+from prep.loader.mixture import Draws, Mixture
 from prep.loader.randomness import AT_ONCE, permutation
 
 # Each global batch size that an epoch has had, after the position from which it held.
 Sizes = tuple[tuple[int, int], ...]
+_TRIALS, _QUICKLY_ARRANGED = 8, 50_000  # epochs, and the samples in one
+_FAR = 1 << 20  # epochs
 
 
 class Distinct:
-    """`groups` has, for each expression, a number for each sample, equal where the values are."""
+    """`groups` has, for each expression, a number for each sample, equal where the values are.
 
-    def __init__(self, mixture: Mixture, expressions: Sequence[str], groups: Sequence[np.ndarray]) -> None:
+    `drawn` gives such numbers for what is drawn anew each time that a sample comes, from the seed.
+    """
+
+    def __init__(
+        self,
+        mixture: Mixture,
+        expressions: Sequence[str],
+        groups: Sequence[np.ndarray],
+        drawn: Callable[[Draws, int], np.ndarray] | None = None,
+    ) -> None:
         if len(mixture) >= 2**31:
             raise UsageError(f"distinct takes up to {2**31 - 1:,} samples an epoch, not {len(mixture):,}")
-        self._mixture, self._expressions, self.groups = mixture, expressions, groups
-        self._latest: dict[tuple[int, int, Sizes], np.ndarray] = {}
+        self._mixture, self._expressions, self.groups, self._drawn = mixture, expressions, groups, drawn
+        self._varies = bool(drawn) or len(groups) > 1 or len(mixture.laps) > 1 or mixture.laps[0].varies
+        self._trials = _TRIALS if self._varies and len(mixture) <= _QUICKLY_ARRANGED else 1
+        self._lengths: dict[tuple[int, int], int] = {}
+        self._latest: dict[tuple[int, int, int], tuple[np.ndarray, int]] = {}
 
-    def positions(self, seed: int, epoch: int, sizes: Sizes) -> np.ndarray:
-        """The mixture's positions in the order of their batches, without those that sit the epoch out."""
-        if (seed, epoch, sizes) not in self._latest:
-            self._latest = dict(list(self._latest.items())[-1:])
-            self._latest[seed, epoch, sizes] = self._arranged(seed, epoch, sizes)
-        return self._latest[seed, epoch, sizes]
+    def length(self, seed: int, size: int) -> int:
+        """The samples in every epoch of global batches of this size. Schedules and trainers count on it.
 
-    def _arranged(self, seed: int, epoch: int, sizes: Sizes) -> np.ndarray:
-        groups, waiting, done = self._drawn(seed, epoch), np.arange(len(self._mixture), dtype=np.int32), []
-        for number, (start, size) in enumerate(sizes):
-            order, placed = _arrange([values[waiting] for values in groups], size, seed, epoch)
-            if not (start or placed):
+        Where epochs differ in what they could fill, it is the least of a few, or a little less than the
+        first one's, so that hardly any falls short.
+        """
+        if (seed, size) not in self._lengths:
+            tried = (self._arranged(seed, epoch, size)[1] for epoch in reversed(range(self._trials)))
+            if not (length := min(filter(None, tried), default=0)):
                 raise UsageError(
                     f"distinct {', '.join(map(repr, self._expressions))}: no {size:,} samples were found that"
                     " all differ, which one step of all ranks takes: lower batch_size"
                 )
-            if number + 1 == len(sizes):
-                done.append(waiting[order[:placed]])
-            else:  # The run went on with another global batch, which takes what was left.
-                taken = sizes[number + 1][0] - start
-                done.append(waiting[order[:taken]])
-                waiting = np.sort(waiting[order[taken:]])
-        return np.concatenate(done)
+            spare = 3 * isqrt(length) // size if self._varies and self._trials == 1 else 0
+            self._lengths[seed, size] = max(length - spare * size, size)
+        return self._lengths[seed, size]
 
-    def _drawn(self, seed: int, epoch: int) -> np.ndarray:
-        """Each expression's group at each of the mixture's positions."""
-        count, starts = len(self._mixture), np.cumsum([0, *(lap.samples for lap in self._mixture.laps)])
-        drawn = np.empty((len(self.groups), count), np.int32)
-        for first in range(0, count, AT_ONCE):
-            draws = self._mixture.shuffled(np.arange(first, min(first + AT_ONCE, count)), seed, epoch)
-            for row, groups in zip(drawn, self.groups, strict=True):
-                row[first : first + AT_ONCE] = groups[starts[draws.datasets] + draws.samples]
-        return drawn
+    def positions(self, seed: int, epoch: int, sizes: Sizes) -> np.ndarray:
+        """The mixture's positions in the order of their batches, without those that sit the epoch out.
+
+        An epoch that falls short takes the positions of one far ahead, or at last of one that was tried.
+        """
+        length = self.length(seed, sizes[0][1])
+        for taken_from in (*range(epoch, epoch + _TRIALS * _FAR, _FAR), *range(self._trials)):
+            order, placed = self._arranged(seed, taken_from, sizes[0][1])
+            if placed >= length:
+                break
+        for start, size in sizes[1:]:  # The run went on with another global batch, which takes what was left.
+            waiting = np.sort(order[start:])
+            rest, placed = _arrange(list(self._at(waiting, seed, taken_from)), size, seed, taken_from)
+            order, length = np.concatenate([order[:start], waiting[rest]]), start + placed
+        offset = (taken_from - epoch) * len(self._mixture)
+        return order[:length] + np.int64(offset) if offset else order[:length]
+
+    def _arranged(self, seed: int, epoch: int, size: int) -> tuple[np.ndarray, int]:
+        if (seed, epoch, size) not in self._latest:
+            self._latest.clear()
+            groups = self._at(np.arange(len(self._mixture), dtype=np.int32), seed, epoch)
+            self._latest[seed, epoch, size] = _arrange(list(groups), size, seed, epoch)
+        return self._latest[seed, epoch, size]
+
+    def _at(self, positions: np.ndarray, seed: int, epoch: int) -> np.ndarray:
+        """A row of groups for each expression, and one for what is drawn."""
+        starts = np.cumsum([0, *(lap.samples for lap in self._mixture.laps)])
+        found = np.empty((len(self.groups) + bool(self._drawn), len(positions)), np.int32)
+        for some in (slice(first, first + AT_ONCE) for first in range(0, len(positions), AT_ONCE)):
+            draws = self._mixture.shuffled(positions[some], seed, epoch)
+            rows = [groups[starts[draws.datasets] + draws.samples] for groups in self.groups]
+            found[:, some] = [*rows, self._drawn(draws, seed)] if self._drawn else rows
+        return found
+
+
+def numbered(hashes: np.ndarray) -> np.ndarray:
+    """For each hash the place of the first that equals it. As in SQL, NULL agrees with nothing."""
+    order = hashes.argsort().astype(np.int32)
+    ordered = hashes[order]
+    new = ordered == 0
+    new[1:] |= ordered[1:] != ordered[:-1]
+    new[0] = True
+    groups = np.empty_like(order)
+    groups[order] = np.minimum.reduceat(order, np.flatnonzero(new))[new.cumsum(dtype=np.int32) - 1]
+    return groups
 
 
 def _arrange(groups: list[np.ndarray], size: int, seed: int, epoch: int) -> tuple[np.ndarray, int]:

@@ -55,6 +55,7 @@ class Loader:
         where: a condition on the columns. Only the samples for which it holds are read.
         weights: an expression that says how often each sample comes in an epoch, on average.
         distinct: one or more expressions. No two samples of a step, on all ranks, agree in any.
+            With `caption`, the captions that are drawn differ too.
         captions: the columns to draw captions from, with their weights, or False for no text.
         dtype: of `pixel_values`.
         mean, std: normalize with these, and not with the dataset's.
@@ -141,8 +142,8 @@ class Loader:
             self._batches = DeviceBatches(self._items, device)
 
     def __len__(self) -> int:
-        """Steps in a whole epoch, which are the same on every rank."""
-        return self._order(replace(self._next(), sizes=())).steps()
+        """Steps in a whole epoch, which are the same on every rank and in every epoch."""
+        return self._order(_Progress(self._progress.seed)).steps()
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """The next epoch after a whole pass, the same after a part of one, or the rest of a state's."""
@@ -165,7 +166,7 @@ class Loader:
         if self._evaluate:
             return 0
         order = self._order(self._progress)
-        taken = order.steps() * self._batch_size * order.world_size
+        taken = order.positions() if order.distinct else len(self) * self._batch_size * order.world_size
         return self._sources.uncaptioned + len(self._sources.mixture) - taken
 
     @property
@@ -220,11 +221,8 @@ class Loader:
         return now.following() if now.finished or now.delivered_all else _Progress(now.seed, now.epoch)
 
     def _order(self, progress: _Progress) -> Order:
-        mixture, distinct, (rank, world_size) = (
-            self._sources.mixture,
-            self._sources.distinct,
-            self._ranks.find(),
-        )
+        mixture, distinct = self._sources.mixture, self._sources.distinct
+        rank, world_size = self._ranks.find()
         seed, epoch, sizes = progress.seed, progress.epoch, progress.sizes
         return Order(
             mixture, self._batch_size, rank, world_size, self._evaluate, seed, epoch, distinct, sizes

@@ -30,6 +30,17 @@ class Draws(NamedTuple):
     def one(cls, dataset: int, sample: int, lap: int, copy: int = 0) -> "Draws":
         return cls(*np.array([[dataset], [sample], [lap], [copy]]))
 
+    def random(self, seed: int, count: int) -> np.ndarray:
+        """`count` numbers below 2**63 for each position. Asking for more leaves the first as they are."""
+        numbers, counters = (
+            np.empty((len(self.samples), count), np.uint64),
+            self.samples + (self.copies << 32),
+        )
+        for dataset, lap in set(zip(self.datasets.tolist(), self.laps.tolist(), strict=True)):
+            own, purpose = (self.datasets == dataset) & (self.laps == lap), f"choices {dataset or ''}"
+            numbers[own] = hashed(counters[own], seed, lap, purpose.strip(), count) >> 1
+        return numbers
+
 
 class Lap:
     """The samples that one round through a dataset holds, in numbered slots: here, each sample once."""

@@ -53,7 +53,11 @@ class Order:
         return whole + (self.evaluate and rest > 0)
 
     def positions(self) -> int:
-        return len(self.mixture) if self._rearranged is None else len(self._rearranged)
+        if self.distinct is None:
+            return len(self.mixture)
+        if len(self.sizes) > 1:
+            return len(self._rearranged)
+        return self.distinct.length(self.seed, self._sizes[0][1])
 
     def batches(self, position: int = 0) -> Iterator[tuple[Draws, int]]:
         """From `position` on, this rank's samples for each step, with the position after that step."""
@@ -64,16 +68,20 @@ class Order:
             if self.evaluate:
                 yield self.mixture.in_order(positions), position
             else:
-                positions = positions if self._rearranged is None else self._rearranged[positions]
+                positions = self._rearranged[positions] if self.distinct else positions
                 yield self.mixture.shuffled(positions, self.seed, self.epoch), position
 
     def is_over(self, position: int) -> bool:
         return not self._step_size(self.positions() - position)
 
+    @property
+    def _sizes(self) -> Sizes:
+        return self.sizes or ((0, self.batch_size * self.world_size),)
+
     @cached_property
-    def _rearranged(self) -> np.ndarray | None:
-        sizes = self.sizes or ((0, self.batch_size * self.world_size),)
-        return self.distinct.positions(self.seed, self.epoch, sizes) if self.distinct else None
+    def _rearranged(self) -> np.ndarray:
+        assert self.distinct is not None
+        return self.distinct.positions(self.seed, self.epoch, self._sizes)
 
     def _step_size(self, left: int) -> int:
         full = self.batch_size * self.world_size

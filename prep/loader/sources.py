@@ -11,8 +11,8 @@ import numpy as np
 
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
-from prep.loader.captions import Captions
-from prep.loader.distinct import Distinct
+from prep.loader.captions import OWN, Captions, DrawnTexts
+from prep.loader.distinct import Distinct, numbered
 from prep.loader.mixture import Lap, Mixture, WeightedLap
 from prep.processor.processor import Processor
 from prep.processor.view import GEOMETRY, View
@@ -88,10 +88,12 @@ class Sources:
                     f"weights {weights!r} add up to {own.sum():g} in {root}: no sample would come"
                 )
         self.mixture = Mixture(laps, shares)
-        self.distinct = None
+        self.distinct, self._texts = None, None
         if distinct and not evaluate:
             groups = [numbered(np.concatenate(parts)) for parts in zip(*values, strict=True)]
-            self.distinct = Distinct(self.mixture, distinct, groups)
+            if any(map(_is_caption, distinct)) and self.captions.has_choice():
+                self._texts = DrawnTexts(self.readers, self.captions)
+            self.distinct = Distinct(self.mixture, distinct, groups, self._texts)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -100,6 +102,7 @@ class Sources:
         weighted = [lap for lap in self.mixture.laps if isinstance(lap, WeightedLap)]
         rules = [one for lap in weighted for one in (lap.starts, lap.fractions)]
         rules += self.distinct.groups if self.distinct else []
+        rules += [self._texts.weights, self._texts.starts, self._texts.groups] if self._texts else []
         if len(prints) == 1 and not rules:
             return prints[0]
         digest = hashlib.sha256(" ".join(map(str, prints + self.mixture.shares)).encode())
@@ -149,21 +152,14 @@ def ask_rules(
 def _values(table: "SampleTable", expression: str) -> np.ndarray:
     """A hash of each value's text, so that datasets agree whatever their types, or 0 for NULL."""
     table.type_of("distinct", expression)
+    expression = f"nullif({OWN}, '')" if _is_caption(expression) else expression
     hashes = table.groups("distinct", f"({expression}\n)::VARCHAR")
     hashes[table.numbers_where(f"({expression}\n) IS NULL", "distinct")] = 0
     return hashes
 
 
-def numbered(hashes: np.ndarray) -> np.ndarray:
-    """For each hash the place of the first that equals it. As in SQL, NULL agrees with nothing."""
-    order = hashes.argsort().astype(np.int32)
-    ordered = hashes[order]
-    new = ordered == 0
-    new[1:] |= ordered[1:] != ordered[:-1]
-    new[0] = True
-    groups = np.empty_like(order)
-    groups[order] = np.minimum.reduceat(order, np.flatnonzero(new))[new.cumsum(dtype=np.int32) - 1]
-    return groups
+def _is_caption(expression: str) -> bool:
+    return expression.strip().strip('"').lower() == OWN
 
 
 def _require_alike(first: Selection, other: Selection, keys: Sequence[str]) -> None:

@@ -141,3 +141,19 @@ def test_datasets_that_differ_in_mean_and_std_mix_when_told_which_to_use(tmp_pat
     wanted = (torch.tensor(np.array(picture)).permute(2, 0, 1) / 255 - 0.5) / 0.5
     assert torch.equal(batch["pixel_values"], wanted.expand(2, 1, -1, -1, -1))
     assert torch.equal(loader.processor(images=png(0))["pixel_values"][0], wanted)
+
+
+@pytest.mark.parametrize("captions", [None, {"caption": 2, "made": 1}, {"made": 1}])
+def test_distinct_captions_are_those_that_are_drawn(captions, tmp_path):
+    own = [[f"first {number}", f"second {number % 2}"][: number % 5] for number in range(20)]
+    data = prep.open(build(tmp_path / "out", own))
+    made = [[f"second {number % 3}", f"made {number}"] for number in range(20)]
+    data.annotate(pa.table({"key": data.table["key"], "made": made}))
+    options = {"captions": captions, "distinct": "caption", "weights": "1 + (captions = 1)::INT"}
+    ranks, seen = [prep.Loader(data, 2, rank=rank, world_size=2, **options) for rank in range(2)], set()
+    for _ in range(10):
+        for step in zip(*ranks, strict=True):
+            drawn = [text for batch in step for text in ranks[0].processor.decode_text(batch["input_ids"])]
+            assert len(set(drawn)) == 4
+            seen.update(drawn)
+    assert "second 0" in seen and len(seen) > 15

@@ -108,6 +108,21 @@ def test_two_expressions_with_common_values_leave_out_little_more_than_they_must
         assert (np.diff(np.sort(batches)) > 0).all()
 
 
+@pytest.mark.parametrize("expressions", [1, 2])
+@pytest.mark.parametrize("count", [60, 60_000])
+def test_every_epoch_has_as_many_steps_whatever_it_draws(expressions, count):
+    random, size = np.random.default_rng(0), 4
+    groups = list(random.zipf(1.8, (expressions, count)).clip(max=count).astype(np.int32))
+    mixture = Mixture([WeightedLap(weights := random.random(count) * 1.5, 0)])
+    distinct, orders = Distinct(mixture, "xy", groups), []
+    for epoch in range(80 if count < 100 else 4):
+        samples = mixture.shuffled(distinct.positions(0, epoch, ((0, size),)), 0, epoch).samples
+        assert (np.bincount(samples, minlength=count) <= np.ceil(weights)).all()
+        assert all((np.diff(np.sort(values[samples].reshape(-1, size))) > 0).all() for values in groups)
+        orders.append(tuple(samples))
+    assert len(set(map(len, orders))) == 1 and len(set(orders)) == len(orders)
+
+
 def test_distinct_holds_across_ranks_and_datasets_and_counts_who_sits_out(out, tmp_path):
     options = {"distinct": "CASE WHEN row < 10 THEN 'same' WHEN row < 14 THEN caption END", "world_size": 2}
     mixture = {out: 23, write_numbered(tmp_path, 12): 12}
