@@ -64,15 +64,17 @@ class Concepts:
     def __init__(self, listed: Sequence[str] | None) -> None:
         self._numbers: dict[str, int] = defaultdict(count().__next__)
         self._listed, self._learning = listed, True
-        self._levels: list[tuple[pa.Array, np.ndarray]] = []  # each node's key, and the concept it ends
+        # Each node's key, and the concept that it ends. At the first level, a word's number is its node's.
+        self._levels: list[tuple[pa.Array, np.ndarray]] = []
         if listed is None:
             return
         words, owners = self._words(pa.array(listed, pa.large_string()))
         self._learning, lengths = False, np.bincount(owners, minlength=len(listed))
         at, concepts = (lengths.cumsum() - lengths)[lengths > 0], np.flatnonzero(lengths)
-        nodes = np.zeros(len(at), np.int64)
+        keys, nodes = np.arange(len(self._numbers)), words[at]
         while len(at):
-            keys, nodes = np.unique(nodes * len(self._numbers) + words[at], return_inverse=True)
+            if self._levels:
+                keys, nodes = np.unique(nodes * len(self._numbers) + words[at], return_inverse=True)
             ends, last = np.full(len(keys), -1), lengths[concepts] == len(self._levels) + 1
             ends[nodes[last]] = concepts[last]
             self._levels.append((pa.array(keys), ends))
@@ -92,15 +94,17 @@ class Concepts:
         if self._listed is None:
             return owners[at], words[at]
         words, owners = np.append(words, -1), np.append(owners, -1)
-        nodes, found = np.zeros(len(at), np.int64), []
+        goes_on = (words[1:] >= 0) & (owners[1:] == owners[:-1])
+        nodes, found = words[at], list[np.ndarray]()
         for keys, ends in self._levels:
-            wanted = nodes * len(self._numbers) + words[at]
-            nodes = pc.index_in(wanted, keys).fill_null(-1).to_numpy()
-            at, nodes = at[nodes >= 0], nodes[nodes >= 0].astype(np.int64)
-            ended = ends[nodes]
-            found.append(np.stack([owners[at[ended >= 0]], ended[ended >= 0]]))
-            further = (words[at + 1] >= 0) & (owners[at + 1] == owners[at])
-            at, nodes = at[further] + 1, nodes[further]
+            if found:
+                further = np.flatnonzero(goes_on[at])
+                at = at[further] + 1
+                nodes = pc.index_in(nodes[further] * len(self._numbers) + words[at], keys)
+                known = np.flatnonzero((nodes := nodes.fill_null(-1).to_numpy()) >= 0)
+                at, nodes = at[known], nodes[known].astype(np.int64)
+            ended = np.flatnonzero((concepts := ends[nodes]) >= 0)
+            found.append(np.stack([owners[at[ended]], concepts[ended]]))
         return tuple(np.hstack(found))
 
     def _words(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
