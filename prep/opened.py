@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from prep.annotate.annotator import Annotator, Model, evenly_spaced
+from prep.annotate.annotator import Annotator, Model, evenly_spaced, name_of
 from prep.annotate.balance import BalanceResult, balance_dataset
 from prep.annotate.caption import captioner
 from prep.annotate.embed import embedder, scorer
@@ -126,11 +126,9 @@ class BuiltDataset:
         with closing(SampleTable(self._reader())) as table:
             return table.arrow()
 
-    def embeddings(self, model: Location | None = None) -> np.ndarray:
+    def embeddings(self, model: Model | None = None) -> np.ndarray:
         """The unit vectors that `embed` stored, `[samples, D]`, in the order of `table`."""
-        return np.concatenate(
-            list(embeddings(self._reader(), None if model is None else os.fspath(model))[1])
-        )
+        return np.concatenate(list(embeddings(self._reader(), name_of(model))[1]))
 
     def embed(self, model: Model, *, progress: bool = False, **flags: Any) -> AnnotationResult:
         """`model` is a name, a path, or an object with `encode_image` or `encode_video`."""

@@ -15,7 +15,7 @@ import pyarrow as pa
 from prep.annotate.fingerprint import fingerprint
 from prep.annotate.options import RunOptions
 from prep.columns.sources import AnnotatedColumns, Column
-from prep.dataset.annotations import Origin, model_record
+from prep.dataset.annotations import Origin, model_name, model_record
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
@@ -75,7 +75,15 @@ def record_of(model: Model, processor: Any = None) -> Origin:
     if hasattr(model, "state_dict"):  # Its mode, its hooks and its trainer come and go.
         settings = [(type(one), _settings(one)) for one in model.modules()]
         state = settings, dict(model.state_dict())
-    return {"model": type(model).__name__, "weights": fingerprint((state, repr(processor))), "object": True}
+    inputs = repr((processor, getattr(processor, "_view", None)))
+    return {"model": type(model).__name__, "weights": fingerprint((state, inputs)), "object": True}
+
+
+def name_of(model: Model | None, processor: Any = None) -> str | None:
+    """What a model's stored vectors are found by."""
+    if model is None:
+        return None
+    return os.fspath(model) if is_name(model) else model_name(record_of(model, processor))
 
 
 def _settings(module: Any) -> dict[str, Any]:
@@ -125,4 +133,4 @@ def frames_of(reader: Selection, sample: Sample, most: int | None = None) -> np.
 
 
 def shard_keys(reader: Selection, shard: ShardInfo) -> pa.Array:
-    return pa.array(reader.index(shard)["key"].tolist(), pa.string())
+    return pa.array(np.ascontiguousarray(reader.index(shard)["key"])).cast(pa.string())

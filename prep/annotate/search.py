@@ -1,15 +1,14 @@
 """The samples whose stored embeddings are nearest to a text."""
 
-import os
 from bisect import bisect_right
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from prep.annotate.annotator import Model, is_name, record_of
+from prep.annotate.annotator import Model, is_name, name_of, record_of
 from prep.annotate.options import ModelOptions, SearchOptions
-from prep.dataset.annotations import Annotation, Origin, find_embeddings, model_name, same_model, vectors_of
+from prep.dataset.annotations import Annotation, Origin, find_embeddings, same_model, vectors_of
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
 from prep.progress import Progress
@@ -48,9 +47,9 @@ def _embeddings(
     reader: Selection, model: Model | None, options: SearchOptions
 ) -> tuple[Annotation, Origin, Model]:
     """The stored vectors, and the model that made them. `model` may also be their column's name."""
+    annotation, origin = find_embeddings(reader, name_of(model, options.processor))
     if model is not None and not is_name(model):
-        return *find_embeddings(reader, model_name(record_of(model, options.processor))), model
-    annotation, origin = find_embeddings(reader, None if model is None else os.fspath(model))
+        return annotation, origin, model
     if origin["kind"] != "embedding":
         raise UsageError(f"{annotation.name} comes from no model that reads a text: run `prep embed` first")
     if origin.get("object"):

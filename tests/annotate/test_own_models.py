@@ -171,6 +171,16 @@ def test_a_model_object_gets_what_the_loader_gives(kind, view, stored_clips, out
         assert len(data.search("a dog", model=model, top=2, **given)) == 2
 
 
+def test_vectors_are_found_by_their_model_object_and_not_taken_for_those_of_another_square(out):
+    data, model = prep.open(out), ImageModel(32)
+    cropped, resized = (prep.Loader(out, 2, crop=32, scale=scale).processor for scale in (None, (0.5, 1)))
+    data.embed(model, processor=cropped)
+    with pytest.raises(prep.UsageError, match="--replace"):
+        data.embed(model, processor=resized)
+    data.embed(model := ImageModel(), name="plain")
+    np.testing.assert_array_equal(data.embeddings(model), data.embeddings("plain"))
+
+
 def test_training_goes_on_as_if_nothing_had_happened(out):
     data, model = prep.open(out), ImageModel()
     model.see[3].eval()
