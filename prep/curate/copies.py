@@ -16,7 +16,7 @@ from prep.errors import UsageError
 # What `--similar auto` stands for, with `--dedup` and with `--not-in`. docs/copies.md has the figures.
 MEASURED_COSINES = {
     "facebook/dinov2-small": (0.88, 0.82),
-    "google/siglip-base-patch16-224": (0.93, 0.93),
+    "google/siglip-base-patch16-224": (0.96, 0.9),
 }
 _MARGIN, _NOT_IN_MARGIN = 0.2, 0.5  # by which its matches must stand out
 LOOK_COLUMNS = ("phash", "duration", "width", "height", "start", "end", "source", "media_id", "media_bytes")
