@@ -44,7 +44,6 @@ class Annotator:
     load: Callable[[Selection, RunOptions], ShardWork]
     verb: str = "annotate"  # its command
     activity: str = "Annotating"  # the word beside its progress bar
-    lacks: Callable[[ShardInfo], bool] = lambda _: False  # whether a shard's columns leave something out
 
 
 def default_name(kind: str, source: str) -> str:

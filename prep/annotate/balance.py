@@ -175,7 +175,7 @@ def balance_dataset(reader: Selection, options: BalanceOptions, progress: Progre
         def work(shard: ShardInfo) -> Iterator[pa.Table]:
             yield pa.table({name: weights(shard)})
 
-        annotator = Annotator(name, origin, (name,), lambda *_: work, "balance", "Writing", lambda _: True)
+        annotator = Annotator(name, origin, (name,), lambda *_: work, "balance", "Writing")
         annotate_dataset(reader, annotator, JobOptions.model_validate({"replace": True}), progress)
     names, order = concepts.names, np.argsort(-counts, kind="stable")[:5].tolist()
     commonest = tuple((names[one], int(counts[one])) for one in order if counts[one])

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prep.annotate.annotator import (
     PRECISION,
@@ -27,7 +26,6 @@ from prep.dataset.annotations import (
     CAPTION,
     CAPTIONS,
     TEXT_EMBEDDINGS,
-    Annotation,
     Origin,
     find_embeddings,
     mean_scores,
@@ -56,7 +54,7 @@ def embedder(reader: Selection, model: Model, options: EmbedOptions, progress: P
     if options.captions:
         origin = {"kind": kind, **record, **_captions_record(reader, options.captions, progress)}
         load = partial(_load_texts, model, origin, None, progress)
-        return Annotator(name, origin, (), load, "embed", "Embedding", partial(_lacks_captions, reader, name))
+        return Annotator(name, origin, (), load, "embed", "Embedding")
     load = partial(_load_frames, model, name, progress)
     return Annotator(name, {"kind": kind, **record}, (name,), load, "embed", "Embedding")
 
@@ -65,17 +63,7 @@ def scorer(reader: Selection, model: Model, options: ScoreOptions, progress: Pro
     captions = _captions_record(reader, options.captions or [OWN], progress)
     origin = {"kind": "score", **record_of(model, options.processor), **captions}
     load = partial(_load_texts, _anywhere(model, origin), origin, options.name, progress)
-    lacks = partial(_lacks_captions, reader, options.name)
-    return Annotator(options.name, origin, (options.name,), load, "score", "Scoring", lacks)
-
-
-def _lacks_captions(reader: Selection, name: str, shard: ShardInfo) -> bool:
-    """A sample that took over the captions of its copies has no values for those."""
-    found = Annotation(reader, name).read(shard, [CAPTIONS])
-    if not found or OWN not in found[0].get("captions", ()):
-        return False
-    counts = reader.columns(shard, ["captions"])[0].to_numpy()
-    return bool((pc.list_value_length(found[1][CAPTIONS]).fill_null(0).to_numpy() < counts).any())
+    return Annotator(options.name, origin, (options.name,), load, "score", "Scoring")
 
 
 def stored_views(reader: Selection, record: Origin, precision: str) -> tuple[Views, str] | None:

@@ -72,11 +72,10 @@ def annotate_dataset(
         if resumed and (PRECISION in origin or options.precision == "auto") and "model" in origin:
             options = options.model_copy(update={"precision": origin.get(PRECISION, "float32")})
         # A function may read what prep cannot see, so its old values go, or a stopped run would leave a mix.
-        anew = options.overwrite and origin["kind"] == "function"
+        # The same goes for a balance, whose record does not hold the captions.
+        anew = options.overwrite and origin["kind"] in ("function", "balance")
         outdated = [shard for shard in own if anew and shard.name in stored]
-        shards = [
-            shard for shard in own if anew or stored.get(shard.name) != origin or annotator.lacks(shard)
-        ]
+        shards = [shard for shard in own if anew or stored.get(shard.name) != origin]
         head = annotation.first_head([one for one in reader.shards if stored.get(one.name) == origin])
         schema = head[1] if head and not anew else None
         count, total = (sum(shard.samples for shard in some) for some in (shards, own))
