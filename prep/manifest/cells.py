@@ -19,6 +19,7 @@ from prep.manifest.options import TEMPLATE_PART
 ABSENT: Any = object()
 _JSON = json.JSONDecoder(parse_constant=lambda _: None)
 _LIST_TEXT = re.compile(r"""\[\s*(?:[\[({'"\]]|[\d.]+\s*,)""")  # and not `[Music]`
+_TUPLE_TEXT = re.compile(r"""\(\s*(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")\s*,.*\)\s*$""", re.DOTALL)
 _MAX_LIST_SYNTAX = 2**17  # characters outside strings; Python's parser takes hundreds of bytes for each
 _STRING_OR_BLANK = re.compile(
     r"""('(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?)(\s*+(?=['"]))?|\b(?:nan|null)\b""", re.DOTALL
@@ -80,15 +81,22 @@ def opened(cell: Any) -> Any:
         with suppress(RowError):
             value = as_list(f"[{cell}]", "")[0] if cell.startswith("{'") else parse_value(cell)
             return value if isinstance(value, dict) else cell
-    elif isinstance(cell, str) and _LIST_TEXT.match(cell):
+    elif isinstance(cell, str) and (_LIST_TEXT.match(cell) or _TUPLE_TEXT.match(cell)):
         with suppress(RowError):
             return as_list(cell, "")
     return cell
 
 
+def as_captions(cell: Any) -> Any:
+    """A list of texts is one in any row, whatever the others hold. `[1, 2]` may be a caption."""
+    items = opened(cell)
+    is_list = isinstance(items, list) and (not items or any(isinstance(one, str | dict) for one in items))
+    return items if is_list else cell
+
+
 def as_list(cell: Any, column: str) -> Any:
     """A list as JSON, Python or NumPy prints it. Tuples become lists, and `nan` and `null` None."""
-    if not (isinstance(cell, str) and cell.startswith("[")):
+    if not (isinstance(cell, str) and (cell.startswith("[") or _TUPLE_TEXT.match(cell))):
         return cell
     if len(cell) > _MAX_LIST_SYNTAX and len(_STRING_OR_BLANK.sub("_", cell)) > _MAX_LIST_SYNTAX:
         message = f"{column} has over {_MAX_LIST_SYNTAX:,} characters outside its strings"
@@ -153,7 +161,7 @@ class Captions:
         """Those that are not blank. Caption columns leave the row; a template's columns stay in it."""
         found: list[Any] = []
         for column in self.columns:
-            found += cell if isinstance(cell := self._cell(row, column), list) else [cell]
+            found += cell if isinstance(cell := as_captions(self._cell(row, column)), list) else [cell]
         found += [fill(template, lambda column: self._cell(row, column)) for template in self.templates]
         for column in self.columns:
             if (key := key_of(row, column)) not in self.classes:

@@ -79,9 +79,8 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
     fitted = fitted.changed(caption=before.caption, video=tuple(video))
     fitted = fitted if before.media == layout.media else fitted.changed(media=before.media)
     assert table.content
-    return Reader(
-        fitted, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed, doubt=doubt
-    )
+    reader = Reader(fitted, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed)
+    return replace(reader, doubt=doubt, rate_doubt=evidence.about_rate(name, fitted, first))
 
 
 def _with_late_columns(table: Table, first: list[Cells], names: list[Any]) -> tuple[Table, list[Cells]]:

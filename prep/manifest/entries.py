@@ -104,6 +104,7 @@ class Reader:
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     warning: str | None = None  # why the source may have more rows than these
     doubt: str | None = None  # why its rows may be wrong, and how to settle that
+    rate_doubt: tuple[float, str] | None = None  # a frame rate, and a doubt that videos' lengths may settle
 
 
 def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str | RowError]]:

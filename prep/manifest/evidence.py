@@ -3,6 +3,7 @@
 A doubt names the column, and the flags that settle it either way.
 """
 
+import json
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -32,14 +33,18 @@ _NO_SPAN = re.compile(
     r"(\bid\b|number|ids|idx|index|indices|size|shape|resolution|\bdims?|score|label|class|\bratio|box)"
     r"|\b(hw|wh|res|width|height|aspect|age|year|season|tag|like|view|count|categor\w+)s?\b"
 )
+_TWINS = re.compile(r"(\w*)(?:[sb]|in)(\w*) \1(?:e|out)\2|(f|frame)\d \3\d")  # two plain names, as `sf ef`
+_AMOUNT = re.compile(r"\b(n|num|min|max|mean|avg|fps|word|char|token)s?\b|rate")
 _LENGTH = re.compile(r"\b(dur|len|run ?time|total|creat|upload|publish|date|modif|updat|process|infer|elaps)")
 _UNITS = re.compile(
     r"(\b|start|end|time)(frames?|ms|msecs?|milli\w*|us|micro\w*|min|minutes|chunks?|idx|index)\b"
 )
 _CLOCK = re.compile(r"(\d+:)+\d\d([.,;]\d+)?|PT\d[\d.HMS]+|(\d+[HM])+[\d.]+S", re.IGNORECASE)  # timecodes too
+_RATE, _TOTAL = "fps|frame_rate|video_fps", "duration|video_duration|seconds"
 _MOST_LATE_COLUMNS = 32
 _SHORTEST_IN_FRAMES = 8  # of a usual clip. Shorter spans are seconds
 _VIDEOS_OPENED = 8
+_BRIEFEST = 4  # seconds of a video whose clips would not all lie in its first one
 
 
 def kind_of_media(layout: Layout, roles: Cells, is_keyed: bool) -> str:
@@ -151,6 +156,8 @@ def watched(name: str, table: Table, layout: Layout, first: list[Cells], named: 
                 )
                 if doubt := about_times(name, own, [row, *first], named):
                     raise UsageError(doubt)
+                if (own.start in new or own.end in new) and (rate := about_rate(name, own, [row])):
+                    raise UsageError(rate[1])
         yield place, row
 
 
@@ -194,26 +201,44 @@ def about_times(name: str, layout: Layout, rows: list[Cells], named: Collection[
 
 def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str, ...]) -> str | None:
     used = [column for column in (layout.span, layout.start, layout.end, layout.duration) if column]
-    rate = find_column("fps|frame_rate|video_fps", columns)
-    advice = _rate_advice(rate or "N")
+    advice = _rate_advice(find_column(_RATE, columns) or "N")
     if column := next((column for column in used if _UNITS.search(words(column))), None):
         return f"{name}: column {column!r} is not in seconds: {advice}"
-    are_whole = spans and not any(time % 1 for *_, start, end in spans for time in (start, end))
-    if not are_whole or ":" in str(spans[0][0].get(used[0])) or re.search(r"\b(s|sec\w*)$", words(used[0])):
+    if not _may_be_frames(layout, spans):
         return None
     others = tuple(column for column in columns if column not in used)
     if layout.name == "table" and (other := find_column("@start", others)):
         times = [(start, time) for row, _, start, _ in spans if (time := _time(row.get(other)))]
         if times and all(start > 5 * time for start, time in times):
             return f"{name}: the numbers in {used[0]!r} are far above those in {other!r}: {advice}"
-    # Whole numbers may count frames. A duration settles it when they fit into it, or are as long as it.
-    total = find_column("duration|video_duration|seconds", columns)
+    # A duration settles it when they fit into it, or are as long as it.
+    total = find_column(_TOTAL, columns)
     lengths = [(length, start, end) for row, _, start, end in spans if (length := _time(row.get(total)))]
     fits = [end <= 1.1 * length + 1 or abs(end - start - length) <= 1 for length, start, end in lengths]
-    if 2 * sum(fits) < len(fits) if fits else rate:
-        why = f"do not fit into {total!r}" if fits else f"stand beside {rate!r}"
-        return f"{name}: the whole numbers in {used[0]!r} {why}, and may not be seconds: {advice}"
+    if 2 * sum(fits) < len(fits):
+        return f"{name}: the whole numbers in {used[0]!r} do not fit into {total!r} as seconds: {advice}"
     return None
+
+
+def _may_be_frames(layout: Layout, spans: list[Any]) -> bool:
+    column = layout.span or layout.start or layout.end or ""
+    if not spans or any(time % 1 for *_, start, end in spans for time in (start, end)):
+        return False
+    return not (":" in str(spans[0][0].get(column)) or re.search(r"\b(s|sec\w*)$", words(column)))
+
+
+def about_rate(name: str, layout: Layout, rows: list[Cells]) -> tuple[float, str] | None:
+    """Whole numbers beside a frame rate, with no duration to compare them with. Gives the rate too."""
+    spans = [(row, *span) for row in rows if not _is_still(layout, row) for span in _spans(layout, row)]
+    if layout.time_rate or not _may_be_frames(layout, spans):
+        return None
+    rate, total = (find_column(names, tuple(spans[0][0])) for names in (_RATE, _TOTAL))
+    if not rate or any(_time(row.get(total)) for row in rows):
+        return None
+    return _time(spans[0][0][rate]) or 0, (
+        f"{name}: the whole numbers in {layout.span or layout.start!r} stand beside {rate!r}, and may not be "
+        f"seconds: {_rate_advice(rate)}"
+    )
 
 
 def _rate_advice(rate: str) -> str:
@@ -223,23 +248,55 @@ def _rate_advice(rate: str) -> str:
     )
 
 
-def about_lengths(name: str, records: Sequence[Record]) -> str | None:
-    """Frames or milliseconds that nothing in the table betrays still lie outside their videos."""
+def about_lengths(
+    name: str, layout: Layout, records: Sequence[Record], rate_doubt: tuple[float, str] | None
+) -> str | None:
+    """The videos' lengths tell seconds from frames, milliseconds and fractions where the table does not."""
     spans = [(one.media.location, one.start or 0, one.end) for one in records if one.end]
-    are_long = 2 * sum(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans) > len(spans)
-    if not are_long or 2 * len(spans) <= len(records) or any(start % 1 or end % 1 for _, start, end in spans):
+    are_whole = not any(start % 1 or end % 1 for _, start, end in spans)
+    if rate_doubt:
+        # As frames, seconds would make clips of a blink, and all near the starts of their videos.
+        lengths, (rate, doubt) = _real_lengths(spans), rate_doubt
+        known = [(end, lengths[file]) for file, _, end in spans if file in lengths]
+        are_brief = 2 * sum(end - start < rate / 2 for _, start, end in spans) > len(spans)
+        fit = [end / length for end, length in known if end <= 1.1 * length + 1]
+        return None if len(fit) >= 0.9 * len(known) and (are_brief or max(fit, default=0) > 0.5) else doubt
+    if 2 * len(spans) <= len(records):
         return None
-    files = list(filter(os.path.isfile, dict.fromkeys(file for file, *_ in spans if is_video_name(file))))
-    lengths = stated_lengths(files[:_VIDEOS_OPENED]) if files else {}
-    known = [(file, end) for file, _, end in spans if file in lengths]
-    outside = [(file, end) for file, end in known if end > 1.5 * lengths[file] + 1]
-    if len(outside) < 2 or 2 * len(outside) <= len(known) + len(records) - len(spans):
+    if not are_whole:
+        return _about_fractions(name, layout, spans, [json.loads(one.extra) for one in records])
+    if 2 * sum(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans) <= len(spans):
+        return None
+    lengths = _real_lengths(spans)
+    ends = [(file, end) for file, _, end in spans if file in lengths]
+    outside = [(file, end) for file, end in ends if end > 1.5 * lengths[file] + 1]
+    if len(outside) < 2 or 2 * len(outside) <= len(ends) + len(records) - len(spans):
         return None
     file, end = outside[0]
     return (
         f"most of the first times in {name} lie outside their videos, as {end:.0f} does in the "
         f"{lengths[file]:.1f} s of {file}: {_rate_advice('N')}"
     )
+
+
+def _about_fractions(name: str, layout: Layout, spans: list[Any], rows: list[Cells]) -> str | None:
+    count = len({(start, end) for _, start, end in spans})
+    if count < 2 or sum(end > 1 for *_, end in spans) > len(spans) // 10:
+        return None
+    total = find_column(f"{_TOTAL}|length|video_length", tuple(rows[0]))
+    lengths = [length for row in rows if (length := _time(row.get(total)))] or _real_lengths(spans).values()
+    if 2 * sum(length >= _BRIEFEST for length in lengths) <= len(lengths) if lengths else count < 10:
+        return None
+    return (
+        f"{name}: the times in {layout.span or layout.end or layout.duration!r} may be fractions of their "
+        f"videos: {'' if total else 'add their lengths as a column `duration` and '}pass --time-rate "
+        f"1/{total or 'duration'} if they are, --time-rate 1 if they are seconds, or --whole for whole files"
+    )
+
+
+def _real_lengths(spans: list[Any]) -> dict[str, float]:
+    files = list(filter(os.path.isfile, dict.fromkeys(file for file, *_ in spans if is_video_name(file))))
+    return stated_lengths(files[:_VIDEOS_OPENED]) if files else {}
 
 
 def timed_field(cells: Cells, captions: int) -> str | None:
@@ -274,14 +331,27 @@ def _columns_of_times(layout: Layout, rows: list[Cells]) -> list[str]:
         are_pairs = pairs and all(map(as_span, pairs)) and not _NO_SPAN.search(called)
         if is_clock or (is_named and are_times) or are_pairs:
             found.append(path)
-    # Whatever they are called, two rising numbers that differ between the rows of one video.
-    free = (column for column in rows[0] if column not in used and not _NO_SPAN.search(words(column)))
-    for pair in () if found else pairwise(free):
-        spans = {(str(row.get(layout.media or "")), as_span([row.get(one) for one in pair])) for row in rows}
-        counts = [len({(media, span and span[at]) for media, span in spans}) for at in (0, 1)]
-        if all(span for _, span in spans) and min(counts) > len({media for media, _ in spans}):
-            return list(pair)
-    return found
+    free = [column for column in rows[0] if column not in used]
+    twins = [pair for pair in pairwise(free) if _TWINS.fullmatch(" ".join(map(plain, pair)))]
+    others = pairwise(column for column in free if not _NO_SPAN.search(words(column)))
+    return found or next(
+        (list(two) for two in [*twins, *others] if _rise(layout, rows, two, two in twins)), []
+    )
+
+
+def _rise(layout: Layout, rows: list[Cells], columns: tuple[str, str], are_twins: bool) -> bool:
+    """Whether two columns hold a start and an end, whatever they are called."""
+    filled = [row for row in rows if not all(is_blank(row.get(one)) for one in columns)]
+    pairs = [(_media_name(layout, row), as_span([row.get(one) for one in columns])) for row in filled]
+    spans = [(media, *span) for media, span in pairs if span]
+    if len(spans) <= 0.9 * len(filled):
+        return False
+    videos, starts, ends = zip(*spans, strict=True)
+    # A video has one size and one score, but many spans.
+    differ = min(len(set(zip(videos, each, strict=True))) for each in (starts, ends)) > len(set(videos))
+    # Unrelated numbers whose ranges overlap would not rise in row after row.
+    are_amounts = any(_AMOUNT.search(one) or _LENGTH.search(one) for one in map(words, columns))
+    return are_twins or differ or (not are_amounts and len(set(starts)) > 3 and max(starts) >= min(ends))
 
 
 def _spans(layout: Layout, row: Cells) -> list[tuple[float, float]]:

@@ -61,6 +61,7 @@ class Layout(Options):
     duration: _ColumnOrNumber = None
     span: str | None = None
     time_rate: _ColumnOrNumber = None
+    inverse: bool = False
     inclusive: bool = False
     vote: bool = False
     whole: bool = False
@@ -82,6 +83,8 @@ class Layout(Options):
             rival = "end" if "duration" in named else "duration" if "end" in named else "span"
             others = TIMES if "span" in named else ("span", rival)
             flags = dict.fromkeys(others, "") | {"whole": False} | flags
+        if rate := str(flags.get("time_rate", "")):
+            flags |= {"time_rate": rate.removeprefix("1/"), "inverse": rate.startswith("1/")}
         if flags.keys() & {"caption", "template"}:
             flags = {"caption": (), "template": ()} | flags
         return self.replace(**flags) if flags else self

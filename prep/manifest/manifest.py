@@ -27,7 +27,7 @@ from prep.manifest.evidence import about_lengths
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot, Moved
 from prep.manifest.rows import Record, Rejection, Unselected
-from prep.manifest.times import parse_span
+from prep.manifest.times import parse_span, positive
 from prep.media.files import is_video_name, read_blocks
 from prep.media.finding import unread_archive, without_query
 from prep.media.locations import absolute
@@ -49,6 +49,8 @@ class Manifest:
         self.stills = reader.layout.holds == "stills"
         self.given, self.typed, self.warning = reader.given, reader.typed, reader.warning
         self._reader, self._root, self._layout = reader, root, reader.layout
+        chunk = positive(reader.layout.time_rate) if reader.layout.inclusive else None
+        self._slack = (chunk if reader.layout.inverse else 1 / chunk) if chunk else 0
         self._files = [absolute(file) for file in (choice.file, reader.layout.class_names) if file]
         self._moved = Moved(root, lambda: (e.source for e in reader.entries()), bool(self.options.media_root))
 
@@ -124,7 +126,8 @@ class Manifest:
         if self._reader.doubt or layout.time_rate or not (layout.end or layout.span or layout.duration):
             return self._reader.doubt
         first = (self._check(0, entry, True) for entry in islice(self._reader.entries(), ROWS_CHECKED))
-        return about_lengths(self.name, [row for row in first if isinstance(row, Record)])
+        records = [row for row in first if isinstance(row, Record)]
+        return about_lengths(self.name, layout, records, self._reader.rate_doubt)
 
     def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
         # Not on opening, so that a build which has its plan already can carry on.
@@ -177,7 +180,7 @@ class Manifest:
                     raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
                 self.stills = self.stills and not is_video_name(media.name)
                 video = layout.video_of(entry) if layout.video else entry.video
-                return Record(number, source, media, caption, start, end, extra, None, video)
+                return Record(number, source, media, caption, start, end, extra, None, video, self._slack)
         except RowError as raised:
             error = raised
         source, message = (

@@ -34,7 +34,7 @@ class ManifestOptions(Options):
     end_column: Annotated[str | None, Flag("The column of end times.", "NAME")] = None
     duration_column: Annotated[str | float | None, Flag("The clips' lengths.", "NAME|SECONDS")] = None
     span_column: Annotated[str | None, Flag("The column of [start, end] pairs.", "NAME")] = None
-    time_rate: Annotated[str | float | None, Flag("Times count this many a second.", "NAME|N")] = None
+    time_rate: Annotated[str | float | None, Flag("Times count this many a second.", "NAME|N|1/NAME")] = None
     whole: Annotated[bool, Flag("Take whole files, whatever times the table has.")] = False
     class_names: Annotated[str | None, Flag("The names of numbered classes.", "FILE")] = None
     label_levels: Annotated[str | int | None, Flag("The folder levels that make a label.", "N|N-M")] = None

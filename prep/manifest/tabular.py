@@ -7,7 +7,18 @@ from functools import lru_cache, partial
 from typing import Any
 
 from prep.errors import Reason
-from prep.manifest.cells import ABSENT, Captions, as_list, class_code, fill, key_of, look_up, needs, opened
+from prep.manifest.cells import (
+    ABSENT,
+    Captions,
+    as_captions,
+    as_list,
+    class_code,
+    fill,
+    key_of,
+    look_up,
+    needs,
+    opened,
+)
 from prep.manifest.class_names import label_column, read_class_names
 from prep.manifest.entries import Cells, Embedded, Entry, RowError, Table, malformed
 from prep.manifest.layouts import ROLES, Layout, find_column, has_marks
@@ -47,6 +58,7 @@ class Entries:
         is_scaled = bool(layout.duration or layout.time_rate or layout.inclusive)
         is_interleaved, has_spans = layout.style == "interleaved", bool(layout.span)
         length, per_second = positive(layout.duration), positive(layout.time_rate)
+        may_be_list = layout.style == "text" and caption != _CAPTIONS
         roles: Any = None
         for place, row in self._table.rows():
             if isinstance(row, RowError):
@@ -73,13 +85,15 @@ class Entries:
                     entry.source = _source(cell, entry.url)
                 if entry.error:
                     raise entry.error
-                entry.caption = row.pop(caption, None)
+                entry.caption = text = row.pop(caption, None)
+                if may_be_list and type(text) is str and text[:1] in "[(":
+                    entry.caption = as_captions(text)
                 entry.start, entry.end = row.pop(start, None), row.pop(end, None)
                 if has_spans or is_scaled or type(entry.caption) is list:
                     scale = row.pop(duration, length), row.get(rate, per_second) if layout.time_rate else 1
                     for one in self._each(entry, row.pop(span, None)):
                         if is_scaled:
-                            in_seconds(one, *scale, layout.inclusive, self._table.decimal_comma)
+                            in_seconds(one, *scale, layout, self._table.decimal_comma)
                         yield one
                     continue
             except RowError as error:

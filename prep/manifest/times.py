@@ -2,10 +2,13 @@
 
 import math
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prep.errors import Reason
 from prep.manifest.entries import Entry, RowError
+
+if TYPE_CHECKING:
+    from prep.manifest.layouts import Layout
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d{1,18}))?")
 _SECONDS = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
@@ -63,7 +66,7 @@ def positive(text: Any) -> float | None:
     return number if 0 < number < math.inf else None
 
 
-def in_seconds(entry: Entry, length: Any, rate: Any, inclusive: bool, decimal_comma: bool) -> None:
+def in_seconds(entry: Entry, length: Any, rate: Any, layout: "Layout", decimal_comma: bool) -> None:
     """Turn a length, or frames or chunks, into a start and an end. An `inclusive` end is the last of them."""
     try:
         cells = {"start": entry.start, "end": entry.end, "duration": length}
@@ -72,8 +75,9 @@ def in_seconds(entry: Entry, length: Any, rate: Any, inclusive: bool, decimal_co
             end = (start or 0) + length
         if not (per_second := positive(rate)):
             raise RowError(Reason.BAD_SPAN, f"the rate is {str(rate)[:40]!r}; it must be a number above 0")
+        per_second = 1 / per_second if layout.inverse else per_second
         entry.start = start and round(start / per_second, 6)
-        entry.end = None if end is None else round((end + inclusive) / per_second, 6)
+        entry.end = None if end is None else round((end + layout.inclusive) / per_second, 6)
     except RowError as error:
         entry.error = entry.error or error
 

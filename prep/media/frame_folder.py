@@ -2,16 +2,20 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
+from itertools import islice
 from typing import Any, NamedTuple
 
 from prep.errors import MediaError, Reason
+from prep.media.files import open_stored
+from prep.media.listing import Listing
 from prep.media.locations import filesystem
 
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _MOST_BYTES = 2**32
+_LARGEST_FRAME = 4096 * 2304  # pixels; larger pictures are taken for photos
 _ORIENTATION = 0x112
 
 
@@ -40,6 +44,48 @@ class FrameFolder(NamedTuple):
         return file.getvalue()
 
 
+def folder_of_frames(listing: Listing, locate: Callable[[str], str], folders: Iterable[str]) -> str | None:
+    """One of the first folders, when most of them hold the frames of a video and not separate pictures."""
+    first, found = list(islice(filter(None, dict.fromkeys(folders)), 5)), []
+    for folder in first:
+        names = (path[len(folder) + 1 :] for path in islice(listing.starting(f"{folder}/"), 2000))
+        own = sorted(
+            (one for one in names if "/" not in one and one.lower().endswith(FRAME_SUFFIXES)), key=_order
+        )
+        if len(own) > 2 and len(set(map(_series, own))) == 1:
+            middle = own[max(len(own) // 2 - 2, 0) :][:4]
+            found += [folder] * _are_alike([locate(f"{folder}/{name}") for name in middle])
+    return found[0] if 2 * len(found) > len(first) else None
+
+
+def _are_alike(files: list[str]) -> bool:
+    """Whether pictures of one size differ from the next far less than their own parts differ."""
+    import numpy as np
+    from PIL import Image
+
+    sizes, small = set(), []
+    try:
+        for location in files:
+            with open_stored(location) as file, Image.open(file, formats=_FORMATS) as image:
+                sizes.add(image.size)
+                if len(sizes) > 1 or image.width * image.height > _LARGEST_FRAME:
+                    return False
+                image.draft("L", (64, 64))
+                small.append(np.asarray(image.convert("L").resize((16, 16)), float))
+    except (OSError, ValueError, SyntaxError, MediaError, Image.DecompressionBombError):
+        return False
+    changes = np.diff(small, axis=0).std(axis=(1, 2))
+    return bool(changes.any() and np.median(changes) < 0.4 * np.std(small, axis=(1, 2)).mean())
+
+
+def _series(name: str) -> str:
+    return re.sub(r"\d+", "#", name.rpartition(".")[0])
+
+
+def _order(name: str) -> tuple[list[int], str]:
+    return list(map(int, re.findall(r"\d+", name))), name
+
+
 def _frames(location: str) -> dict[str, bytes]:
     """In the order of their numbers, so that `9.jpg` comes before `10.jpg`."""
     store, path = filesystem(location)
@@ -47,13 +93,13 @@ def _frames(location: str) -> dict[str, bytes]:
     names = [name for name in files if name.lower().endswith(FRAME_SUFFIXES) and not name.startswith(".")]
     if not names:
         raise MediaError(Reason.MISSING, "the folder holds no pictures")
-    series = {re.sub(r"\d+", "#", name.rpartition(".")[0]): name for name in sorted(names, reverse=True)}
+    series = {_series(name): name for name in sorted(names, reverse=True)}
     if len(series) > 1:  # such as optical flow or a cover beside the frames
         first, second, *_ = sorted(series.values())
         raise MediaError(Reason.UNSUPPORTED, f"{first} and {second} are not numbered as one series of frames")
     if sum(files[name]["size"] for name in names) > _MOST_BYTES:
         raise MediaError(Reason.TOO_LARGE, f"its frames are over the limit of {_MOST_BYTES:,} bytes")
-    names.sort(key=lambda name: (list(map(int, re.findall(r"\d+", name))), name))
+    names.sort(key=_order)
     return {name: store.cat_file(files[name]["name"]) for name in names}
 
 

@@ -3,9 +3,12 @@
 import json
 import shlex
 import unicodedata
+from itertools import product
 
+import numpy as np
 import pyarrow as pa
 import pytest
+from PIL import Image
 
 from prep import UsageError
 from prep.errors import Reason
@@ -56,10 +59,47 @@ def late(**cells):
     return {"m.json": [{"video": "a.mp4", "text": "one"}] * 100 + [{"video": "a.mp4", "text": "two"} | cells]}
 
 
+def apart(cells):
+    return "".join(f"{n}.mp4,one,{cells.format(n=n)}\n" for n in range(1, 6))
+
+
+APART = [(f"{n}.mp4", "one") for n in range(1, 6)]
 LATE = WHOLE[:1] * 100 + TWO[1:]
 
 # The files, the options and the rows.
 RIGHT = {
+    "a tuple in a cell": ({"m.csv": "video,captions\na.mp4,\"('one', 'two')\"\n"}, {}, WHOLE),
+    "a late list": (
+        {"m.csv": "video,text\n" + "a.mp4,one\n" * 100 + "a.mp4,\"['one', 'two']\"\na.mp4,('tis so)\n"},
+        {},
+        [*WHOLE[:1] * 100, *WHOLE, ("a.mp4", "('tis so)")],
+    ),
+    "columns as pandas saves them": (
+        {"m.json": {"text": {"9": "one", "10": "two"}, "video": {"10": "b.mp4", "9": "a.mp4"}}},
+        {},
+        [WHOLE[0], ("b.mp4", "two")],
+    ),
+    "bare columns": (
+        {"m.json": {"n": {"0": 1}, "k": {"0": 2}, "video": {"0": "a.mp4"}}},
+        {"uncaptioned": True},
+        [("a.mp4", "")],
+    ),
+    "parallel lists": (
+        {"m.json": {"image_urls": ["s3://b/1.jpg", "s3://b/2.jpg"], "captions": ["one", "two"]}},
+        {},
+        [("s3://b/1.jpg", "one"), ("s3://b/2.jpg", "two")],
+    ),
+    "short seconds beside a rate": (clips("start,end,fps", "1,3,30", "5,9,30"), {}, TWO),
+    "rising numbers that are no span": (
+        {"m.csv": "video,text,fps,frames,words,chars\n" + apart("{n}5,{n}9,{n},{n}.5")},
+        {},
+        APART,
+    ),
+    "captions that start with numbers": (
+        {"a.mp4 b.mp4": "", "a.txt": "2 3d shapes", "b.txt": "1984"},
+        {},
+        [("a.mp4", "2 3d shapes"), ("b.mp4", "1984")],
+    ),
     "NumPy's pairs": (clips("segment", "[1. 3.]", "[ 5  9]"), {}, TWO),
     "NumPy's lists": ({"m.csv": "video,captions\na.mp4,['one' 'two']\n"}, {}, WHOLE),
     "other spellings": (clips("start,end", "0 days 00:00:01,0m3s", "PT5S,9s"), {}, TWO),
@@ -240,6 +280,62 @@ SPAN = {"start_column": "from", "end_column": "to"}
 
 # The files, the options, what the refusal names, the options that it advises, and the rows with those.
 REFUSED = {
+    "twin names": (
+        {"m.csv": "video,text,sf,ef\na.mp4,one,1,3\n"},
+        {},
+        "'sf', 'ef'",
+        {"start_column": "sf", "end_column": "ef"},
+        TWO[:1],
+    ),
+    "any names, and one row a video": (
+        {"m.csv": "video,text,von,bis\n" + apart("{n},{n}.5")},
+        {},
+        "'von', 'bis'",
+        {"whole": True},
+        APART,
+    ),
+    "fractions": (
+        clips("start,end,duration", "0.05,0.15,20", "0.25,0.45,20"),
+        {},
+        "'end'.*1/duration",
+        {"time_rate": "1/duration"},
+        TWO,
+    ),
+    "boxes": (
+        {"a.jpg b.jpg": "", "a.txt": "0 0.5 0.5 0.2 0.1\n3 0.1 0.2 0.1 0.1\n", "b.txt": ""},
+        {},
+        r"a\.txt",
+        {"uncaptioned": True},
+        [("a.jpg", ""), ("b.jpg", "")],
+    ),
+    "timed lines": (
+        {"a.mp4": "", "a.txt": "1,0\t3,0\tone\n[0:05 - 0:09] two\n"},
+        {},
+        r"a\.txt",
+        {"layout": "subtitles"},
+        TWO,
+    ),
+    "cues in a .txt": (
+        {"a.mp4": "", "a.txt": "1\n00:00:01,000 --> 00:00:03,000\none\n"},
+        {},
+        r"a\.txt",
+        {"layout": "subtitles"},
+        TWO[:1],
+    ),
+    "lines with starts": (
+        {"a.mp4": "", "a.txt": "0:01 one\n0:05 two"},
+        {},
+        r"a\.txt",
+        {"layout": "folder"},
+        [("a.mp4", "0:01 one\n0:05 two")],
+    ),
+    "columns of other names": (
+        {"m.json": {"video": ["a.mp4", "a.mp4"], "said": ["one", "two"]}},
+        {},
+        "'said'",
+        {"caption_column": "said"},
+        WHOLE,
+    ),
     "no end": (clips("start", "1", "5"), {}, "'start'", {"whole": True}, WHOLE),
     "to the end": (
         clips("start", "1", "5"),
@@ -493,6 +589,51 @@ def test_times_that_lie_outside_their_videos_are_not_taken_for_seconds(tmp_path)
     assert rows(tmp_path / "n.csv") == [("a.mp4", "one", None, 12)]
     source.write_text(source.read_text() + "a.mp4,whole,,\n" * 2)  # a few bad rows cost only themselves
     assert len(rows(source)) == 5
+
+
+def test_the_lengths_of_videos_tell_seconds_from_frames_and_fractions(tmp_path):
+    def table(*cells):
+        return put(tmp_path, {"m.csv": clips("start,end,fps", *cells)["m.csv"]})
+
+    write_video(tmp_path / "a.mp4", 24, fps=2, size=(64, 48))
+    assert rows(table("1,3,2", "5,9,2")) == TWO
+    with pytest.raises(UsageError, match="--time-rate fps"):
+        rows(table("2,6,2", "10,18,2"))
+    with pytest.raises(UsageError, match="'end' may be fractions"):
+        rows(table("0.1,0.3,2", "0.5,0.9,2"))
+    write_video(tmp_path / "a.mp4", 3, fps=2, size=(64, 48))
+    assert rows(tmp_path / "m.csv")[0] == ("a.mp4", "one", 0.1, 0.3)
+
+
+def test_columns_of_unequal_length_are_not_paired(tmp_path):
+    source = put(tmp_path, {"m.json": json.dumps({"video": ["a", "b"], "text": ["one"]}, indent=1)})
+    with pytest.raises(UsageError, match="2 cells in 'video' and 1 in 'text'"):
+        rows(source)
+
+
+@pytest.mark.parametrize("folders", [("kite/ann", "boat/bob"), ("kite/v_1", "kite/v_2")])
+def test_frames_are_told_from_numbered_stills_by_their_pictures(tmp_path, folders):
+    def paint(step):
+        scene = Image.fromarray(np.random.default_rng(0).integers(256, size=(4, 40, 3), dtype="uint8"))
+        for folder, n in product(folders, range(8, 12)):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            left = (n - 8) * step
+            scene.resize((640, 64)).crop((left, 0, left + 64, 64)).save(tmp_path / folder / f"{n}.jpg")
+
+    paint(step=100)
+    assert len(rows(tmp_path, **PHOTO)) == len(rows(tmp_path, uncaptioned=True)) == 8
+    paint(step=1)
+    for options, stills in [(PHOTO, {"label_levels": 2}), ({"uncaptioned": True}, {"layout": "folder"})]:
+        with pytest.raises(UsageError, match="--layout frames"):
+            rows(tmp_path, **options)
+        assert [file for file, _ in rows(tmp_path, layout="frames", **options)] == sorted(folders)
+        assert len(rows(tmp_path, **options, **stills)) == 8
+
+
+def test_a_last_chunk_may_reach_past_its_video(tmp_path):
+    row = {"video": "a.mp4", "description": "one", "times": [[5, 5]], "num_segments": 6}
+    [record] = manifest(made(tmp_path, {"m.json": [row], "a.mp4": ""})).rows()
+    assert (record.end, record.slack) == (30, 5)
 
 
 @pytest.mark.parametrize(

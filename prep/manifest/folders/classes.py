@@ -18,7 +18,7 @@ from prep.manifest.locating import MediaRoot, frames_at
 from prep.media.archives import without_ending
 from prep.media.files import MEDIA_SUFFIXES, standing, suffix
 from prep.media.finding import files_near
-from prep.media.frame_folder import FRAME_SUFFIXES
+from prep.media.frame_folder import FRAME_SUFFIXES, folder_of_frames
 from prep.media.ref import MediaRef
 from prep.media.spool import Spool
 
@@ -162,8 +162,10 @@ def _classes(
                 f"--label-levels {len(outer)} if it is of that class, or --label-levels {len(steps)} if not"
             )
     numbered = [own for own in above if re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1])]
-    if len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above):
-        steps = max(levels.values(), key=len)
+    deep = {"/".join(folder): steps for folder, steps in levels.items() if len(steps) > 1}
+    clip = None if layout.frame_rate else folder_of_frames(root.listing, root.join, deep)
+    if clip or (len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above)):
+        steps = deep[clip] if clip else max(levels.values(), key=len)
         doubt = (
             f"the label of {'/'.join(steps)} in {root.location} would be {words(steps[-1])!r}: pass "
             f"--label-levels {len(steps)} if that is a class, --label-levels {len(steps) - 1} if {steps[-2]} "

@@ -15,6 +15,12 @@ _TIMING = re.compile(r"\s*(\S+?)\s*-{1,2}>\s*(\S+).*", re.DOTALL)
 _LOOKS_TIMED = re.compile(
     r"\s*\S{0,16}\d:\d\S{0,16}\s*-->|\s*\S{1,24}\s*-->\s*\d+:\d|\s*(\d+:)+\d+[.,]\d+\s.{0,8}\d:\d"
 )
+_TIME = r"(\d+(?::\d\d)*(?:[.,]\d+)??)s?"
+# A start, an end and a text, as in Audacity's labels and Whisper's output. A cue's settings are no text.
+TIMED_LINE = re.compile(
+    rf"[(\[]?{_TIME}(?: ?(?:-+>?|\u2013|to|,(?= ?[\d:.]+s?[,)\]])) ?|\s){_TIME}"
+    r"(?:[)\]\s#]|[:,](?!\d))+(?!\w+:\S)(\S.*)"
+)
 _TAG = re.compile(r"<rt>[^<]*|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}")  # <rt> is a reading aid, not speech
 _TOUCHING = 0.05  # seconds between cues that follow each other on screen
 _LONGEST_PAUSE = 2.0  # seconds of silence that merging may bridge
@@ -48,15 +54,20 @@ def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
     """A cue runs from its timing line to the next, since real files have too many or too few blank lines."""
     start, timing, size = 0, "", 0
     body: list[str] = []
+    is_plain = location.lower().endswith(".txt")
     for number, line in read_lines(location, encoding):
         if isinstance(line, RowError):
             size = MAX_ROW_CHARACTERS + 1
+        elif is_plain and not timing and (match := TIMED_LINE.match(line.strip())):
+            yield _cue(number, f"{match[1]} --> {match[2]}", [match[3]], 0)
         elif _LOOKS_TIMED.match(line) or _is_broken_timing(line, body):
             if body and (body[-1].strip().isdigit() or body[-2:-1] == ["\n"]):
                 body.pop()  # the next cue's number or name
             if timing:
                 yield _cue(start, timing, body, size)
             start, timing, size, body = number, line, 0, []
+        elif is_plain and not timing and line.strip("0123456789 \n") not in ("", "WEBVTT"):
+            yield _Cue(number, 0, 0, [], malformed("the line is not a start, an end and a text"))
         elif (size := size + len(line)) <= MAX_ROW_CHARACTERS:
             body.append(line)
     if timing:

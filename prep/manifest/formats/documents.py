@@ -1,4 +1,4 @@
-"""Whole JSON files as tables: a list of rows, rows by id, or two lists that refer to each other."""
+"""Whole JSON files as tables: a list of rows, rows by id, columns, or two lists that refer to each other."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from prep.manifest.entries import (
     nested_too_deeply,
     row_too_large,
 )
-from prep.manifest.formats.jsonlines import DECODER, as_object, table_of_objects
+from prep.manifest.formats.jsonlines import DECODER, as_object, parse_object, table_of_objects
 from prep.manifest.layouts import Choice, Layout, find_column, shipped
 from prep.media.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
 from prep.media.listing import database
@@ -134,12 +134,14 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     layouts = [*choice.tables[: bool(forced)], *shipped().values()]
     lists: dict[str, Cells] = {}  # each list of objects in the document, with its first row
     others: dict[str, Any] = {}
+    has_scalars = False
     with _document(location, name, choice.encoding) as document:
         if document.peek() != "{":
             return table_of_objects(name, rows)
         for key in islice(document.members(), 100):
             if document.peek() == "{" and any(one.rows == key and not one.join for one in layouts):
                 return table_of_objects(name, partial(rows, [key]), keyed=True)
+            has_scalars |= document.peek() not in "[{" and key not in _NOT_ROWS
             if document.peek() == "[":
                 for _ in document.members():
                     if (item := document.value()) and isinstance(item, dict):
@@ -149,7 +151,11 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
                 others[key] = document.value()
             else:
                 document.value()
-            keyed = [row for row in others.values() if isinstance(row, dict)]
+            keyed = [
+                row
+                for row in others.values()
+                if isinstance(row, dict) and not min(row, default="").isdecimal()
+            ]
             if sum(bool(choice.match(["video_id", *row])) for row in keyed) > 1 and not lists:
                 return table_of_objects(name, rows, keyed=True)
     for layout in layouts:
@@ -162,6 +168,9 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
         raise NoRows(
             f"{name} holds several lists of rows, {listed(found)}: name one as `rows` in a --layout file"
         )
+    has_role = len(others) > 1 and not lists and find_column("@file|@id|@url|@caption", tuple(others))
+    if not (found or has_scalars) and (has_role or choice.match(list(others))):
+        return table_of_objects(name, _by_columns(location, name, choice.encoding))
     # Beside a list of rows, a single object is a note about the file.
     is_named = any(suffix(key) in MEDIA_SUFFIXES for key in others) or any(
         column.partition(".")[0] == "caption" for column in choice.general.caption
@@ -169,7 +178,7 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     if found or (len(lists) == 1 and not is_named):
         return table_of_objects(name, partial(rows, found or list(lists)))
     are_rows = any(isinstance(row, dict) for row in others.values()) and not choice.match(list(others))
-    if is_named or are_rows:  # and not columns, as pandas writes them
+    if is_named or are_rows:
         return table_of_objects(name, rows, keyed=True)
     by_id = (
         f"If it gives the captions of media by their ids, such as {listed(islice(others, 2))}, build with "
@@ -194,6 +203,42 @@ def _rows(location: str, name: str, encoding: str | None, under: Sequence[str] =
                     document.value()
         if document.peek():
             raise document.broken("text follows its end")
+
+
+def _by_columns(location: str, name: str, encoding: str | None) -> Callable[[], Rows]:
+    """Lists of one length, or objects with the same keys, as pandas writes them."""
+
+    def cells(document: _Document) -> Iterator[tuple[str, str | None]]:
+        counts: dict[str, int] = {}
+        for column in document.members():
+            if column in _NOT_ROWS and document.peek() not in "[{":
+                document.value()
+                continue
+            number, label = 0, json.dumps(column)
+            for number, key in enumerate(document.members(), 1):
+                cell = document.value()
+                text = None if isinstance(cell, RowError) else f"{label}:{json.dumps(cell)}"
+                yield str(number) if key is None else ascii(key[:200]), text
+            counts[column], first = number, next(iter(counts), column)
+            if number != counts[first]:
+                raise NoRows(
+                    f"{name} has {counts[first]:,} cells in {first!r} and {number:,} in {column!r}: columns "
+                    "must be of one length"
+                )
+
+    with _document(location, name, encoding) as document:
+        stored = database("cells (key, cell)", cells(document), "key")
+    stored.execute(
+        "CREATE TABLE rows AS SELECT key, group_concat(cell), count(cell) < count(*) FROM cells "
+        "GROUP BY key ORDER BY min(rowid)"
+    )
+
+    def rows() -> Rows:
+        for key, text, is_bad in stored.execute("SELECT * FROM rows ORDER BY rowid"):
+            error = malformed("a cell is not valid JSON, or is over a limit") if is_bad else None
+            yield f"{name}, item {key}", error or parse_object(f"{{{text}}}")
+
+    return rows
 
 
 def _members(document: _Document, place: str, shared: Cells) -> Rows:

@@ -70,6 +70,8 @@ def _is_by_line(location: str, choice: Choice) -> bool:
         cells = (
             row if isinstance(row, dict) and not all(isinstance(cell, dict) for cell in row.values()) else {}
         )
+        if cells and all(isinstance(cell, list) for cell in cells.values()):
+            cells = {} if len(set(map(len, cells.values()))) == 1 else cells  # they may be columns
         if choice.match(list(cells), [cells]) or (objects and line.strip()):
             return True
         objects += isinstance(row, dict)
