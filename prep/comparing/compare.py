@@ -21,7 +21,8 @@ from prep.curate.options import SelectOptions
 from prep.dataset.annotations import annotations_of, model_record, same_model
 from prep.dataset.reader import Selection
 from prep.errors import PrepError, UsageError
-from prep.loader.sources import ask_rules, numbered
+from prep.loader.distinct import numbered
+from prep.loader.sources import ask_rules
 from prep.media.store import Store
 from prep.progress import Progress
 
@@ -232,9 +233,7 @@ def _without_leaks(part: _Part, test: Selection, options: CompareOptions, progre
     with ExitStack() as stack:
         scratch = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-")))
         table = stack.enter_context(closing(SampleTable(chosen, progress)))
-        kept = Sieve(
-            table, SelectOptions(not_in=[options.test], dry_run=True, **flags), scratch, stack
-        ).numbers
+        kept = Sieve(table, SelectOptions(not_in=options.test, dry_run=True, **flags), scratch, stack).numbers
     if len(kept) < 2:
         raise UsageError(f"nothing of {part.name} is left to train on: its samples are in {options.test} too")
     if leaks := len(chosen) - len(kept):

@@ -60,7 +60,7 @@ class Vectors:
 
     def of(self, part: Selection) -> Pairs:
         places: dict[str, int] = {}
-        counts, captions, texts = [0], [], []
+        counts, captions, texts = [0], [], list[np.ndarray]()
         for own, vectors in self._captions(part):
             counts += map(len, own)
             for text in (text for sample in own for text in sample):

@@ -59,7 +59,7 @@ class Picture(NamedTuple):
             Image.fromarray(frame).resize((side, side), Image.Resampling.BILINEAR, self.box, 2)  # type: ignore[arg-type]
             for frame in self.frames
         ]
-        return np.stack(small).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        return np.stack(list(map(np.asarray, small))).transpose(0, 3, 1, 2).astype(np.float32, order="C")
 
     def thumb(self) -> np.ndarray:
         """uint8 [3, THUMB, THUMB]. A clip's is the mean of its frames."""
@@ -162,9 +162,9 @@ def _in_one_light(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     dark, light = (one[:: (len(one) + 1) // 2, :, 1::4, 1::4].ravel() for one in (a, b))
     # A picture without white may itself be a darkened copy.
     most = _MAX_GAIN * min(255 / max(float(np.sort(dark)[-len(dark) // 50]), 1), _MAX_GAIN)
-    gains = np.arange(1, most, 0.0125, np.float32)
+    gains = np.arange(1, most, 0.0125, dtype=np.float32)
     # On white, adding light could as well turn a black shirt into a grey one.
-    lifts = np.arange(0, 48 if (light >= 250).mean() < 0.4 else 0, 3, np.float32)
+    lifts = np.arange(0, 48 if (light >= 250).mean() < 0.4 else 0, 3, dtype=np.float32)
     tried = np.vstack([gains[:, None] * dark, lifts[:, None] + dark]).clip(max=255)
     tried -= np.maximum(light, np.append(0 * gains, lifts)[:, None])
     best = (tried**2).clip(max=30**2).sum(axis=1).argmin() - len(gains)

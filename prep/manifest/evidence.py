@@ -213,7 +213,9 @@ def _about_units(name: str, layout: Layout, spans: list[Any], columns: tuple[str
             return f"{name}: the numbers in {used[0]!r} are far above those in {other!r}: {advice}"
     # A duration settles it when they fit into it, or are as long as it.
     total = find_column(_TOTAL, columns)
-    lengths = [(length, start, end) for row, _, start, end in spans if (length := _time(row.get(total)))]
+    lengths = [
+        (length, start, end) for row, _, start, end in spans if (length := _time(row.get(total or "")))
+    ]
     fits = [end <= 1.1 * length + 1 or abs(end - start - length) <= 1 for length, start, end in lengths]
     if 2 * sum(fits) < len(fits):
         return f"{name}: the whole numbers in {used[0]!r} do not fit into {total!r} as seconds: {advice}"
@@ -233,7 +235,7 @@ def about_rate(name: str, layout: Layout, rows: list[Cells]) -> tuple[float, str
     if layout.time_rate or not _may_be_frames(layout, spans):
         return None
     rate, total = (find_column(names, tuple(spans[0][0])) for names in (_RATE, _TOTAL))
-    if not rate or any(_time(row.get(total)) for row in rows):
+    if not rate or any(_time(row.get(total or "")) for row in rows):
         return None
     return _time(spans[0][0][rate]) or 0, (
         f"{name}: the whole numbers in {layout.span or layout.start!r} stand beside {rate!r}, and may not be "
@@ -284,7 +286,9 @@ def _about_fractions(name: str, layout: Layout, spans: list[Any], rows: list[Cel
     if count < 2 or sum(end > 1 for *_, end in spans) > len(spans) // 10:
         return None
     total = find_column(f"{_TOTAL}|length|video_length", tuple(rows[0]))
-    lengths = [length for row in rows if (length := _time(row.get(total)))] or _real_lengths(spans).values()
+    lengths = [length for row in rows if (length := _time(row.get(total or "")))] or _real_lengths(
+        spans
+    ).values()
     if 2 * sum(length >= _BRIEFEST for length in lengths) <= len(lengths) if lengths else count < 10:
         return None
     return (

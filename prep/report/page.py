@@ -75,7 +75,7 @@ def _contents(table: SampleTable, options: ReportOptions) -> dict[str, Any]:
     table.load([*BUILT_COLUMNS, *LOOK_COLUMNS])
     named = table.prepare({flag: text for flag, text in expressions.items() if text is not None})
     numbers, leaks = table.numbers_where(where), []
-    alike = {"similar": options.similar, "model": options.model}
+    alike: dict[str, Any] = {"similar": options.similar, "model": options.model}
     if options.not_in:
         steps = SelectOptions(where=where, not_in=options.not_in, dry_run=True, **alike)
         leaks = list(picks.leaks(table, steps, most // 2))

@@ -78,7 +78,7 @@ def thresholds(
     Half of those are drawn at random. The others come from the columns' ends, where thresholds are put.
     """
     drawn = np.array(random.Random(seed).sample(range(len(numbers)), min(_FORESEEN, len(numbers))), int)
-    columns, ends = [], []
+    columns, ends = list[dict[str, Any]](), []
     for one in histograms:
         ends.append(_ends(one))
         places = np.concatenate([drawn[:most], ends[-1]])
@@ -88,8 +88,8 @@ def thresholds(
         fields = {key: value for key, value in one._asdict().items() if key not in ("values", "edges")}
         columns.append(fields | {"drawn": bytes(one.bins(drawn)).hex(), "known": known})
     in_turn = [int(own[turn]) for turn in range(4 * len(_TAILS)) for own in ends if turn < len(own)]
-    places = [*dict.fromkeys([*drawn[: most // 2].tolist(), *in_turn, *drawn[:most].tolist()])][:most]
-    pool = sorted(numbers[places].tolist())
+    chosen = [*dict.fromkeys([*drawn[: most // 2].tolist(), *in_turn, *drawn[:most].tolist()])][:most]
+    pool = sorted(numbers[chosen].tolist())
     for column in columns:
         known, spelled = column.pop("known"), column.pop("spelled")
         shown = sorted((*known[n], n) for n in pool if n in known and not np.isnan(known[n][0]))
@@ -114,7 +114,7 @@ def repeated_captions(table: SampleTable, numbers: np.ndarray) -> tuple[list[Rep
     rows = table.subset(numbers)
     (most,) = table.loaded(f"SELECT coalesce(max(captions), 0) FROM {rows}").fetchone()
     if most > 1 and sum(shard.bytes for shard in reader.shards) <= _MOST_READ:
-        counts, examples = Counter[str](), defaultdict(list)
+        counts, examples = Counter[str](), defaultdict[str, list[int]](list)
         shards = ahead(reader, lambda shard: own_captions(reader, shard), reader.shards)
         for number, own in zip(numbers.tolist(), (one for shard in shards for one in shard), strict=True):
             for text in dict.fromkeys(caption.text for caption in own):

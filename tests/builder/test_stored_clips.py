@@ -1,4 +1,4 @@
-"""Format version 2: whole spans as H.264, and frames that keep their aspect."""
+"""Whole spans as H.264, and frames that keep their aspect."""
 
 import json
 import shutil
@@ -32,7 +32,7 @@ ROWS = {
     "pause": (("pause.mp4",), [0, 3, 6, 9, 11, 11, 11, 11, 12, 15, 18, 21]),
     "still": (("still.png",), [0]),
     "late sound": (("late.mkv", 0.5, 3), range(12, 72, 3)),
-    "surround": (("surround.ts", 1.5, 3), range(36, 72, 3)),
+    "surround": (("surround.ts", 1.5, 3), range(35, 71, 3)),  # AAC's first block comes before the picture
 }
 
 
@@ -128,10 +128,10 @@ def test_a_bad_clip_is_named(out, change):
 def test_sound_stays_with_its_frames(out, tmp_path):
     reader = Selection(out)
     assert reader.payload.sound(reader.sample(0), 16000) is None
-    for number, sample in list(enumerate(samples(out)))[-2:]:
+    for (number, sample), beep in zip(list(enumerate(samples(out)))[-2:], (2, 2 + 1024 / 44100), strict=True):
         decoded = ffmpeg("-i", clip_file(sample, tmp_path), "-ac", 1, "-ar", 16000, "-f", "f32le", "-")
         for sound in (np.frombuffer(decoded, np.float32), reader.payload.sound(reader.sample(number), 16000)):
-            assert sample["start"] + np.argmax(np.abs(sound) > 0.1) / 16000 == pytest.approx(2, abs=0.005)
+            assert sample["start"] + np.argmax(np.abs(sound) > 0.1) / 16000 == pytest.approx(beep, abs=0.005)
             assert len(sound) / 16000 == pytest.approx(3 - sample["start"], abs=0.03)
 
 
@@ -144,11 +144,11 @@ def test_workers_and_a_resume_change_no_byte(source, out, tmp_path):
 def test_the_commands_and_other_readers_take_it(out, tmp_path, monkeypatch):
     import datasets
 
-    assert json.loads(prep_here("inspect", out, "--json"))["format_version"] == 2
+    assert json.loads(prep_here("inspect", out, "--json"))["format_version"] == 3
     assert "8 a second" in prep_here("inspect", out)
     prep_here("select", out, tmp_path / "new", "--where", "duration > 0", "--dedup")
     assert "intact" in prep_here("verify", tmp_path / "new")
-    assert Selection(tmp_path / "new").info.format_version == 2
+    assert Selection(tmp_path / "new").info.format_version == 3
     prep_here("report", tmp_path / "new")
 
     tars, expected = (
@@ -194,7 +194,7 @@ def test_jpeg_frames_keep_their_aspect(source, tmp_path):
     shown = ffmpeg_frames(tmp_path / "ntsc.mkv", built[0]["frame_indices"])
     assert psnr(frames(built[0]), list(map(Resize(64, InterpolationMode.BICUBIC), shown))) > 28
     assert psnr(reader.payload.decode(reader.sample(0)), frames(built[0])) > 45
-    assert reader.info.format_version == 2
+    assert reader.info.format_version == 3
 
 
 @pytest.mark.parametrize(
@@ -219,7 +219,8 @@ def test_the_shipped_recipes():
 
 
 def test_every_real_format_is_stored(corpus, tmp_path):
-    rows = [(file, "a", 0, 0.5) for file in sorted(corpus.glob("formats/*"))]
+    late = {"mpeg2_ts.ts": 1.2, "no_initial_keyframe.ts": 2.6}  # their pictures start after their sound
+    rows = [(file, "a", 0, late.get(file.name, 0.5)) for file in sorted(corpus.glob("formats/*"))]
     build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out", **SETTINGS | {"shard_size": 99})
     reader = Selection(tmp_path / "out")
     assert (rejected(tmp_path / "out"), len(reader)) == ([], len(rows))

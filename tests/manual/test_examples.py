@@ -92,7 +92,7 @@ def test_remote(tmp_path):
 def test_curation(out, siglip):
     run_page("docs/curation.md", "# Choosing samples", "Columns")
     assert [sample["rows"] for sample in samples(Path("pretty"))] == [[n] for n in range(1, 32, 2)]
-    assert 0 < len(samples(Path("good"))) < 32
+    assert 0 < len(prep.open("good")) < 32
     run_page("docs/curation.md", "Rewrite", replacing={"google/siglip-base-patch16-224": siglip})
     assert samples(Path("titled"))[3]["captions"] == ["a dog", "title 3"]
 
@@ -118,6 +118,6 @@ def test_processor_and_video(out, siglip):
     assert names["processor"].recipe.frames == 2
     assert names["inputs"]["pixel_values"].shape == (1, 2, 3, 32, 32)
     names |= {"generated": np.zeros((2, 3, 2, 32, 32), np.float32), "prompts": ["a", "b"]}
-    run_page("docs/video.md", names=names)
+    run_page("docs/video.md", "VideoReader", "Frames", names=names)
     with av.open("first.mp4") as saved:
         assert len(list(saved.decode(video=0))) == 2 * 2**2
