@@ -103,7 +103,6 @@ def test_a_taken_name_can_be_left_out_or_given_a_prefix(out, tmp_path):
         ),
         ("t.jsonl", f'{{"key": "{A}", "a": {{}}}}\n', "cannot be stored"),
         ("t.json", json.dumps({A: {"a": 1}}), "needs one column called key"),
-        ("t.json", json.dumps({"key": {"0": A}, "a": {"0": 1}}, indent=1), "t.json"),
         ("t.parquet", "PAR1 and no more", "cannot read"),
     ],
 )

@@ -92,7 +92,7 @@ def test_remote(tmp_path):
 def test_curation(out, siglip):
     run_page("docs/curation.md", "# Choosing samples", "Columns")
     assert [sample["rows"] for sample in samples(Path("pretty"))] == [[n] for n in range(1, 32, 2)]
-    assert 0 < len(prep.open("good")) < 32
+    assert len(prep.open("good")) == 32  # all move, and each shows other frames
     run_page("docs/curation.md", "Rewrite", replacing={"google/siglip-base-patch16-224": siglip})
     assert samples(Path("titled"))[3]["captions"] == ["a dog", "title 3"]
 
