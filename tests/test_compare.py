@@ -9,7 +9,7 @@ from PIL import Image
 
 import prep
 from prep.comparing.figures import Runs, difference, recall
-from prep.comparing.heads import hits
+from prep.comparing.heads import gradients, hits
 from prep.comparing.pairs import Pairs
 from tests.annotate.tiny import save_model
 from tests.commands import prep_here
@@ -117,10 +117,18 @@ def test_wrong_usage_is_named(home, names, flags, named):
 
 
 def test_any_sample_with_a_text_is_right_for_it():
-    frames = torch.tensor([[1.0, 0], [0.9, 0.1], [0.4, 0.6], [0, 1]])
-    texts = torch.tensor([[1.0, 0], [0, 1], [0.8, 0.1]])
+    frames = np.array([[1.0, 0], [0.9, 0.1], [0.4, 0.6], [0, 1]])
+    texts = np.array([[1.0, 0], [0, 1], [0.8, 0.1]])
     found = hits(frames, texts, Pairs(None, np.array([0, 1, 2, 3, 5]), np.array([0, 0, 0, 1, 2]), None))
     assert (found.of_frames.tolist(), found.of_captions.tolist()) == ([1, 1, 0, 1], [1, 1, 1, 1, 0])
+
+
+def test_the_gradient_is_that_of_clip_s_loss():
+    frames, texts = torch.nn.functional.normalize(torch.randn(2, 7, 5, dtype=torch.float64), dim=-1).unbind()
+    logits, right = frames.requires_grad_() @ texts.requires_grad_().T / 0.1, torch.arange(7)
+    sum(torch.nn.functional.cross_entropy(one, right) for one in (logits, logits.T)).backward()
+    ours = gradients(frames.detach().numpy(), texts.detach().numpy())
+    np.testing.assert_allclose(ours, [frames.grad, texts.grad], atol=1e-9)
 
 
 def test_intervals_cover_the_truth_and_equal_selections_are_within_noise():

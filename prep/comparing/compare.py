@@ -115,7 +115,7 @@ def compare(selections: Sequence[Location], *, progress: bool = False, **flags: 
 
     vectors = Vectors(options, shown)
     vectors.store([*readers * (share == 1), *[test_reader] * (len(test_reader) <= _MOST_TESTED)])
-    parts = [_without_leaks(part, test_reader, options, shown) for part in parts]
+    parts = list(_without_leaks(parts, test_reader, options, shown))
     test, first = vectors.of(test_reader.only(tested)), parts[0]
     cuts = _cuts(first, options)
     rooms = [_room(part.weights, part.distinct) for part in parts]
@@ -224,23 +224,37 @@ def _part(
     return part
 
 
-def _without_leaks(part: _Part, test: Selection, options: CompareOptions, progress: Progress) -> _Part:
+def _without_leaks(
+    parts: list[_Part], test: Selection, options: CompareOptions, progress: Progress
+) -> Iterator[_Part]:
+    """The views of one dataset share one search."""
+    places = [(part.reader.whole.store.root, part.reader.numbers_in_whole()[part.numbers]) for part in parts]
+    kept: dict[str, np.ndarray] = {}
+    for part, (root, own) in zip(parts, places, strict=True):
+        if root not in kept:
+            used = np.unique(np.concatenate([numbers for other, numbers in places if other == root]))
+            kept[root] = used[_not_in(part.reader.whole.only(used), test, options, progress)]
+        if (clean := np.isin(own, kept[root])).sum() < 2:
+            raise UsageError(
+                f"nothing of {part.name} is left to train on: its samples are in {options.test} too"
+            )
+        if leaks := int((~clean).sum()):
+            progress.tell(
+                f"{leaks:,} samples of {part.name} were left out, as the test set has them or their copies."
+            )
+        yield part.only(clean)._replace(leaks=leaks)
+
+
+def _not_in(chosen: Selection, test: Selection, options: CompareOptions, progress: Progress) -> np.ndarray:
     """As `select --not-in`, and with `--similar auto` where both have embeddings that it knows."""
-    chosen, flags = part.reader.only(part.numbers), dict[str, Any]()
+    flags = dict[str, Any]()
     with suppress(UsageError):
         if all(similarity(one, "auto", options.model) for one in (chosen, test)) and find_spec("faiss"):
             flags = {"similar": "auto", "model": options.model}
     with ExitStack() as stack:
         scratch = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-")))
         table = stack.enter_context(closing(SampleTable(chosen, progress)))
-        kept = Sieve(table, SelectOptions(not_in=options.test, dry_run=True, **flags), scratch, stack).numbers
-    if len(kept) < 2:
-        raise UsageError(f"nothing of {part.name} is left to train on: its samples are in {options.test} too")
-    if leaks := len(chosen) - len(kept):
-        progress.tell(
-            f"{leaks:,} samples of {part.name} are in the test set too, or are copies: they were left out."
-        )
-    return part.only(kept)._replace(leaks=leaks)
+        return Sieve(table, SelectOptions(not_in=options.test, dry_run=True, **flags), scratch, stack).numbers
 
 
 def _cuts(first: _Part, options: CompareOptions) -> list[tuple[str, float, np.ndarray]]:

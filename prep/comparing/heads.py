@@ -1,22 +1,24 @@
-"""One run: a linear head on each frozen encoder, trained as CLIP is, and what it finds in the test set."""
+"""One run: a linear head on each frozen encoder, trained as CLIP is, and what it finds in the test set.
+
+The gradient is written out, since torch's optimizer alone takes longer to import than a run does to train.
+"""
 
 from collections.abc import Iterator
 from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch.nn.functional import cross_entropy, normalize
 
 from prep.comparing.pairs import Pairs
 from prep.loader.distinct import Distinct
 from prep.loader.mixture import Mixture, WeightedLap
 from prep.loader.order import Order
 
-_WIDTH = 256
+_WIDTH = 128
 _DROPOUT = 0.2
 _TEMPERATURE = 0.1
 _LEARNING_RATE = 2e-3
+_BETAS = 0.9, 0.999
 _MASKS = 4096  # drawing a new one for each vector would take a third of a step
 _QUERIES_AT_ONCE = 2048
 
@@ -35,39 +37,59 @@ class Hits(NamedTuple):
 
 
 class _Head:
-    def __init__(self, vectors: np.ndarray, uses: np.ndarray, generator: torch.Generator) -> None:
-        self.vectors, width = torch.from_numpy(vectors), vectors.shape[1]
-        self._centre = torch.from_numpy((uses / uses.sum()).astype(np.float32)) @ self.vectors
-        self._masks = (torch.rand(_MASKS, width, generator=generator) >= _DROPOUT).float()
-        self._generator = generator
-        self.matrix = ((2 * torch.rand(width, _WIDTH, generator=generator) - 1) / width**0.5).requires_grad_()
+    def __init__(self, vectors: np.ndarray, uses: np.ndarray, draw: np.random.Generator) -> None:
+        self._vectors, self._draw, width = vectors, draw, vectors.shape[1]
+        self._centre = (uses / uses.sum()).astype(np.float32) @ vectors
+        self._masks = draw.random((_MASKS, width), np.float32) >= _DROPOUT
+        self._matrix = (2 * draw.random((width, _WIDTH), np.float32) - 1) / width**0.5
+        self._mean, self._square = np.zeros((2, width, _WIDTH), np.float32)
 
-    def training(self, places: np.ndarray) -> torch.Tensor:
-        masks = self._masks[torch.randint(_MASKS, (len(places),), generator=self._generator)]
-        return normalize((self.vectors[torch.from_numpy(places)] - self._centre) * masks @ self.matrix)
+    def outputs(self, places: np.ndarray) -> np.ndarray:
+        self._inputs = self._vectors[places] - self._centre
+        self._inputs *= self._masks[self._draw.integers(_MASKS, size=len(places))]
+        self._units, self._norms = _unit(self._inputs @ self._matrix)
+        return self._units
 
-    def testing(self, vectors: np.ndarray) -> torch.Tensor:
-        return normalize((torch.from_numpy(vectors) - self._centre) @ self.matrix.detach())
+    def learn(self, of_outputs: np.ndarray, step: int) -> None:
+        """One step of Adam, from the gradient of the last outputs. Steps count from 1."""
+        along = np.einsum("ij,ij->i", of_outputs, self._units)[:, None]
+        gradient = self._inputs.T @ ((of_outputs - along * self._units) / self._norms)
+        self._mean += (1 - _BETAS[0]) * (gradient - self._mean)
+        self._square += (1 - _BETAS[1]) * (gradient * gradient - self._square)
+        rate = _LEARNING_RATE * (1 - _BETAS[1] ** step) ** 0.5 / (1 - _BETAS[0] ** step)
+        self._matrix -= rate * self._mean / (np.sqrt(self._square) + 1e-10)
+
+    def testing(self, vectors: np.ndarray) -> np.ndarray:
+        return _unit((vectors - self._centre) @ self._matrix)[0]
 
 
 def run(training: Training, test: Pairs, *, steps: int, batch_size: int, seed: int) -> Hits:
-    pairs, generator, draw = training.pairs, torch.Generator().manual_seed(seed), np.random.default_rng(seed)
-    counts = np.diff(pairs.starts)
+    pairs, draw, counts = training.pairs, np.random.default_rng(seed), np.diff(training.pairs.starts)
     uses = np.bincount(pairs.captions, (training.weights / counts).repeat(counts), len(pairs.texts))
-    frames, texts = _Head(pairs.frames, training.weights, generator), _Head(pairs.texts, uses, generator)
-    optimizer = torch.optim.AdamW([frames.matrix, texts.matrix], _LEARNING_RATE, fused=True)
-    right = torch.arange(batch_size)
-    with torch.enable_grad():
-        for samples in islice(_batches(training, batch_size, seed), steps):
-            captions = pairs.captions[pairs.starts[samples] + draw.integers(counts[samples])]
-            logits = frames.training(samples) @ texts.training(captions).T / _TEMPERATURE
-            optimizer.zero_grad()
-            (cross_entropy(logits, right) + cross_entropy(logits.T, right)).backward()
-            optimizer.step()
+    frames, texts = _Head(pairs.frames, training.weights, draw), _Head(pairs.texts, uses, draw)
+    for step, samples in enumerate(islice(_batches(training, batch_size, seed), steps), 1):
+        captions = pairs.captions[pairs.starts[samples] + draw.integers(counts[samples])]
+        of_frames, of_texts = gradients(frames.outputs(samples), texts.outputs(captions))
+        frames.learn(of_frames, step)
+        texts.learn(of_texts, step)
     return hits(frames.testing(test.frames), texts.testing(test.texts), test)
 
 
-def hits(frames: torch.Tensor, texts: torch.Tensor, test: Pairs) -> Hits:
+def gradients(frames: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the cross-entropies in both directions, for unit vectors whose rows belong together."""
+    odds = np.exp(frames / _TEMPERATURE @ texts.T)
+    errors = odds * (1 / odds.sum(1, keepdims=True) + 1 / odds.sum(0))
+    errors[np.diag_indices(len(errors))] -= 2
+    scale = 1 / (_TEMPERATURE * len(errors))
+    return errors @ texts * scale, errors.T @ frames * scale
+
+
+def _unit(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + 1e-12
+    return vectors / norms, norms
+
+
+def hits(frames: np.ndarray, texts: np.ndarray, test: Pairs) -> Hits:
     """Samples with the same caption are all right for it, which makes this hold for class labels too."""
     owners = np.arange(len(frames)).repeat(np.diff(test.starts))
     true = owners * len(texts) + test.captions
@@ -78,8 +100,9 @@ def hits(frames: torch.Tensor, texts: torch.Tensor, test: Pairs) -> Hits:
     )
 
 
-def _nearest(queries: torch.Tensor, answers: torch.Tensor) -> np.ndarray:
-    return torch.cat([(some @ answers.T).argmax(1) for some in queries.split(_QUERIES_AT_ONCE)]).numpy()
+def _nearest(queries: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    firsts = range(0, len(queries), _QUERIES_AT_ONCE)
+    return np.concatenate([(queries[at : at + _QUERIES_AT_ONCE] @ answers.T).argmax(1) for at in firsts])
 
 
 def _batches(training: Training, size: int, seed: int) -> Iterator[np.ndarray]:

@@ -83,8 +83,6 @@ class Vectors:
 
     def _captions(self, part: Selection) -> Iterator[tuple[list[list[str]], dict[str, np.ndarray]]]:
         """For each shard its samples' captions, and a unit vector for each text."""
-        from prep.annotate.encoders.encoder import unit
-
         stored = None
         with suppress(UsageError):
             stored = find_text_embeddings(part, self._options.text_model)
@@ -95,6 +93,8 @@ class Vectors:
                 vectors = dict(zip(texts.to_pylist(), found, strict=True))
             own = _texts(part, shard)
             if new := list({text: None for sample in own for text in sample if text not in vectors}):
+                from prep.annotate.encoders.encoder import unit
+
                 features = self._encoder(self._options.text_model, part.whole, True).texts(new)
                 vectors.update(zip(new, unit(features), strict=True))
             yield own, vectors
