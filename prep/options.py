@@ -24,7 +24,7 @@ class Flag:
 class Options(BaseModel):
     """A wrong name or value raises `UsageError`, as does a `ValueError` in a subclass's validator.
 
-    `prep --help` imports every subclass, so its module imports nothing heavy.
+    A verb's `--help` imports its subclass, so its module imports nothing heavy.
     """
 
     model_config = ConfigDict(

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from prep import __version__
-from prep.builder.fence import Fence
+from prep.builder.plan.inherited import fence_of
 from prep.builder.plan.stored import Plan
 from prep.builder.plan.tasks import BuiltSample, PlannedSample
 from prep.builder.receipts import MEDIA, Receipt, damage_note, media_key, receipt_file, write_receipt
@@ -32,7 +32,7 @@ class Assembler:
     def __init__(self, plan: Plan, sizes: Mapping[int, int], decoder: str) -> None:
         self._store, self._sizes = plan.store, sizes
         self._shard_size, self._planning = plan.settings.recipe.shard_size, len(plan.plannings) - 1
-        self._plan, self._fence = plan, Fence.load(plan.store)
+        self._plan, self._fence = plan, fence_of(plan)
         self.replacing: dict[int, OldShard] = {}  # each stays unless its replacement has all its samples
         self.refusals: dict[int, str] = {}  # why some stayed
         self._open: dict[int, _OpenShard] = {}

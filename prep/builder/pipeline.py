@@ -2,9 +2,8 @@
 
 from prep.builder import receipts
 from prep.builder.context import Context
-from prep.builder.fence import Fence
 from prep.builder.plan.identity import RowOrigin
-from prep.builder.plan.inherited import CopiedPart
+from prep.builder.plan.inherited import CopiedPart, fence_of
 from prep.builder.plan.planner import Planner
 from prep.builder.plan.stored import Plan, planning_file
 from prep.builder.publish import publish
@@ -51,7 +50,7 @@ def _is_new_source(plan: Plan, context: Context, source: RowOrigin) -> bool:
     began, execution = f"{plan.store.root} was begun with other", context.execution
     if changes := plan.settings.changes(context.settings):
         raise UsageError(f"{began} settings: {'; '.join(changes)}. Restore them, or use a new folder")
-    if execution.append and (fence := Fence.load(plan.store)) and fence.refusal:
+    if execution.append and (fence := fence_of(plan)) and fence.refusal:
         raise UsageError(fence.refusal)
     any_root = execution.retry_rejected and not execution.append
     origins = [planning.source for planning in plan.plannings[::-1]]

@@ -11,7 +11,7 @@ from gains.flickr import SCORER, built, captions_of
 from prep.dataset.annotations import caption_vectors, find_text_embeddings
 from prep.dataset.reader import Selection
 
-_PHOTOS = 250  # of the 1,000
+_PHOTOS = 120  # of the 1,000
 _TEMPERATURE = 0.01
 
 

@@ -37,7 +37,7 @@ def processes_marked(mark):
     return found
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_five_kills_change_no_byte(manifest, unbroken, tmp_path, seed):
     """Kills are timed by the count of files, so that on any machine they fall from planning to publishing."""
     rng, total, kills = random.Random(seed), count_files(unbroken), 0

@@ -5,6 +5,7 @@ import random
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _CHUNK = 1 << 16
 # A video is decoded once, so its clips can be spread only over shards that are open together.
 _MEDIA_TO_MIX = 256
 _MAX_OPEN_SHARDS = 32
+_new = partial(tuple.__new__, PlannedSample)  # from all its fields, in a third of the usual time
 
 
 class Grouping:
@@ -39,7 +41,7 @@ class Grouping:
         media = record.media.stored()
         fields = marshal.dumps((record.row, record.source, media, *record[3:7], clip, *record[8:]))
         self._offsets.append(self._offsets[-1] + self._file.write(fields))
-        self._media += xxh3_64_digest(ascii(media).encode())
+        self._media += xxh3_64_digest((ascii(media) if media[1] else media[0]).encode())
 
     def tasks(self, shuffle: int | None, stills_only: bool = False) -> Iterator[MediaTask]:
         """Media in the order of their first rows, or in one drawn from the seed. The first call decides."""
@@ -75,8 +77,26 @@ class Grouping:
         return order[again], starts[again]
 
 
-def _tasks(rows: list[Any], stills_only: bool) -> Iterator[MediaTask]:
+def _tasks(rows: list[Any], stills_only: bool) -> Iterable[MediaTask]:
     """One task, unless two media share a hash."""
+    if len(rows) == 1:
+        row, source, media, caption, start, end, extra, clip, cut_from, slack = rows[0]
+        fields = (
+            source,
+            start,
+            end,
+            [row],
+            [caption],
+            [extra],
+            clip,
+            -1,
+            cut_from,
+            stills_only,
+            False,
+            None,
+            slack,
+        )
+        return [MediaTask(MediaRef.restore(*media), [_new(fields)])]
     found: dict[Any, dict[Any, PlannedSample]] = {}
     rows.sort(key=lambda row: row[0])
     for row, source, media, caption, start, end, extra, clip, cut_from, slack in rows:
@@ -102,7 +122,7 @@ def place(
             random.Random(f"{recipe.shuffle} {position}").shuffle(places)
         following = iter(places)
         for task in block:
-            task.items[:] = [sample._replace(position=next(following)) for sample in task.items]
+            task.items[:] = [_new((*one[:7], next(following), *one[8:])) for one in task.items]
         position += count
         yield block, count
 

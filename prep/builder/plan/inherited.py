@@ -11,7 +11,7 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from prep.errors import DatasetError, PrepError, UsageError
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
 from prep.progress import Progress
+
+if TYPE_CHECKING:
+    from prep.builder.fence import Fence
 
 _COPIED = f"{FOLDER}/copied.json"  # dataset.json as it was before the first append
 _REJECTED = f"{FOLDER}/copied.failures"
@@ -112,6 +115,15 @@ def adopt(store: Store, append: bool, progress: Progress) -> None:
             file.writelines(json.dumps(one.stored()).encode() + b"\n" for one in reader.rejections())
         store.write(_COPIED, info.model_dump_json().encode())
         store.write(MARKS["build"], b"")
+
+
+def fence_of(plan: Plan) -> "Fence | None":
+    """Only a copy can have one, and other builds start sooner without its libraries."""
+    if not plan.plannings or not plan.plannings[0].first_shard:
+        return None
+    from prep.builder.fence import Fence
+
+    return Fence.load(plan.store)
 
 
 class CopiedPart:
