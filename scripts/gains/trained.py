@@ -17,7 +17,7 @@ import prep
 from gains.flickr import selected
 from prep.comparing.options import MODEL, TEXT_MODEL
 
-_STEPS, _BATCH, _SIDE = 80, 48, 112
+_STEPS, _BATCH, _SIDE = 60, 48, 112
 _VIEW = {"crop": _SIDE, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
@@ -101,7 +101,7 @@ def _recall(model: Tops, test: Path) -> float:
 
 def run(work: Path) -> None:
     compared, frozen, trained = json.loads((work / "compared.json").read_text()), Frozen(), {}
-    for name in ("noisy", "best-90", "best-70", "best-50", "best-30", "published"):
+    for name in ("noisy", "best-70", "best-50", "best-30", "published"):
         dataset = selected(prep.open(work / name), work / f"{name}-without-test", not_in=work / "test")
         trained[name] = _recall(_trained(frozen, dataset), work / "test")
         print(f"{name}: compare {compared[name]:.1%}, fine-tuned {trained[name]:.1%}", flush=True)
