@@ -39,7 +39,7 @@ from prep.curate.copying import CopyResult
 from prep.curate.merge import merge_datasets
 from prep.curate.rewrite import rewrite_dataset
 from prep.curate.select import SelectResult, select_dataset
-from prep.dataset.annotations import embeddings
+from prep.dataset.embeddings import embeddings
 from prep.dataset.info import DatasetInfo
 from prep.dataset.reader import Selection
 from prep.dataset.verify import verify_dataset

@@ -15,8 +15,8 @@ import pyarrow as pa
 from prep.annotate.fingerprint import fingerprint
 from prep.annotate.options import RunOptions
 from prep.columns.sources import AnnotatedColumns, Column
-from prep.dataset.annotations import Origin, model_name, model_record
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin, model_name, model_record
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.engines.engine import usable_cores

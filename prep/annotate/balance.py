@@ -26,8 +26,8 @@ from prep.annotate.options import BalanceOptions, JobOptions
 from prep.annotate.run import annotate_dataset
 from prep.columns.captions import CaptionColumns, own_captions
 from prep.columns.table import SampleTable
-from prep.dataset.annotations import Origin
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 from prep.media.files import open_stored, reading, suffix

@@ -24,8 +24,8 @@ from prep.annotate.annotator import (
 )
 from prep.annotate.options import CaptionOptions, RunOptions
 from prep.columns.table import SampleTable
-from prep.dataset.annotations import Origin, model_record
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin, model_record
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError

@@ -22,18 +22,10 @@ from prep.annotate.annotator import (
 from prep.annotate.options import EmbedOptions, RunOptions, ScoreOptions
 from prep.columns.captions import OWN, CaptionColumns, own_captions
 from prep.columns.table import SampleTable
-from prep.dataset.annotations import (
-    CAPTION,
-    CAPTIONS,
-    TEXT_EMBEDDINGS,
-    Origin,
-    find_embeddings,
-    mean_scores,
-    model_name,
-    vector_column,
-    vectors_of,
-)
+from prep.dataset.caption_lists import CAPTION, CAPTIONS, TEXT_EMBEDDINGS, mean_scores
+from prep.dataset.embeddings import find_embeddings, vector_column, vectors_of
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin, model_name
 from prep.dataset.reader import Selection
 from prep.dataset.view import Caption
 from prep.errors import UsageError

@@ -14,8 +14,10 @@ from prep.annotate.annotator import Annotator, ShardWork, frames_of, prepared_ba
 from prep.annotate.fingerprint import fingerprint
 from prep.annotate.options import FunctionOptions, RunOptions
 from prep.annotate.run import AnnotationResult, annotate_dataset
-from prep.dataset.annotations import Annotation, Origin, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import vector_column
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError

@@ -15,17 +15,11 @@ import pyarrow as pa
 from prep.annotate.annotator import PRECISION, Annotator
 from prep.annotate.options import JobOptions, RunOptions
 from prep.annotate.task import shard_columns, shards_on_ray
-from prep.dataset.annotations import (
-    SCORE,
-    Annotation,
-    Origin,
-    annotations_of,
-    model_name,
-    same_model,
-    sample_fields,
-)
+from prep.dataset.annotations import SCORE, Annotation, annotations_of
+from prep.dataset.caption_lists import sample_fields
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import locked
+from prep.dataset.origin import Origin, model_name, same_model
 from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
 from prep.errors import UsageError

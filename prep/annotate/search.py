@@ -8,7 +8,9 @@ import numpy as np
 
 from prep.annotate.annotator import Model, is_name, name_of, record_of
 from prep.annotate.options import ModelOptions, SearchOptions
-from prep.dataset.annotations import Annotation, Origin, find_embeddings, same_model, vectors_of
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import find_embeddings, vectors_of
+from prep.dataset.origin import Origin, same_model
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
 from prep.progress import Progress

@@ -102,7 +102,7 @@ def run_annotator(
 
 def _show_trial(table: "pa.Table", name: str) -> None:
     """Scores and captions. Vectors tell a reader nothing."""
-    from prep.dataset.annotations import CAPTIONS
+    from prep.dataset.caption_lists import CAPTIONS
 
     for row in table.select(
         [one for one in ("key", name, CAPTIONS) if one in table.column_names]

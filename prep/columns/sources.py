@@ -6,9 +6,11 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from prep.dataset.annotations import Annotation, Origin, annotations_of, sample_fields
+from prep.dataset.annotations import Annotation, annotations_of
+from prep.dataset.caption_lists import sample_fields
 from prep.dataset.history import command
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
 from prep.errors import DatasetError, UsageError

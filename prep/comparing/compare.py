@@ -18,7 +18,8 @@ from prep.comparing.pairs import Vectors
 from prep.curate.choose import Sieve
 from prep.curate.copies import similarity
 from prep.curate.options import SelectOptions
-from prep.dataset.annotations import annotations_of, model_record, same_model
+from prep.dataset.annotations import annotations_of
+from prep.dataset.origin import model_record, same_model
 from prep.dataset.reader import Selection
 from prep.errors import PrepError, UsageError
 from prep.loader.distinct import numbered

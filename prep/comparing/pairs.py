@@ -14,7 +14,8 @@ from prep.annotate.options import EmbedOptions, ModelOptions
 from prep.annotate.run import annotate_dataset
 from prep.columns.captions import OWN, own_captions
 from prep.comparing.options import CompareOptions
-from prep.dataset.annotations import caption_vectors, embeddings, find_embeddings, find_text_embeddings
+from prep.dataset.caption_lists import caption_vectors
+from prep.dataset.embeddings import embeddings, find_embeddings, find_text_embeddings
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.errors import UsageError

@@ -14,8 +14,10 @@ from prep.columns.captions import OWN, own_captions
 from prep.columns.sources import AnnotatedColumns
 from prep.columns.table import SampleTable, quoted
 from prep.curate.options import SelectOptions
-from prep.dataset.annotations import CAPTIONS, SCORE, Annotation, Origin, add_captions
+from prep.dataset.annotations import SCORE, Annotation
+from prep.dataset.caption_lists import CAPTIONS, add_captions
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection, ahead
 from prep.dataset.view import Caption, CaptionFiles, ChangedCaptions
 from prep.errors import UsageError

@@ -13,7 +13,7 @@ from prep.curate.captions import Bequest, CaptionChoice, within_cap
 from prep.curate.copies import Matches, copies_in, copies_within, no_pairs, pairs, similarity
 from prep.curate.keys import listed
 from prep.curate.options import SelectOptions
-from prep.dataset.annotations import find_embeddings
+from prep.dataset.embeddings import find_embeddings
 from prep.dataset.reader import Selection
 from prep.dataset.view import CaptionFiles
 from prep.errors import UsageError

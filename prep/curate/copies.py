@@ -9,7 +9,8 @@ from prep.columns.table import SampleTable
 from prep.curate.confirm import Side, keepers_within, matches_among
 from prep.curate.duplicates import Looks
 from prep.curate.neighbours import Neighbours, Vectors
-from prep.dataset.annotations import embeddings, find_embeddings, model_name
+from prep.dataset.embeddings import embeddings, find_embeddings
+from prep.dataset.origin import model_name
 from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 

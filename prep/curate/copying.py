@@ -18,10 +18,11 @@ from prep.columns.manifest import ORIGIN
 from prep.columns.sources import MANIFEST
 from prep.columns.table import SampleTable
 from prep.dataset import view
-from prep.dataset.annotations import Annotation, Origin, annotations_of
+from prep.dataset.annotations import Annotation, annotations_of
 from prep.dataset.commit import commit
 from prep.dataset.info import MARKS, PAIRS_FILE, SHARD_FOLDERS, Counts, DatasetInfo, ShardInfo
 from prep.dataset.lock import DatasetLock, locked
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.dataset.table import SampleRow

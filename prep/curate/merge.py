@@ -16,10 +16,10 @@ from prep.columns.sources import AnnotatedColumns, history_of
 from prep.columns.table import SampleTable
 from prep.curate.copying import Columns, Copy, CopyResult, Location, Source, new_dataset, write_copy
 from prep.curate.options import MergeOptions
-from prep.dataset.annotations import Origin, same_model
 from prep.dataset.history import command, without_secrets
 from prep.dataset.info import ShardInfo
 from prep.dataset.lock import require_own_folder
+from prep.dataset.origin import Origin, same_model
 from prep.dataset.reader import Selection
 from prep.errors import UsageError
 from prep.media.store import Store

@@ -17,10 +17,12 @@ from prep.columns.table import SampleTable
 from prep.curate.choose import Sieve
 from prep.curate.copying import ADDED_CAPTIONS, Columns, Copy, Source, new_dataset, rows_held, write_copy
 from prep.curate.options import SelectOptions
-from prep.dataset.annotations import CAPTIONS, Annotation, Origin
+from prep.dataset.annotations import Annotation
+from prep.dataset.caption_lists import CAPTIONS
 from prep.dataset.history import command, without_secrets
 from prep.dataset.info import FORMAT_VERSION, INFO_FILE, PAIRS_FILE, DatasetInfo, ShardInfo
 from prep.dataset.lock import DatasetLock, require_own_folder
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection, ahead, arrow_numbers
 from prep.dataset.view import KEYS_FILE, CaptionFiles, parent_of
 from prep.errors import PrepError, UsageError

@@ -4,24 +4,20 @@ Each file records what made it and the checksum of its shard. A stopped run ther
 finished, and the columns of a shard that has since changed are never used.
 """
 
-import hashlib
 import json
-import os
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from itertools import chain
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from prep.dataset.caption_lists import CAPTIONS, OF_CAPTIONS, keep_captions
 from prep.dataset.info import ShardInfo
+from prep.dataset.origin import Origin
 from prep.dataset.reader import Selection
 from prep.errors import DatasetError, PrepError, UsageError
 from prep.media.store import Store, draft_of
@@ -31,16 +27,6 @@ SCORE = "score"
 # Releases kept `score` here, with its record in two more columns.
 _OLD_SCORES, _OLD_RECORD = "scores", ("model", "shard_sha256")
 
-# Two lists for each sample, of one length. Find a caption in them by its text: its place can change.
-CAPTIONS, TEXT_EMBEDDINGS = "_captions", "_text_embeddings"
-CAPTION = pa.struct({"column": pa.string(), "text": pa.string(), "score": pa.float32()})
-_OF_CAPTIONS = ("score", "text")  # the kinds that have them
-
-_MODEL_FILES = ("*.safetensors", "pytorch_model*.bin", "*config.json", "tokenizer.json")
-
-# What made the columns: a `kind` (embedding, text, score, caption, table, function or manifest), and what
-# tells it from others of that kind. For a model, that is what `model_record` gives.
-Origin = dict[str, Any]
 _Content = TypeVar("_Content")
 
 
@@ -101,7 +87,7 @@ class Annotation:
         if self._view.changes_captions:
             if not (head := self.head(shard)):
                 return None
-            texts = self._view.captions(shard) if head[0].get("kind") in _OF_CAPTIONS else None
+            texts = self._view.captions(shard) if head[0].get("kind") in OF_CAPTIONS else None
         wanted = fields if texts is None or fields is None else [*fields, CAPTIONS]
         if not (found := self._inherited.read(self._view.parent_shard(shard), wanted)):
             return None
@@ -153,7 +139,7 @@ class Annotation:
     def _misses_captions(self, shard: ShardInfo, origin: Origin) -> bool:
         view, rated = self._view, origin.get("captions", ())
         assert view is not None and self._inherited is not None
-        if origin.get("kind") not in _OF_CAPTIONS or "caption" not in rated:
+        if origin.get("kind") not in OF_CAPTIONS or "caption" not in rated:
             return False
         if not (changed := view.changed_captions(shard)) or changed.are_from(rated):
             return False
@@ -241,195 +227,3 @@ def annotations_of(home: Selection | Store) -> list[Annotation]:
     ordered = sorted(names, key=lambda name: (name != SCORE, name))
     found = [Annotation(home, name) for name in ordered if re.fullmatch(r"\w[\w-]*", name)]
     return [annotation for annotation in found if annotation._all_names()]
-
-
-def sample_fields(origin: Origin, schema: pa.Schema) -> list[str]:
-    """The columns that hold one value for a sample."""
-    of_captions = (CAPTIONS, TEXT_EMBEDDINGS) if origin.get("kind") in _OF_CAPTIONS else ()
-    return [name for name in schema.names[1:] if name not in of_captions]
-
-
-def mean_scores(captions: pa.ListArray) -> pa.Array:
-    """Of each sample's list in CAPTIONS, or NULL for an empty one."""
-    owners = pc.list_parent_indices(captions).to_numpy()
-    scores = captions.flatten().field("score").to_numpy(zero_copy_only=False)
-    counts = np.bincount(owners, minlength=len(captions))
-    return pa.array(np.bincount(owners, scores, len(captions)) / np.maximum(counts, 1), mask=counts == 0)
-
-
-def keep_captions(origin: Origin, table: pa.Table, texts: Sequence[Collection[str] | None]) -> pa.Table:
-    """The rows of samples that keep only these captions, or all for None. A score is their mean."""
-    if origin.get("kind") not in _OF_CAPTIONS:
-        return table
-    if CAPTIONS not in table.column_names:  # A release stored only the mean, which no longer holds.
-        unchanged = pa.array([own is None for own in texts])
-        means = {name: pc.if_else(unchanged, table[name], None) for name in table.column_names[1:]}
-        return pa.table({"key": table["key"]} | means)
-    stored = table[CAPTIONS].to_pylist()
-    kept = [
-        [own is None or one["text"] in own for one in row or ()]
-        for row, own in zip(stored, texts, strict=True)
-    ]
-    offsets = pa.array(np.cumsum([0, *map(sum, kept)]), pa.int32())
-    return _with_lists(origin, table, table, offsets, pa.array(np.flatnonzero([*chain(*kept)])))
-
-
-def add_captions(origin: Origin, table: pa.Table, others: pa.Table, owners: np.ndarray) -> pa.Table:
-    """Each row of `others` gives its captions to the row of `table` that `owners` names, if they are new."""
-    both = pa.concat_tables([table, others.cast(table.schema)])
-    entries = both[CAPTIONS].combine_chunks()
-    rows = np.append(np.arange(len(table)), owners)[pc.list_parent_indices(entries).to_numpy()]
-    firsts: dict[tuple[int, str, str], int] = {}
-    for at, (row, one) in enumerate(zip(rows.tolist(), entries.flatten().to_pylist(), strict=True)):
-        firsts.setdefault((row, one["column"], one["text"]), at)
-    kept = np.array(sorted(firsts.values(), key=rows.__getitem__), np.int64)
-    offsets = pa.array(rows[kept].searchsorted(np.arange(len(table) + 1)), pa.int32())
-    return _with_lists(origin, table, both, offsets, pa.array(kept))
-
-
-def _with_lists(
-    origin: Origin, table: pa.Table, source: pa.Table, offsets: pa.Array, kept: pa.Array
-) -> pa.Table:
-    """`table`, with lists that are made of these entries of those in `source`."""
-    columns = {"key": table["key"]} | dict.fromkeys(table.column_names[1:])
-    for name in {CAPTIONS, TEXT_EMBEDDINGS} & columns.keys():
-        columns[name] = pa.ListArray.from_arrays(offsets, source[name].combine_chunks().flatten().take(kept))
-    means = mean_scores(columns[CAPTIONS])
-    return pa.table(columns | dict.fromkeys(sample_fields(origin, table.schema), means))
-
-
-def caption_vectors(table: pa.Table) -> tuple[np.ndarray, pa.Array, np.ndarray]:
-    """Where each sample's captions begin and the last one's end, their texts, and their unit vectors."""
-    captions, vectors = (table[name].combine_chunks() for name in (CAPTIONS, TEXT_EMBEDDINGS))
-    offsets = np.cumsum([0, *captions.value_lengths().fill_null(0).to_numpy()])
-    width = vectors.type.value_type.list_size
-    return (
-        offsets,
-        captions.flatten().field("text"),
-        vectors.flatten().flatten().to_numpy().reshape(-1, width),
-    )
-
-
-def model_record(model: str | os.PathLike[str]) -> Origin:
-    """A hub's model, or one on disk with a digest of its `weights`, as training replaces those in place."""
-    prefix, path = "", os.fspath(model)
-    if not os.path.exists(path) and (named := re.fullmatch(r"([\w.-]+:)(.+)", path)):
-        prefix, path = named.groups()  # open_clip's `local-dir:FOLDER`, or `ARCHITECTURE:CHECKPOINT`
-    if os.path.isdir(path) and prefix in ("", "local-dir:"):
-        of_transformers = not prefix and os.path.exists(f"{path}/config.json")
-        patterns = _MODEL_FILES + (() if of_transformers else ("*.bin", "*.pth"))
-        files = sorted({file for pattern in patterns for file in Path(path).glob(pattern)})
-    elif os.path.isfile(path):
-        files = [Path(path)]
-    else:
-        return {"model": os.fspath(model)}
-    digest = hashlib.sha256(prefix.removeprefix("local-dir:").encode())
-    for name in files:
-        with name.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return {"model": prefix + os.path.abspath(path), "weights": digest.hexdigest()[:16]}
-
-
-def model_name(origin: Origin) -> str:
-    """Two models have the same name only when they are the same. A user's function or table counts as one."""
-    name = origin.get("model") or origin.get("function") or origin["table"]
-    return name + (f"@{digest}" if (digest := _digest(origin)) else "")
-
-
-def same_model(one: Origin, other: Origin) -> bool:
-    """A folder that was moved holds the same model."""
-    return (_digest(one) or one.get("model")) == (_digest(other) or other.get("model"))
-
-
-def _digest(origin: Origin) -> str | None:
-    return next((origin[key] for key in ("weights", "state", "code", "content") if key in origin), None)
-
-
-def find_embeddings(reader: Selection, model: str | None = None) -> tuple[Annotation, Origin]:
-    """`model` is what `embed` was given, a name from `model_name`, or the name of a column of vectors.
-
-    Without it, vectors that `annotate` added are taken only where there are none of `embed`.
-    """
-    found = _complete(reader, lambda origin, schema: len(_vector_fields(origin, schema)) == 1)
-    of_embed = [one for one in found if one.origin["kind"] == "embedding"]
-    return _choose(reader, of_embed if of_embed and model is None else found, model, "embeddings", "embed")
-
-
-def find_text_embeddings(reader: Selection, model: str | None = None) -> tuple[Annotation, Origin]:
-    """The same for the vectors of captions, which `score` stores, or `embed` with a model of text alone."""
-    found = _complete(reader, lambda _, schema: TEXT_EMBEDDINGS in schema.names)
-    return _choose(reader, found, model, "text embeddings", "score")
-
-
-class _Found(NamedTuple):
-    annotation: Annotation
-    origin: Origin
-    names: list[str]
-
-
-def _complete(reader: Selection, fits: Callable[[Origin, pa.Schema], bool]) -> list[_Found]:
-    return [
-        _Found(annotation, origin, [annotation.name, *_vector_fields(*head)])
-        for annotation in annotations_of(reader)
-        if (head := annotation.head(reader.shards[0])) and fits(*head)
-        if (origin := annotation.origin(reader.shards))
-    ]
-
-
-def _choose(
-    reader: Selection, found: list[_Found], model: str | None, what: str, verb: str
-) -> tuple[Annotation, Origin]:
-    names = ", ".join(f"{model_name(one.origin)} (as {one.annotation.name})" for one in found)
-    if model is not None:
-        named = re.fullmatch(r".+@([0-9a-f]{16})", model)
-        wanted = {"weights": named[1]} if named else model_record(model)
-        by_name = [one for one in found if model in one.names]
-        found = by_name or [one for one in found if same_model(one.origin, wanted)]
-    if not found:
-        raise UsageError(
-            f"{reader.store.root} has no complete {what}{f' from {model}' if model else ''}"
-            f"{f', only from {names}' if names else ''}: run `prep {verb}` first"
-        )
-    if not all(same_model(one.origin, found[0].origin) for one in found):
-        raise UsageError(f"{reader.store.root} has {what} from {names}: choose one with --model")
-    return found[0][:2]
-
-
-def embeddings(reader: Selection, model: str | None = None) -> tuple[str, Iterator[np.ndarray]]:
-    """The model's name, and each shard's unit vectors as float32 `[samples, D]`, read as they are needed.
-
-    To get the same model's embeddings of another dataset, pass the name as `model`.
-    """
-    annotation, origin = find_embeddings(reader, model)
-    tables = (annotation.columns(shard, origin) for shard in reader.shards)
-    return model_name(origin), map(vectors_of if origin["kind"] == "embedding" else _unit_vectors, tables)
-
-
-def vectors_of(table: pa.Table) -> np.ndarray:
-    """The column after `key`, which has lists of one length."""
-    return table.column(1).combine_chunks().flatten().to_numpy().reshape(len(table), -1)
-
-
-def vector_column(vectors: np.ndarray) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-
-
-def _vector_fields(origin: Origin, schema: pa.Schema) -> list[str]:
-    lists = (field for field in schema if hasattr(field.type, "value_field"))
-    floats = [field.name for field in lists if pa.types.is_floating(field.type.value_type)]
-    return floats if origin.get("kind") in ("embedding", "function", "table") else []
-
-
-def _unit_vectors(table: pa.Table) -> np.ndarray:
-    """A user's vectors, which may have any norm."""
-    [name] = _vector_fields({"kind": "table"}, table.schema)
-    column = table[name].combine_chunks()
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
-    if not (usable := (lengths == lengths.max()) & (lengths > 0)).all():
-        key = table["key"][usable.argmin()]
-        raise UsageError(f"{name} cannot serve as embeddings: the vector of {key} is missing, or too short")
-    vectors = column.flatten().to_numpy(zero_copy_only=False).astype(np.float32).reshape(len(table), -1)
-    if not (usable := np.isfinite(vectors).all(1)).all():
-        key = table["key"][usable.argmin()]
-        raise UsageError(f"{name} cannot serve as embeddings: the vector of {key} holds a NaN or a NULL")
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)

@@ -21,7 +21,9 @@ import torch
 from prep.columns.captions import CaptionColumns
 from prep.columns.sources import BuiltColumns, Column, add_names
 from prep.columns.table import SampleTable
-from prep.dataset.annotations import CAPTIONS, TEXT_EMBEDDINGS, find_text_embeddings, model_name, same_model
+from prep.dataset.caption_lists import CAPTIONS, TEXT_EMBEDDINGS
+from prep.dataset.embeddings import find_text_embeddings
+from prep.dataset.origin import model_name, same_model
 from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 from prep.loader.captions import Captions

@@ -14,7 +14,7 @@ from PIL import Image
 from prep.columns.captions import OWN
 from prep.columns.sources import NUMBER
 from prep.columns.table import SampleTable
-from prep.dataset.annotations import CAPTIONS
+from prep.dataset.caption_lists import CAPTIONS
 
 _STILL, _FRAME = 176, 112  # pixels a side; whole JPEG blocks, so that frames do not bleed into each other
 _MOST_CAPTIONS = 10

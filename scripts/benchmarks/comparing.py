@@ -12,7 +12,9 @@ from PIL import Image
 import prep
 from benchmarks.harness import Bench
 from prep.comparing.options import MODEL, TEXT_MODEL
-from prep.dataset.annotations import CAPTION, CAPTIONS, TEXT_EMBEDDINGS, Annotation, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.caption_lists import CAPTION, CAPTIONS, TEXT_EMBEDDINGS
+from prep.dataset.embeddings import vector_column
 from prep.dataset.reader import Selection
 
 _SAMPLES, _TESTED, _WIDTH = 10_400, 1000, 384

@@ -9,7 +9,8 @@ from benchmarks import commands
 from benchmarks.harness import Bench
 from benchmarks.tables import SHARD_SIZE, keys_of, write_tables
 from benchmarks.vectors import SIZE, clustered
-from prep.dataset.annotations import Annotation, embeddings, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import embeddings, vector_column
 from prep.dataset.reader import Selection
 from prep.media.store import Store
 

@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 from scipy.stats import kendalltau
 
 from gains.flickr import SCORER, built, captions_of
-from prep.dataset.annotations import caption_vectors, find_text_embeddings
+from prep.dataset.caption_lists import caption_vectors
+from prep.dataset.embeddings import find_text_embeddings
 from prep.dataset.reader import Selection
 
 _PHOTOS = 120  # of the 1,000

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 import prep as library
 from prep import Loader, build_dataset
 from prep.annotate.models import inference
-from prep.dataset.annotations import embeddings
+from prep.dataset.embeddings import embeddings
 from prep.dataset.reader import Selection
 from tests.annotate.tiny import save_model, stored, their_results
 from tests.built import frames, samples

@@ -5,7 +5,9 @@ import pyarrow as pa
 import pytest
 
 from prep import DatasetError, Recipe, UsageError
-from prep.dataset.annotations import Annotation, embeddings, model_record, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import embeddings, vector_column
+from prep.dataset.origin import model_record
 from prep.dataset.reader import Selection
 from tests.dataset.synthetic import write_dataset
 

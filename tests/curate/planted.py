@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 from prep.curate.select import select_dataset
-from prep.dataset.annotations import Annotation, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import vector_column
 from prep.dataset.reader import Selection
 from tests.built import samples
 

@@ -8,7 +8,8 @@ import pytest
 
 from prep import build_dataset
 from prep.curate.select import select_dataset
-from prep.dataset.annotations import CAPTION, CAPTIONS, TEXT_EMBEDDINGS, Annotation
+from prep.dataset.annotations import Annotation
+from prep.dataset.caption_lists import CAPTION, CAPTIONS, TEXT_EMBEDDINGS
 from prep.dataset.reader import Selection
 from tests.built import write_manifest
 from tests.commands import prep_here as prep

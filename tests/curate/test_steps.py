@@ -4,7 +4,7 @@ import pytest
 
 from prep import UsageError, build_dataset
 from prep.curate.select import select_dataset
-from prep.dataset.annotations import embeddings
+from prep.dataset.embeddings import embeddings
 from prep.dataset.reader import Selection
 from tests.built import snapshot, write_manifest
 from tests.commands import prep_here as prep

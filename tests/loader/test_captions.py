@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 import prep
-from prep.dataset.annotations import CAPTION, CAPTIONS, TEXT_EMBEDDINGS, Annotation
+from prep.dataset.annotations import Annotation
+from prep.dataset.caption_lists import CAPTION, CAPTIONS, TEXT_EMBEDDINGS
 from prep.dataset.reader import Selection
 from tests.media import paint
 

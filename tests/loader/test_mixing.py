@@ -16,7 +16,8 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import prep
-from prep.dataset.annotations import Annotation, vector_column
+from prep.dataset.annotations import Annotation
+from prep.dataset.embeddings import vector_column
 from prep.dataset.reader import Selection
 from tests.loader.clips import EVERYTHING, assert_same, epochs, shown
 from tests.loader.numbered import pixel_values

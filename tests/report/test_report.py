@@ -10,7 +10,8 @@ from PIL import Image
 
 import prep as library
 from prep import build_dataset
-from prep.dataset.annotations import CAPTION, CAPTIONS, Annotation
+from prep.dataset.annotations import Annotation
+from prep.dataset.caption_lists import CAPTION, CAPTIONS
 from prep.dataset.reader import Selection
 from scripts.benchmarks.tables import repeat_first_shard
 from tests.built import SMALL, write_manifest
