@@ -172,6 +172,12 @@ class Recipe(Options):
         return self.frames or VIDEO_FRAMES
 
     @property
+    def tokenizer_name(self) -> str:
+        """What to call the tokenizer. The recipe `openai-clip` only borrows its file from another model."""
+        borrowed = self.text_style == "open_clip" and self.tokenizer == self.load("openai-clip").tokenizer
+        return "OpenAI CLIP's tokenizer" if borrowed else self.tokenizer
+
+    @property
     def stores_clips(self) -> bool:
         """Whether a sample holds its whole span at `store_fps`, and not `frames` chosen frames."""
         return STORAGES[self.storage].whole_clips

@@ -13,10 +13,10 @@ from prep.recipe import Recipe, noun_for
 
 @with_flags(ManifestOptions, Recipe, Execution)
 def build(
-    source: Annotated[str, Argument(help="A manifest (CSV, TSV, JSON, Parquet) or a dataset's folder.")],
-    out: Annotated[str, Argument(help="The dataset's folder or URL.")],
+    source: Annotated[str, Argument(help="A table (CSV, TSV, JSON, Parquet), or a folder of media.")],
+    out: Annotated[str, Argument(help="The folder or URL to write the dataset to.")],
     config: Annotated[
-        str, Option(metavar="NAME|FILE", help="A recipe: clips, xclip, siglip, openai-clip, ruclip or TOML.")
+        str, Option(metavar="NAME|FILE", help="A recipe: openai-clip, siglip, xclip, ruclip, clips or TOML.")
     ] = "default",
     dry_run: Annotated[
         bool,
@@ -45,6 +45,8 @@ def build(
         say(f"Built {rate}." if result.built else "Nothing was left to build.")
     if result.dataset:
         summary.show_dataset(out, result.dataset)
+        if noun == "pictures":
+            say("A loader gives each picture a frame axis. For a model of images, take pixel_values[:, 0].")
     else:
         say(f"Part {request.context.execution.part} is done. The last part to finish publishes the dataset.")
     for note in result.notes:

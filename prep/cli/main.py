@@ -48,7 +48,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
 ) -> None:
-    """Turn videos, images and captions into WebDataset shards for contrastive training."""
+    """Turn photos, videos and captions into WebDataset shards for training CLIP-style models."""
 
 
 def _application(words: Container[str] | None = None) -> typer.Typer:

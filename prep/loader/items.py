@@ -68,7 +68,7 @@ class Items:
         frames, size = self.chooser.frames, self.chooser.size
         if self.decoder.shape != (frames, 3, size, size):
             raise UsageError(
-                f"transform changes a clip's shape to {list(self.decoder.shape)}, which a processor cannot"
+                f"transform changes the frames' shape to {list(self.decoder.shape)}, which a processor cannot"
                 " follow: choose the shape with crop and frames"
             )
         return self.sources.processor(frames, size, self.chooser.fps, self.chooser.scale is not None)

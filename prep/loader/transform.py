@@ -44,7 +44,7 @@ class SeededTransform:
             result = self._transform(clip)
         if not (torch.is_tensor(result) and result.ndim == 4 and result.shape[1] in (1, 3)):
             found = list(result.shape) if torch.is_tensor(result) else type(result).__name__
-            raise UsageError(f"transform gave {found}; it must give a clip, [T, 3, H, W]")
+            raise UsageError(f"transform gave {found}; it must give frames, [T, 3, H, W]")
         return result.as_subclass(torch.Tensor).detach().expand(-1, 3, -1, -1)
 
 

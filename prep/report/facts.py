@@ -46,13 +46,15 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
     reasons = _tally(counts.reasons)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
-    frames = f"{recipe.frames} at {recipe.size} px, {recipe.sampling}"
+    frames = f"{recipe.frames} at {recipe.size} px"
+    if recipe.frames != 1 or recipe.sampling != "uniform":  # which says nothing about photos
+        frames += f", {recipe.sampling}"
     if recipe.stores_clips:
         frames = f"{recipe.store_fps:g} a second at {recipe.size} px" + ", with sound" * recipe.audio
     yield "Frames", f"{frames}, {recipe.resize}, {recipe.storage}"
     yield (
         "Tokens",
-        f"{recipe.tokenizer}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut",
+        f"{recipe.tokenizer_name}: {fit.unknown_share:.1%} unknown, {fit.cut_share:.1%} of captions cut",
     )
     fallbacks = ""
     if counts.cpu_fallbacks:

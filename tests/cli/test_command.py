@@ -29,6 +29,11 @@ def test_the_summary_warns_of_a_tokenizer_that_does_not_fit_and_the_remedy_works
     assert "Warning" not in prep("build", source, tmp_path / "again", "--tokenizer", tmp_path / "mine")
 
 
+def test_the_summary_names_the_tokenizer_of_openai_clip_and_not_the_model_that_lends_it(source, tmp_path):
+    printed = prep_here("build", source, tmp_path / "out", "--config", "openai-clip", *SMALL_FLAGS)
+    assert "OpenAI CLIP's tokenizer" in printed and "microsoft" not in printed
+
+
 def test_a_dry_run_writes_nothing(source, tmp_path):
     printed = prep("build", source, tmp_path / "out", "--dry-run")
     assert all(

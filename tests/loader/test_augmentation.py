@@ -109,7 +109,7 @@ def test_a_transform_is_the_same_in_threads_and_leaves_the_global_generator_to_i
             "loader normalizes",
         ),
         (v2.ToDtype(torch.float32), "floats from 0 to 1"),
-        (lambda clip: clip[0], r"gave \[3, 48, 48\]; it must give a clip"),
+        (lambda clip: clip[0], r"gave \[3, 48, 48\]; it must give frames"),
         (v2.RandomResize(8, 40), "a batch needs one shape"),
     ],
 )
