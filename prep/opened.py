@@ -148,6 +148,8 @@ class BuiltDataset:
 
         The function gets a dict of `keys`, `frames` (a uint8 `[T, H, W, 3]` array for each sample),
         `captions` (a list for each) and `device`. It gives a value for each sample, or a dict of columns.
+        A column of vectors serves as embeddings. `version` names the function in place of its code and
+        state, as for parts whose processes hold different variables.
         """
         reader, shown = self._reader(), Progress(progress)
         if callable(source):

@@ -22,23 +22,23 @@ class Step(NamedTuple):
 def run_page(page, *sections, replacing=None, names=None):
     """Run the `sh` and `python` blocks under these `##` headings of a page such as "docs/annotating.md".
 
-    "# Title" stands for the text before the first of them, and "### Name" for a part of one. With no heading,
-    all of the page runs. Each shell line must be a `prep` command; those of `pip`, `hf` and `scripts/` are
-    passed over. Python blocks share the dict `names`. `replacing` swaps texts first, such as a model's name.
+    "#" stands for the text before the first of them. With no heading, all of the page runs. Each shell line
+    must be a `prep` command; those of `pip`, `sudo` and `scripts/` are passed over. Python blocks share the
+    dict `names`. `replacing` swaps texts first, such as a model's name.
     """
     text = (ROOT / page).read_text()
     for old, new in (replacing or {}).items():
         assert old in text, f"{page} does not say {old!r}"
         text = text.replace(old, str(new))
-    parts = dict(part.partition("\n")[::2] for part in re.split(r"^## ", text, flags=re.M))
-    below = dict(re.findall(r"^(### .*?)\n(.*?)(?=^##|\Z)", text, re.M | re.S))
-    chosen = "\n".join((parts | below)[heading] for heading in sections or parts)
+    first, *others = re.split(r"^## ", text, flags=re.M)
+    parts = {"#": first} | dict(part.partition("\n")[::2] for part in others)
+    chosen = "\n".join(parts[heading] for heading in sections or parts)
     steps, names = [], {} if names is None else names
     for language, block in re.findall(r"^```(\w*)\n(.*?)^```", chosen, re.M | re.S):
         if language == "python":
             steps.append(Step(block, _run_python(block, names)))
         for line in block.replace("\\\n", " ").splitlines() if language == "sh" else ():
-            if (words := shlex.split(line, comments=True)) and not re.match("pip$|hf$|scripts/", words[0]):
+            if not re.match("pip |sudo |scripts/", line) and (words := shlex.split(line, comments=True)):
                 assert words[0] == "prep", f"{page} has a command that cannot be run here: {line}"
                 steps.append(Step(shlex.join(words), prep_here(*words[1:])))
     assert steps, f"{page} has no example under {sections}"

@@ -1,5 +1,8 @@
 """`prep balance`: a weight for each sample that thins out the common concepts, by MetaCLIP's rule.
 
+A concept that stands in the captions of n samples, as whole words, has the share `min(1, cap / n)`. A
+sample's weight is `1 - product(1 - share)` over its concepts, and 0 when it has none.
+
 Captions are matched once. Their matches wait in a temporary file until every concept has been counted, so
 memory holds only the concepts.
 """

@@ -1,4 +1,7 @@
-"""The samples whose stored embeddings are nearest to a text."""
+"""The samples whose stored embeddings are nearest to a text.
+
+X-CLIP's text is not adapted to each clip here, so its cosines differ from its scores.
+"""
 
 from bisect import bisect_right
 from functools import cache

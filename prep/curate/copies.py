@@ -14,7 +14,8 @@ from prep.dataset.origin import model_name
 from prep.dataset.reader import Selection, ahead
 from prep.errors import UsageError
 
-# What `--similar auto` stands for, with `--dedup` and with `--not-in`. docs/copies.md has the figures.
+# What `--similar auto` stands for, with `--dedup` and with `--not-in`. docs/comparing.md has the figures.
+# SigLIP's come from 68 pictures. It gave different dogs over 0.95, and a dog and its own crop from 0.9 up.
 MEASURED_COSINES = {
     "facebook/dinov2-small": (0.88, 0.82),
     "google/siglip-base-patch16-224": (0.96, 0.9),

@@ -43,6 +43,15 @@ class Loader:
 
     Each whole pass is the next epoch. docs/training.md has the details.
 
+    A pass that is left early starts again. After `load_state_dict`, the same global batch gives the same
+    batches, and another gives the samples that are left. The datasets, `where`, `weights` and `distinct` must
+    stay the same.
+
+    In a mixture, an epoch is as long as the datasets together, `frames` is by default the largest of theirs
+    and `crop` the smallest. With `distinct`, the surplus of a very common value sits the epoch out. What a
+    `transform` draws from torch is seeded by the sample's position, but Python's and NumPy's generators are
+    not. Sound that does not exist is padding, where `audio_mask` is false.
+
     Args:
         dataset: the folder or fsspec URL of a dataset or view, or a dict of those with their weights. A
             mixture's batches have `datasets`, the place in that dict of each sample's own.
@@ -60,12 +69,12 @@ class Loader:
         dtype: of `pixel_values`.
         mean, std: normalize with these, and not with the dataset's.
         crop: the side of a random square to take; the central one when evaluating.
-        flip: mirror half of the clips.
+        flip: mirror half of the samples.
         frames: how many of the stored frames to take, one from each of that many equal segments.
         fps: take the frames as a window at this rate instead.
         scale: the least and the most of a frame's area that a random crop covers, before it is resized.
             Evaluation then resizes the central square.
-        transform: a torchvision v2 transform, which gets each cropped clip as uint8 `[T, 3, S, S]`.
+        transform: a torchvision v2 transform, which gets a sample's cropped frames as uint8 `[T, 3, S, S]`.
         columns: columns of the manifest, the table or an annotation, to add under their names.
             `text_embedding` is the stored vector of the caption that was drawn.
         audio: a sample rate. Adds `audio` and `audio_mask`, with a piece of mono sound for each frame.

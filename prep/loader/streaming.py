@@ -41,6 +41,10 @@ def stream(
 
     Shards are shuffled, then the samples that each worker holds in a buffer of `shuffle_buffer`. Every rank
     gets the same number of samples, unless `evaluate` asks for all of them. Other options are `Loader`'s.
+
+    `accelerator.prepare` reads the whole stream in its first process and sends out tensors, so those batches
+    have no `keys`. With `dispatch_batches=False` they do, and every process reads the whole stream. Beside an
+    `Accelerator`, give `rank` and `world_size` to a stream that is not prepared.
     """
     refuse_distinct("prep.stream", options)
     items = Items(dataset, evaluate, dtype, crop, flip, frames, **options)

@@ -60,7 +60,15 @@ class Inputs(dict[str, torch.Tensor]):
 
 
 class Processor:
-    """Prepares inputs by a recipe, or by the name or path of one. docs/processor.md has the details."""
+    """Prepares inputs by a recipe, or by the name or path of one.
+
+    A video's path gives the pixels that a loader reads from `uint8` storage. Float pixels must come as
+    `Frames`, since their range is never guessed. A photo's path among `videos` is repeated for each frame.
+
+    Text gives `input_ids`, and `attention_mask` for the Hugging Face models that were trained with one.
+    SigLIP's captions are lower-cased and lose their punctuation, and SigLIP 2's are lower-cased, as in their
+    training. `AutoProcessor` may leave that to its caller.
+    """
 
     def __init__(self, recipe: Recipe | str | PathLike[str] = "default") -> None:
         recipe = recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)
@@ -100,7 +108,11 @@ class Processor:
         """`AutoProcessor` calls this. There is nothing to do, as every saved folder names its class."""
 
     def save_pretrained(self, folder: str | PathLike[str]) -> None:
-        """Write what `from_pretrained` reads. A model may be saved in the same folder, before or after."""
+        """Write what `from_pretrained` reads. A model may be saved in the same folder, before or after.
+
+        A model's config.json is never changed. A loader's processor takes the frames and the square that its
+        evaluation takes, and applies no `transform`.
+        """
         store, name = Store(folder), fspath(folder)
         view = self._view.model_dump(exclude_defaults=True)
         files = pretrained_files(self._recipe, self._tokenizer, view)

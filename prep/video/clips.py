@@ -23,7 +23,17 @@ _DERIVED = ("video_pts", "video_fps", "clips", "resampling_idxs", "cumulative_si
 
 
 class VideoClips(video_utils.VideoClips):
-    """Every run of `clip_length_in_frames` frames in some videos. docs/migrating.md says what differs."""
+    """Every run of `clip_length_in_frames` frames in some videos.
+
+    It differs from torchvision's class on purpose:
+
+    - Resampling uses real timestamps and exact arithmetic. At 25 to 6 fps, frame 30 is source frame 125,
+      where torchvision's float32 steps give 124.
+    - An unreadable video has no clips and is listed in `unreadable`. It does not end the scan.
+    - Index -1 is the last clip of the last video.
+    - Missing audio is an empty tensor, and broken audio is an error.
+    - Frames are as displayed: pixel aspect, tone mapping and deinterlacing are applied.
+    """
 
     video_paths: list[Any]
     _timelines: list[Timeline]

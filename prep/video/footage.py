@@ -1,4 +1,9 @@
-"""Opening anything that moves with the reader that suits it, and matching spans to what it holds."""
+"""Opening anything that moves with the reader that suits it, and matching spans to what it holds.
+
+Some damage leaves a valid file. Changed bits may decode to another picture, a changed timestamp can move
+frames by one place, and a live WebM recording's skipped cluster looks like a pause. Matroska's optional
+checksums are not checked.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -25,11 +25,16 @@ from prep.video.render.look import look_of
 
 
 class VideoReader:
-    """A video from a path, bytes or a file object. docs/video.md has the details.
+    """A video from a path, bytes or a file object.
 
     Every `mode` gives the same frames: "seek" finds each on its own, "stream" decodes all from the first to
     the last, and "auto" decodes only what they depend on. `size` is a side that frames are fitted to as in a
     build, or a (height, width) that they are stretched to.
+
+    `resize`, `interpolation`, `tonemap`, `deinterlace`, `device` and `decoder` are as in a build. `len` comes
+    from the packets and not from the header. Times are a player's, so `timestamps` may begin after 0. Where
+    torch has started CUDA, each reader with "nvdec" makes a CUDA context of its own, so prefer "torchcodec"
+    there.
     """
 
     def __init__(

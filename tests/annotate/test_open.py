@@ -72,21 +72,10 @@ def test_the_pages_other_examples_run(out, tiny, tmp_path, monkeypatch):
     Path("ratings.csv").write_text("key,aesthetic score\n000000000_0000,6\n000000002_0000,2\n")
     prep.open(out).embed(tiny("siglip"))
     models = {
-        "facebook/dinov2-small": tiny("dinov2"),
-        "microsoft/xclip-base-patch32": tiny("xclip"),
         "google/siglip-base-patch16-224": tiny("siglip"),
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": tiny("smolvlm"),
     }
-    sections = (
-        "Embed",
-        "Caption",
-        "Score",
-        "Search",
-        "Evaluate",
-        "Your own table",
-        "From Python",
-        "Your own model",
-    )
+    sections = "Caption and score", "Evaluate", "Your own table", "From Python", "Your own model"
     names = {"model": ImageModel(32), "loader": prep.Loader(out, 2, crop=32)}
     run_page("docs/annotating.md", *sections, replacing=models, names=names)
     written = stored(out, "generated_caption")["generated_caption"]

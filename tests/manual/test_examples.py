@@ -52,20 +52,20 @@ def out(built, clips):
 
 
 def test_readme_and_format():
-    run_page("README.md", replacing={"batch_size=16": "batch_size=1"}, names=(names := {}))
+    smaller = {"data.csv": "clips.csv", "batch_size=16": "batch_size=1"}
+    run_page("README.md", replacing=smaller, names=(names := {}))
     assert names["batch"]["pixel_values"].shape == (1, 8, 3, 224, 224)
     assert "a dog runs" in Path("out/report.html").read_text()
-    run_page("docs/format.md", "# Dataset format", names=names)
+    run_page("docs/format.md", names=names)
     assert (read_number(names["sample"]["000.jpg"]), names["sample"]["txt"]) == (3, "a dog runs")
 
 
 @pytest.mark.parametrize(
     ("page", "section", "frames"),
     [
-        ("inputs", "# Inputs", [8]),
-        ("media", "# Media", [8]),
-        ("scaling", "# Scaling", [8]),
-        ("recipes", "# Recipes", [4]),
+        ("inputs", "#", [8]),
+        ("scaling", "#", [8]),
+        ("recipes", "#", [4]),
         ("recipes", "Cutting", [8, 8]),
     ],
 )
@@ -74,9 +74,11 @@ def test_builds(page, section, frames):
     assert [len(numbers(sample)) for sample in samples(Path("out"))] == frames
 
 
-@pytest.mark.parametrize(("page", "sections"), [("migrating", []), ("recipes", ["Stored clips"])])
-def test_builds_of_stored_clips(page, sections):
-    run_page(f"docs/{page}.md", *sections)
+@pytest.mark.parametrize(
+    ("page", "section"), [("library", "Coming from another tool"), ("recipes", "Stored clips")]
+)
+def test_builds_of_stored_clips(page, section):
+    run_page(f"docs/{page}.md", section)
     assert ["mp4" in sample["members"] for sample in samples(Path("out"))] == [True]
 
 
@@ -85,39 +87,40 @@ def test_remote(tmp_path):
     with running_hub() as hub, file_server(files) as (url, _):
         hub.add("OWNER/NAME", files | {"train.csv": files["clips.csv"]})
         write_manifest(Path("urls.csv"), [(f"{url}/dog.mp4", "a dog runs")])
-        run_page("docs/remote.md", replacing={"s3://bucket": tmp_path.as_uri()})
+        run_page("docs/scaling.md", "Remote files", replacing={"s3://bucket": tmp_path.as_uri()})
     assert [len(samples(Path(name))) for name in ("out", "from-hub", "downloaded")] == [1, 1, 1]
 
 
 def test_curation(out, siglip):
-    run_page("docs/curation.md", "# Choosing samples", "Columns")
+    run_page("docs/curation.md", "#", "Columns", replacing={">= 64": ">= 32"})
     assert [sample["rows"] for sample in samples(Path("pretty"))] == [[n] for n in range(1, 32, 2)]
     assert len(prep.open("good")) == 32  # all move, and each shows other frames
-    run_page("docs/curation.md", "Rewrite", replacing={"google/siglip-base-patch16-224": siglip})
+    run_page("docs/curation.md", "Rewrite and merge", replacing={"google/siglip-base-patch16-224": siglip})
     assert samples(Path("titled"))[3]["captions"] == ["a dog", "title 3"]
+    assert len(prep.open("both")) == 64
 
 
-def test_training(out):
-    frames = torch.randint(0, 256, (2, 4, 4, 3), dtype=torch.uint8)
-    names = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "uint8_frames": frames}
-    sections = "# Training", "### Resuming", "Normalize"
-    run_page("docs/training.md", *sections, names=names)
+def test_training(out, siglip):
+    run_page("docs/training.md", "#", "Resuming", names=(names := {}))
     assert names["batch"]["pixel_values"].shape == (32, 2, 3, 32, 32)
-    assert torch.allclose(names["pixels"].float(), frames.permute(0, 3, 1, 2) / 127.5 - 1, atol=0.01)
+    names["model"] = transformers.AutoModel.from_pretrained(siglip)
+    run_page("docs/training.md", "Using the model", names=names)
+    assert names["inputs"]["pixel_values"].shape == (1, 2, 3, 32, 32)
     for name in ("clips", "images"):
         shutil.copytree(out, name)
-    run_page("docs/training.md", "### Mixing datasets", replacing={"crop=224": "crop=32"}, names=names)
-    assert next(iter(names["loader"]))["pixel_values"].shape == (32, 8, 3, 32, 32)
+    smaller = {"frames=8, crop=224": "frames=1, crop=16"}
+    for section in ("New frames and crops each epoch", "Mixing datasets"):
+        run_page("docs/training.md", section, replacing=smaller, names=names)
+        assert next(iter(names["loader"]))["pixel_values"].shape == (32, 1, 3, 16, 16)
 
 
-def test_processor_and_video(out, siglip):
+def test_library(built):
     shutil.copy("dog.mp4", "talk.mp4")
-    names = {"model": transformers.AutoModel.from_pretrained(siglip), "loader": prep.Loader(out, 1)}
-    # tests/loader/test_processor.py runs this call, which leaves a module behind in the process.
-    run_page("docs/processor.md", replacing={"processor = transformers.Auto": "# "}, names=names)
-    assert names["processor"].recipe.frames == 2
-    assert names["inputs"]["pixel_values"].shape == (1, 2, 3, 32, 32)
-    names |= {"generated": np.zeros((2, 3, 2, 32, 32), np.float32), "prompts": ["a", "b"]}
-    run_page("docs/video.md", "VideoReader", "Frames", names=names)
+    frames = torch.randint(0, 256, (2, 4, 4, 3), dtype=torch.uint8)
+    names = {"mean": (0.5,) * 3, "std": (0.5,) * 3, "uint8_frames": frames, "prompts": ["a", "b"]}
+    names["generated"] = np.zeros((2, 3, 2, 32, 32), np.float32)
+    names["processor"] = prep.Processor.from_pretrained(built)
+    run_page("docs/library.md", "Reading frames", "Normalizing", "Generated videos", names=names)
+    assert torch.allclose(names["pixels"].float(), frames.permute(0, 3, 1, 2) / 127.5 - 1, atol=0.01)
     with av.open("first.mp4") as saved:
         assert len(list(saved.decode(video=0))) == 2 * 2**2

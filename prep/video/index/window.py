@@ -1,4 +1,8 @@
-"""Scanning a stretch inside a long video, with the frames before it counted and not demuxed."""
+"""Scanning a stretch inside a long video, with the frames before it counted and not demuxed.
+
+So frames that are hidden or damaged before the stretch still count towards its frame numbers, and an
+orientation message there is missed unless the first frame has one too.
+"""
 
 from collections.abc import Iterator
 from itertools import chain, dropwhile
