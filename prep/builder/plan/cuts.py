@@ -11,7 +11,6 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from prep.builder.plan.stored import pack
 from prep.builder.plan.tasks import MediaTask, restore_error, stored_error
 from prep.builder.runner import Outcomes
 from prep.errors import MediaError
@@ -56,7 +55,7 @@ def cut_tasks(
             cuts[homes[sample.rows[0]]][str(sample.rows[0])] = value
             stage.done += 1
         for at in missing:
-            store.write(names[at], pack(cuts[at]))
+            store.write(names[at], zlib.compress(json.dumps(cuts[at]).encode(), 1))
         for batch, found in zip(group, cuts, strict=True):
             yield from (_apply(task, found, reject) for task in batch)
 

@@ -150,7 +150,7 @@ class KnownRows:
             self._namesakes.add(row, names[0], released)
         if at is None and _find(self._texts, text) is not None:
             self._doubts[row.row] = names[0], text, place, stamp, is_named
-            unread.add(row, 0)
+            unread.add([row])
         return False
 
     def _read(self, unread: Grouping, ask: Ask) -> None:

@@ -7,14 +7,15 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from itertools import chain
 from typing import IO
 
 from prep.builder.context import Context
 from prep.builder.plan import cuts
-from prep.builder.plan.grouping import Grouping, place
+from prep.builder.plan.grouping import Grouping, Ordered, batches, place
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
 from prep.builder.plan.known import Digests, KnownRows, Row, retried_rows
-from prep.builder.plan.stored import Block, Plan, Planning, pack, planning_file
+from prep.builder.plan.stored import Block, Plan, Planning, packed_block, planning_file
 from prep.builder.plan.survey import Survey
 from prep.builder.plan.tasks import MediaTask
 from prep.builder.receipts import numbered_files
@@ -23,6 +24,7 @@ from prep.builder.sweep import is_swept
 from prep.dataset.info import SHARD_FOLDERS
 from prep.errors import DatasetError, PrepError, Reason, UsageError
 from prep.manifest.rows import PASSING, Record, Rejection, Unselected
+from prep.progress import Stage
 from prep.recipe import Recipe
 
 # Up to here, a first build without media goes on: it takes no time, and gives every row its rejection.
@@ -33,17 +35,15 @@ _SEEN = struct.Struct("<IIQQQQ")  # one of `upgrade.SEEN`
 def group_rows(
     rows: Iterable[Row], recipe: Recipe, survey: Survey, reject: Callable[[Rejection], None]
 ) -> Grouping:
-    grouping = Grouping()
-    for row in rows:
-        if isinstance(row, Rejection):
-            survey.see_rejection(row)
-            reject(row)
-            continue
-        survey.see(row)
-        if isinstance(checked := _filtered(recipe, row), Rejection):
-            reject(checked)
-        else:
-            grouping.add(row, 0 if recipe.cut == "none" else row.clip)
+    grouping = Grouping(cutting=recipe.cut != "none")
+    for batch in batches(rows):
+        survey.see(batch)
+        checked = (
+            [_filtered(recipe, row) for row in batch] if recipe.min_caption or recipe.max_caption else batch
+        )
+        for rejection in [row for row in checked if type(row) is Rejection]:
+            reject(rejection)
+        grouping.add([row for row in checked if type(row) is Record])
     return grouping
 
 
@@ -102,7 +102,7 @@ class Planner:
             ExitStack() as stack,
         ):
             with context.progress.stage("Reading", "rows") as stage:
-                noted = stage.counting(self._noting(rows, notes, seen, digest.update))
+                noted = chain.from_iterable(self._noting(rows, notes, seen, digest.update, stage))
                 grouping = stack.enter_context(
                     closing(group_rows(noted, self._settings.recipe, survey, reject))
                 )
@@ -113,13 +113,14 @@ class Planner:
             stills_only = (
                 recipe.frames == 1 and context.settings.recipe.frames is None and not recipe.stores_clips
             )
-            grouped = partial(grouping.tasks, recipe.shuffle, stills_only)
             swept = any(is_swept(kind, recipe) for kind in survey.member_types)
             if recipe.cut == "none":
-                tasks = stack.enter_context(context.progress.stage("Planning", "files")).counting(grouped())
+                stage = stack.enter_context(context.progress.stage("Planning", "files"))
+                parts = _counted(grouping.ordered(recipe.shuffle), stage)
             else:
-                tasks = self._cut(grouped, recipe, swept, reject, stack)
-            blocks, samples, captions = self._store_tasks(tasks, recipe)
+                grouped = partial(grouping.tasks, recipe.shuffle, stills_only)
+                parts = map(Ordered.of, self._cut(grouped, recipe, swept, reject, stack))
+            blocks, samples, captions = self._store(parts, recipe, stills_only)
         plan.add(
             Planning(
                 number=number,
@@ -145,21 +146,24 @@ class Planner:
         notes: list[tuple[int, ...]],
         file: IO[bytes],
         see: Callable[[bytes], None],
-    ) -> Iterator[Row]:
+        stage: Stage,
+    ) -> Iterator[list[Row]]:
         """The rows, once the planning's `.rows` has what an append will know them by."""
-        gathered = [_SEEN.pack(*note) for note in notes]
-        for row, name in rows:
-            if isinstance(row, Rejection):
-                gathered.append(_SEEN.pack(row.row, 0, name, 0, 0, 0))
-            elif row.clip is None or self._settings.recipe.cut == "none":  # a clip's span is not its row's
-                gathered.append(_SEEN.pack(row.row, 0, name, *self._digests.of(row), 0))
-            if len(gathered) >= 4096:
-                file.write(data := b"".join(gathered))
-                see(data)
-                gathered.clear()
-            yield row
-        file.write(data := b"".join(gathered))
+        pack, digests, is_cut = _SEEN.pack, self._digests.of, self._settings.recipe.cut != "none"
+        file.write(data := b"".join(pack(*note) for note in notes))
         see(data)
+        for batch in batches(rows):
+            noted = []
+            for row, name in batch:
+                if isinstance(row, Rejection):
+                    noted.append(pack(row.row, 0, name, 0, 0, 0))
+                elif not is_cut or row.clip is None:  # a clip's span is not its row's
+                    text, where = digests(row)
+                    noted.append(pack(row.row, 0, name, text, where, 0))
+            file.write(data := b"".join(noted))
+            see(data)
+            stage.done += len(batch)
+            yield [row for row, _ in batch]
 
     def _with_frames(self, survey: Survey, is_retry: bool) -> DatasetSettings:
         """The dataset's settings. The first planning settles `frames`, and later ones must fit that."""
@@ -203,15 +207,17 @@ class Planner:
             grouped(), recipe, run, runner.size, plan.store, stage, planning=number, reject=reject
         )
 
-    def _store_tasks(self, tasks: Iterable[MediaTask], recipe: Recipe) -> tuple[list[Block], int, int]:
+    def _store(
+        self, parts: Iterable[Ordered], recipe: Recipe, stills_only: bool
+    ) -> tuple[list[Block], int, int]:
         blocks, plan = [], self._plan
         offset = samples = captions = 0
         with plan.store.create(planning_file(self._number, "tasks")) as file:
-            for block, count in place(tasks, recipe, plan.shard_count):
-                size = file.write(pack([task.stored() for task in block]))
+            for lines, positions in place(parts, recipe, plan.shard_count):
+                size = file.write(packed_block(lines, positions.tolist(), stills_only))
+                count = int(positions.max() - positions.min()) + 1
                 blocks.append(Block(offset, size, -(-count // recipe.shard_size)))
-                offset, samples = offset + size, samples + count
-                captions += sum(len(sample.rows) for task in block for sample in task.items)
+                offset, samples, captions = offset + size, samples + count, captions + len(lines)
             plan.store.require_room(plan.shard_count + sum(block.shards for block in blocks))
         return blocks, samples, captions
 
@@ -225,6 +231,12 @@ class Planner:
 
             yield reject
             file.write(deflater.flush())
+
+
+def _counted(parts: Iterator[Ordered], stage: Stage) -> Iterator[Ordered]:
+    for part in parts:
+        stage.done += part.task_count
+        yield part
 
 
 def _require_free_names(plan: Plan) -> None:

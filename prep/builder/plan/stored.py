@@ -10,14 +10,16 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
+from isal import isal_zlib
 from pydantic import BaseModel
 
 from prep.builder.plan import upgrade
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
-from prep.builder.plan.tasks import MediaTask
+from prep.builder.plan.tasks import MediaTask, load_json, tasks_of
 from prep.errors import DatasetError, Reason
 from prep.manifest.rows import Rejection
 from prep.media.store import Store
@@ -64,8 +66,11 @@ def planning_file(number: int, kind: str) -> str:
     return f"{FOLDER}/{number:03d}.{kind}"
 
 
-def pack(values: Any) -> bytes:
-    return zlib.compress(json.dumps(values).encode(), 1)
+def packed_block(lines: list[bytes], positions: list[int], stills_only: bool) -> bytes:
+    """Its keys are the arguments of `tasks_of`."""
+    rows = msgspec.Raw(b"[%b]" % b",".join(lines))
+    block = {"rows": rows, "positions": positions, "stills_only": stills_only}
+    return isal_zlib.compress(msgspec.json.encode(block), 1)
 
 
 class Plan:
@@ -139,8 +144,12 @@ class Plan:
             if not any(shard in shards for shard in range(first - block.shards, first)):
                 continue
             with self._reading(planning_file(planning.number, "tasks")) as name:
-                stored = json.loads(zlib.decompress(self.store.read_range(name, block.offset, block.size)))
-            for task in (MediaTask.restore(upgrade.task(one, planning.version)) for one in stored):
+                stored = load_json(zlib.decompress(self.store.read_range(name, block.offset, block.size)))
+                if isinstance(stored, dict):
+                    tasks = tasks_of(**stored)
+                else:
+                    tasks = [MediaTask.restore(upgrade.task(one, planning.version)) for one in stored]
+            for task in tasks:
                 samples = [sample for sample in task.items if sample.position // size in shards]
                 if held and held.subject == task.subject:
                     held.items.extend(samples)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from contextlib import closing
+from itertools import compress, pairwise
 from typing import Any
 
 from prep.builder.context import Context
@@ -9,7 +10,6 @@ from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.errors import Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
-from prep.media.files import suffix
 from prep.media.ref import GivenBytes, MediaRef
 from prep.recipe import Recipe
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
@@ -19,6 +19,7 @@ _STREAMED_BYTES = 128 << 20
 # Fewer animations than this share are rejected, so that a stray one does not store every photo eight times.
 _MOVING_SHARE = 0.05
 _EITHER = ("", ".apng", ".avif", ".gif", ".webp")  # these names do not say whether the media moves
+_KNOWN = {extension: extension for extension in STILL_SUFFIXES | VIDEO_SUFFIXES}
 
 
 class Survey:
@@ -32,28 +33,23 @@ class Survey:
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, list[MediaRef]] = defaultdict(list)
         self._strides: dict[str, int] = defaultdict(lambda: 1)
-        self.rows = 0
+        self.rows = 0  # that were looked for, until one was found
         self.member_types: set[type] = set()
         self.moving: MediaRef | None = None  # one of those that made `moves` true
 
-    def see(self, record: Record) -> None:
-        self.rows += 1
-        if (media := record.media) != self._last:
-            self._see_media(media)
-        if self._found:
-            return
-        if media.needs_download:
-            self._found = self._download
-            self._absent = self._absent or (Reason.NEEDS_DOWNLOAD, f"{media.location} is a URL")
-        elif not media.is_remote or self.rows >= self._next_request:
-            self._next_request = self.rows * 1.02  # a store is asked about ever fewer of the rows
-            self._found = media.exists()
-            self._absent = self._absent or (Reason.MISSING, f"{media.location}: no such file")
-
-    def see_rejection(self, rejection: Rejection) -> None:
-        if rejection.reason is Reason.MISSING:
-            self.rows += 1
-            self._absent = self._absent or (rejection.reason, rejection.message)
+    def see(self, rows: list[Record | Rejection]) -> None:
+        for row in rows:
+            if self._found:
+                break
+            self._look_for(row)
+        every = [self._last, *(row.media for row in rows if type(row) is Record)]
+        others = [media for before, media in pairwise(every) if media != before and media]
+        self._last = every[-1]
+        self.member_types |= {type(media.member) for media in others if media.member}
+        names = [media.name if media.member or "?" in media.location else media.location for media in others]
+        extensions = [_KNOWN.get(name[name.rfind(".") :].lower(), "") for name in names]
+        for extension in dict.fromkeys(extensions):
+            self._take_examples(extension, list(compress(others, map(extension.__eq__, extensions))))
 
     def nothing_found(self) -> str | None:
         """A message, when there were media to look for and none was there."""
@@ -82,17 +78,29 @@ class Survey:
                 moving += self._counts[extension] * len(movers) / max(len(found), 1)
         return moving >= _MOVING_SHARE * self._counts.total() > 0
 
-    def _see_media(self, media: MediaRef) -> None:
-        self._last, extension = media, suffix(media.name)
-        if media.member:
-            self.member_types.add(type(media.member))
-        if extension not in STILL_SUFFIXES and extension not in VIDEO_SUFFIXES:
-            extension = ""
-        if self._counts[extension] % self._strides[extension] == 0:
-            (examples := self._examples[extension]).append(media)
+    def _look_for(self, row: Record | Rejection) -> None:
+        if isinstance(row, Rejection):
+            if row.reason is Reason.MISSING:
+                self.rows += 1
+                self._absent = self._absent or (row.reason, row.message)
+            return
+        self.rows += 1
+        if (media := row.media).needs_download:
+            self._found = self._download
+            self._absent = self._absent or (Reason.NEEDS_DOWNLOAD, f"{media.location} is a URL")
+        elif not media.is_remote or self.rows >= self._next_request:
+            self._next_request = self.rows * 1.02  # a store is asked about ever fewer of the rows
+            self._found = media.exists()
+            self._absent = self._absent or (Reason.MISSING, f"{media.location}: no such file")
+
+    def _take_examples(self, extension: str, files: list[MediaRef]) -> None:
+        examples, before, at = self._examples[extension], self._counts[extension], 0
+        while (at := at + -(before + at) % self._strides[extension]) < len(files):
+            examples.append(files[at])
+            at += 1
             if len(examples) > _TRIED:
                 examples[:], self._strides[extension] = examples[::2], 2 * self._strides[extension]
-        self._counts[extension] += 1
+        self._counts[extension] += len(files)
 
     def _by_name(self, extension: str) -> list[tuple[MediaRef, str]]:
         is_still = extension in STILL_SUFFIXES or (extension in _EITHER and self._manifest.stills)

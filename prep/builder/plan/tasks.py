@@ -1,6 +1,10 @@
 """A task of a build: one piece of media, and the samples to be made from it."""
 
+import json
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from prep.dataset.table import SampleRow
 from prep.dataset.tar import sample_key
@@ -44,15 +48,17 @@ class PlannedSample(NamedTuple):
     def span(self) -> Span:
         return Span(self.start, self.end, self.key, self.before_ids, self.slack)
 
-    def rejections(self, media: MediaRef, error: MediaError) -> list[Rejection]:
+    def records(self, media: MediaRef) -> list[Record]:
         source, start, end = self[:3]
-        message, identity = f"{media}: {error.message}", getattr(error, "identity", None)
-        records = (
+        return [
             Record(row, source, media, text, start, end, extra, self.clip, self.cut_from, self.slack)
             for row, text, extra in zip(self.rows, self.captions, self.extra, strict=True)
-        )
+        ]
+
+    def rejections(self, media: MediaRef, error: MediaError) -> list[Rejection]:
+        message, identity = f"{media}: {error.message}", getattr(error, "identity", None)
         return [
-            Rejection(one.row, source, start, end, error.reason, message, one, identity) for one in records
+            Rejection(one.row, *self[:3], error.reason, message, one, identity) for one in self.records(media)
         ]
 
 
@@ -72,6 +78,45 @@ class MediaTask(NamedTuple):
     def restore(cls, stored: list[Any]) -> "MediaTask":
         location, member, samples = stored
         return cls(MediaRef.restore(location, member), [PlannedSample(*sample) for sample in samples])
+
+
+def stored_lines(records: list[Record]) -> bytes:
+    """A line of JSON for each, which `tasks_of` takes."""
+    rows = [(*one[:2], one.media.stored(), *one[3:]) if one.media.member else one for one in records]
+    try:
+        return msgspec.json.Encoder().encode_lines(rows)
+    except (UnicodeError, TypeError):  # a name in an archive need not be UTF-8, nor a time a plain float
+        return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+
+
+def load_json(data: bytes) -> Any:
+    try:
+        return msgspec.json.decode(data)
+    except msgspec.DecodeError:
+        return json.loads(data)
+
+
+def tasks_of(
+    rows: Iterable[list[Any]], positions: Iterable[int], stills_only: bool, uncut: int | None = 0
+) -> list[MediaTask]:
+    """From stored rows, and the position of each one's sample. A row that is no clip gets `uncut` as one."""
+    tasks: list[MediaTask] = []
+    last_media = last_position = None
+    for stored, position in zip(rows, positions, strict=True):
+        row, source, media, caption, start, end, extra, clip, cut_from, slack = stored
+        if media != last_media:
+            tasks.append(MediaTask(MediaRef.restore(*media), []))
+        if position != last_position:
+            clip = uncut if clip is None else clip
+            sample = PlannedSample(
+                source, start, end, [], [], [], clip, position, cut_from, stills_only, slack=slack
+            )
+            tasks[-1].items.append(sample)
+        sample.rows.append(row)
+        sample.captions.append(caption)
+        sample.extra.append(extra)
+        last_media, last_position = media, position
+    return tasks
 
 
 class BuiltSample(NamedTuple):
