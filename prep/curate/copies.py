@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from prep.columns.table import SampleTable
-from prep.curate.confirm import Side, keepers_within, matches_among
-from prep.curate.duplicates import Looks
-from prep.curate.neighbours import Neighbours, Vectors
+from prep.copies.confirm import Side, keepers_within, matches_among
+from prep.copies.duplicates import Looks
+from prep.copies.likeness import LOSSLESS
+from prep.copies.neighbours import Neighbours, Vectors
 from prep.dataset.embeddings import embeddings, find_embeddings
 from prep.dataset.origin import model_name
 from prep.dataset.reader import Selection, ahead
@@ -23,7 +24,7 @@ MEASURED_COSINES = {
 _MARGIN, _NOT_IN_MARGIN = 0.2, 0.5  # by which its matches must stand out
 LOOK_COLUMNS = ("phash", "duration", "width", "height", "start", "end", "source", "media_id", "media_bytes")
 # A drawing's JPEG is often larger than its PNG, and never better.
-_MERITS = ("width * height", r"regexp_matches(source, '\.(png|bmp|tiff?)$', 'i')::INT")
+_MERITS = ("width * height", f"regexp_matches(source, '{LOSSLESS}', 'i')::INT")
 _PAIRS = pa.schema(
     [(name, pa.string()) for name in ("key", "source", "step", "dataset", "match", "match_source", "by")]
     + [("distance", pa.int16()), ("cosine", pa.float32())]

@@ -27,7 +27,8 @@ class SelectOptions(_Recorded):
     ] = None
     best_captions: Annotated[int | None, Flag("Keep a sample's N captions with the best score.", "N")] = None
     not_in: Annotated[
-        tuple[str, ...] | str, Flag("Drop the videos that this dataset has. May be repeated.", "OTHER")
+        tuple[str, ...] | str,
+        Flag("Drop what this dataset has too, and copies of it. May be repeated.", "OTHER"),
     ] = ()
     dedup: Annotated[bool, Flag("Keep one of each group of copies.")] = False
     similar: Annotated[
@@ -38,13 +39,14 @@ class SelectOptions(_Recorded):
     per: Annotated[str | None, Flag("Such as source, or a column of labels.", "SQL")] = None
     top: Annotated[float | None, Flag("Keep this share, the highest by --by.", "SHARE")] = None
     by: Annotated[str | None, Flag("Higher is better: score, or -motion.", "SQL")] = None
-    split: Annotated[Literal["train", "val"] | None, Flag("One side of a split by video.", "train|val")] = (
-        None
-    )
-    split_by: Annotated[
-        str | None, Flag("What makes samples one video, for --split and --not-in.", "SQL")
+    split: Annotated[
+        Literal["train", "val"] | None,
+        Flag("One side of a split. A picture or video, or its copy, is never on both.", "train|val"),
     ] = None
-    val_share: Annotated[float | None, Flag("Of videos in val.", "SHARE", "0.1")] = None
+    split_by: Annotated[
+        str | None, Flag("Samples that agree in this stay together, for --split and --not-in.", "SQL")
+    ] = None
+    val_share: Annotated[float | None, Flag("The share in val.", "SHARE", "0.1")] = None
     seed: Annotated[int | None, Flag("Draws the split.", "N", "0")] = None
     view: Annotated[bool, Flag("Store only which samples were chosen, and copy no shard.")] = False
     dry_run: Annotated[bool, Flag("Count what each step drops, and write nothing.")] = False

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Bench
 from prep import Recipe
-from prep.curate.duplicates import Looks, candidates, groups
+from prep.copies.duplicates import Looks, candidates, groups
 from prep.pixels.measure import measure
 from prep.values import Span
 from prep.video.extract import extract_clips

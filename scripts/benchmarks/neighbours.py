@@ -18,7 +18,7 @@ _COSINE = 0.92
 _CHECKED = 5000  # samples that are compared with every other
 _SELECT = f"""
 import sys, pyarrow.parquet
-from prep.curate import confirm
+from prep.copies import confirm
 from prep.curate.select import select_dataset
 confirm.groups = lambda looks: []  # These samples have no pictures. `curation` times the hashes.
 result = select_dataset(sys.argv[1], dedup=True, similar={_COSINE}, dry_run=True)

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from prep import build_dataset
 from prep.columns.table import SampleTable
-from prep.curate import confirm
+from prep.copies import confirm
 from prep.curate.select import select_dataset
 from prep.dataset.reader import Selection
 from tests.built import write_manifest
@@ -84,6 +84,23 @@ def test_edited_copies_go_for_their_original_and_other_colours_and_words_stay(tm
     files["a worse marker"] = jpeg(on_white(text="marker"), 30)
     found = dropped(built(tmp_path / "out", files, **recipe), dedup=True)
     assert found == dict.fromkeys(EDITS, "original") | {"a worse marker": "marker"}
+
+
+def test_drawings_stay_that_point_the_other_way_or_have_other_fine_lines(tmp_path):
+    arrow = [(40, 108), (140, 108), (140, 70), (220, 128), (140, 186), (140, 148), (40, 148)]
+    ImageDraw.Draw(right := on_white()).polygon(arrow, "navy")
+    drawings = {"right.png": right, "left.png": ImageOps.mirror(right), "small.png": right.reduce(2)}
+    drawings |= {f"photo{n}.png": one for n, one in enumerate((scene(0), ImageOps.mirror(scene(0))))}
+    for points, step in ((73, 23), (92, 29)):
+        corners = 400 + 400j + 340 * np.exp(2j * np.pi * step / points * np.arange(points + 1))
+        ImageDraw.Draw(star := Image.new("L", (800, 800), 255)).line([(z.real, z.imag) for z in corners], 0)
+        drawings[f"star{points}.png"] = star.reduce(8)
+    for name, drawing in drawings.items():
+        drawing.save(tmp_path / name)
+    manifest = write_manifest(tmp_path / "m.csv", [(name, name) for name in drawings])
+    build_dataset(manifest, tmp_path / "out", workers=1)
+    found = dropped(tmp_path / "out", dedup=True, by="-row")
+    assert found == {"small.png": "right.png", "photo1.png": "photo0.png"}
 
 
 def test_copies_are_found_among_a_hundred_slides_with_one_hash(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from prep.curate.duplicates import Looks, candidates, groups
+from prep.copies.duplicates import Looks, candidates, groups
 from prep.pixels.measure import measure
 
 

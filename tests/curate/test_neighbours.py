@@ -1,6 +1,6 @@
 import numpy as np
 
-from prep.curate import neighbours
+from prep.copies import neighbours
 from prep.progress import Stage
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep.curate.duplicates import Looks, candidates, groups
-from prep.curate.likeness import (
+from prep.copies.duplicates import Looks, candidates, groups
+from prep.copies.likeness import (
     FRAMES,
     SKETCH,
     THUMB,
@@ -34,6 +34,9 @@ class Side(NamedTuple):
     numbers: np.ndarray
     looks: Looks  # of those samples
 
+    def picture(self, place: int, square: bool) -> Picture:
+        return Picture.read(self.reader, self.reader.sample(int(self.numbers[place])), square)
+
 
 def keepers_within(side: Side, tiers: np.ndarray, sizes: np.ndarray, progress: Progress) -> np.ndarray:
     """For each sample, the place of the kept one that it matches, or its own.
@@ -43,7 +46,7 @@ def keepers_within(side: Side, tiers: np.ndarray, sizes: np.ndarray, progress: P
     keepers = np.arange(len(side.numbers))
 
     def read(place: int) -> Picture:
-        return Picture.read(side.reader, int(side.numbers[place]), square=False)
+        return side.picture(place, square=False)
 
     def compare(places: np.ndarray, stage: Stage) -> None:
         with closing(_Group(side.reader, places, read, stage, len({*tiers[places]}) < len(places))) as group:
@@ -71,8 +74,7 @@ def matches_among(theirs: Side, ours: Side, progress: Progress) -> np.ndarray:
     square = any(recipe.resize == "crop" for recipe in recipes)
 
     def read(place: int) -> Picture:
-        side, place = (theirs, place) if place < count else (ours, place - count)
-        return Picture.read(side.reader, int(side.numbers[place]), square)
+        return theirs.picture(place, square) if place < count else ours.picture(place - count, square)
 
     def compare(places: np.ndarray, stage: Stage) -> None:
         with closing(_Group(ours.reader, places, read, stage)) as group:

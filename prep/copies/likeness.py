@@ -2,9 +2,11 @@
 
 A copy may be mirrored, brighter, softer, or a fraction of a pixel aside. Those are fitted and taken out.
 What is left must be as small as compression's noise everywhere, so one word or colour tells two apart.
+A drawing is held to more: its mirror image points the other way, and a lossless file of it has no noise.
 The benchmark area `copies` measures the limits that stand here.
 """
 
+import re
 from functools import cache
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from prep.dataset.reader import Selection
+from prep.dataset.sample import Sample
 from prep.pixels.geometry import place
 
 SKETCH = 64  # numbers in each half of a sketch
@@ -20,6 +23,7 @@ _SIDE = 112  # and of a close one
 FRAMES = 8  # of a clip, at most
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _MAX_GAIN = 1.2
+LOSSLESS = r"\.(png|bmp|tiff?)$"  # in any case
 
 
 class Picture(NamedTuple):
@@ -27,11 +31,11 @@ class Picture(NamedTuple):
     times: np.ndarray  # of the frames, as shares of the span
     box: tuple[float, ...]  # the part of them that is compared
     zoom: np.ndarray  # stored pixels to one of the source's, across and down
+    lossless: bool  # the source, going by its name
 
     @classmethod
-    def read(cls, reader: Selection, number: int, square: bool) -> "Picture":
+    def read(cls, reader: Selection, sample: Sample, square: bool) -> "Picture":
         """Without padding. `square` leaves only what a central crop would have stored."""
-        sample = reader.sample(number)
         about = sample.description()
         times = (np.array(about["timestamps"]) - about["start"]) / (about["end"] - about["start"] or 1)
         chosen = np.arange(len(times) if about["fps"] else 1)
@@ -46,12 +50,26 @@ class Picture(NamedTuple):
         if reader.recipe.resize != "crop":
             seen = zoom * (source.min() if square else source)
             box = (placed.corner + (placed.scaled + np.array([-seen, seen])) / 2).clip(0, stored)
-        return cls(frames, times[chosen], tuple(box.ravel().tolist()), zoom)
+        lossless = bool(re.search(LOSSLESS, about["source"], re.IGNORECASE))
+        return cls(frames, times[chosen], tuple(box.ravel().tolist()), zoom, lossless)
 
     @property
     def detail(self) -> float:
         """Pixels a side that are worth comparing. A source's own finest ones are mostly its compression."""
         return float(min(np.subtract(self.box[2:], self.box[:2]) / (self.zoom / 0.75).clip(1)))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a still, much of which is evenly coloured."""
+        return len(self.frames) == 1 and (np.diff(self.frames[0, ..., 1]) == 0).mean() > 0.4
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether the rest is edges, and little is shading. A photo of a dark shirt on white comes close."""
+        green = self.planes(56)[0, 1]
+        steps = np.maximum(abs(np.diff(green, axis=0))[:, 1:], abs(np.diff(green, axis=1))[1:])
+        steps = steps[steps > 1]
+        return self.is_plain and (steps < 12).sum() < (0.35 if self.lossless else 0.15) * len(steps)
 
     def planes(self, side: int) -> np.ndarray:
         """float32 [T, 3, side, side]"""
@@ -107,18 +125,27 @@ def same_picture(a: Picture, b: Picture, marked: bool = False) -> bool:
     """With `marked`, also when a watermark or a line of text covers a part of one."""
     if a.box == b.box and np.array_equal(a.frames, b.frames):
         return True
-    excess, evidence = _excess(a, b)
+    excess, evidence = _excess(a, b, not marked and _are_clean(a, b))
     if excess.max() <= 1:
         return True
     agreeing = evidence & (excess <= 0.5)
     return marked and (excess > 1).mean() <= 0.3 and agreeing.mean() >= max(0.3, 0.55 * evidence.mean())
 
 
-def _excess(a: Picture, b: Picture) -> tuple[np.ndarray, np.ndarray]:
+def _are_clean(a: Picture, b: Picture) -> bool:
+    """Whether both are lossless, plain, and of one size and light: no edit explains noise."""
+    return (
+        all(one.lossless and one.is_plain for one in (a, b))
+        and np.array_equal(a.zoom, b.zoom)
+        and abs(a.frames.mean() - b.frames.mean()) < 5
+    )
+
+
+def _excess(a: Picture, b: Picture, clean: bool) -> tuple[np.ndarray, np.ndarray]:
     """For each part, the difference over what a copy may have, and whether there is much to see."""
     if len(a.times) > len(b.times):
         a, b = b, a
-    side = int(np.clip(min(a.detail, b.detail), 16, _SIDE)) // 8 * 8
+    side = int(np.clip(min(a.detail, b.detail), 16, _SIDE * (1 + clean))) // 8 * 8
     x, y = a.planes(side), b.planes(side)
 
     # Where things move, a frame that was taken a moment later differs.
@@ -131,12 +158,13 @@ def _excess(a: Picture, b: Picture) -> tuple[np.ndarray, np.ndarray]:
     late = movement * min(0.5 + 8 * apart.min(axis=1).mean() * len(y), 4)
     y = y[apart.argmin(axis=1)]
 
-    if np.vdot(x - x[..., ::-1], y) < 0:
+    if np.vdot(x - x[..., ::-1], y) < 0 and not (a.is_drawn and b.is_drawn):
         x = x[..., ::-1]
     x, y, clipped = _in_one_light(x, y)
     luma = _luma(x + y) / 2
     texture = (_around(luma**2) - _around(luma) ** 2).clip(0)
-    allowed = noise**2 + 0.12 * texture + np.minimum(_around(_luma(clipped)) ** 2, 0.4 * texture) + late
+    allowed = (noise**2 + 0.12 * texture) * (0.2 if clean else 1)
+    allowed += np.minimum(_around(_luma(clipped)) ** 2, 0.4 * texture) + late
     rest = _aligned(_luma(y - x), luma) ** 2
     excess = _around(rest) / allowed
     if len(b.times) > 1 and np.median(rest.mean(axis=(1, 2))) > luma.var() + noise**2:

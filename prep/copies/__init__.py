@@ -1,0 +1,1 @@
+"""Telling which samples show the same picture."""
