@@ -66,7 +66,7 @@ class Assembler:
         if not self._fence or not (row := built.row).media_id:
             return True
         root = self._plan.planning_of(row.row).source.media_root
-        return self._fence.admits(row.media_id, row.cut_from, row.source, root)
+        return self._fence.admits(built.packed, row, root)
 
     def wait(self) -> None:
         while self._finishing:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
 
@@ -13,9 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep.builder.videos import CUT, MEDIA, Names, Videos, in_val, link, name_links, places_in, texts
-from prep.dataset.commit import published_info
+from prep.copies.confirm import Lookout
+from prep.dataset.history import without_secrets
 from prep.dataset.info import PAIRS_FILE
 from prep.dataset.reader import Selection
+from prep.dataset.sample import Sample
+from prep.dataset.table import SampleRow
+from prep.dataset.tar import split_sample
 from prep.errors import PrepError
 from prep.media.store import Store
 
@@ -43,19 +48,7 @@ class Fence:
     barred: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))  # rising links
     obstacle: str | None = None  # why no append can be made safe, and what to do instead
     names: Names = field(default_factory=Names.joined)  # the videos that were there when it was split
-    root: str = ""
-
-    @classmethod
-    def load(cls, store: Store) -> Self | None:
-        """None when anything may be appended."""
-        if not (info := published_info(store)) or not info.selection:
-            return None
-        fence = cls.of(Selection(store.root))
-        if fence.splits:
-            fence = fence.naming(Names.stored(store))
-        return (
-            replace(fence, root=store.root) if fence.splits or len(fence.barred) or fence.obstacle else None
-        )
+    apart: tuple[str, ...] = ()  # the datasets that hold what is kept out, with its pixels
 
     @classmethod
     def of(cls, reader: Selection) -> Self:
@@ -64,6 +57,7 @@ class Fence:
             return cls._of_released(reader) if record else cls()
         fence = cls(tuple(Split(*one) for one in record[FENCE].get("splits", ())))
         fence = replace(fence, obstacle=record[FENCE].get("obstacle"))
+        fence = fence.apart_from(*(_moved_to(reader, one) or one for one in record[FENCE].get("apart", ())))
         if reader.info.view:
             fence = fence.naming(Names.stored(reader.store))
         if checksum := record[FENCE].get("barred"):
@@ -74,10 +68,6 @@ class Fence:
                     f"what --not-in kept out is not known ({error}). Restore that file, or", "--not-in"
                 )
         return fence
-
-    @property
-    def refusal(self) -> str | None:
-        return self.obstacle and f"nothing can be appended to {self.root}, as {self.obstacle}"
 
     def admits(self, media_id: str | None, cut_from: str | None, source: str, media_root: str) -> bool:
         _, stem, spelling = name_links(source, media_root)
@@ -97,6 +87,10 @@ class Fence:
             outside[places >= 0] |= ~split.holds(texts(known))
         return outside
 
+    def outside(self, reader: Selection) -> np.ndarray:
+        """The numbers of its samples that `keeps_out`."""
+        return np.flatnonzero(np.any([self.keeps_out(links) for links in Videos(reader).links()], axis=0))
+
     def names_for(self, videos: Videos, chosen: Selection) -> Names:
         """What a copy must store of its whole dataset's videos. An append to a side must know both sides."""
         return Names.joined(
@@ -113,12 +107,20 @@ class Fence:
     def within(self, *splits: Split) -> Self:
         return replace(self, splits=tuple(dict.fromkeys([*self.splits, *splits])))
 
+    def apart_from(self, *locations: str) -> Self:
+        return replace(self, apart=tuple(dict.fromkeys([*self.apart, *locations])))
+
     def blocked(self, cause: str, flags: str) -> Self:
         return replace(self, obstacle=self.obstacle or f"{cause} {_WAY_THROUGH.format(flags)}")
+
+    def lacking(self, location: str) -> Self:
+        cause = f"only {location}, which is gone, can show what must stay out of it. Put that back, or"
+        return self.blocked(cause, "--not-in for each dataset that it must not share samples with")
 
     def write(self, store: Store) -> dict[str, Any]:
         """Gives its entry for `selection`."""
         record: dict[str, Any] = {"splits": list(map(list, self.splits)), "obstacle": self.obstacle}
+        record["apart"] = list(map(without_secrets, self.apart))
         if len(self.barred):
             np.save(file := io.BytesIO(), self.barred)
             store.write(BARRED_FILE, file.getvalue())
@@ -130,29 +132,56 @@ class Fence:
         """Releases recorded only their flags, so the datasets that those name are asked."""
         record, fence = reader.info.selection, cls()
         parent = _released_parent(reader, below)
-        if parent is not None and parent.info.selection:
+        if parent is None:
+            fence = fence.lacking(record["from"])
+        elif parent.info.selection:
             fence = cls._of_released(parent, (*below, reader.store.root))
         if side := record.get("split"):
-            split = Split(side, record.get("val_share", 0.1), record.get("seed", 0))
-            fence = fence.within(split)
-            if parent is None:
-                fence = fence.blocked(
-                    f"it is one side of {record['from']}, which is gone and alone knew the other."
-                    " Put that back, or",
-                    f"--split {side} --val-share {split.share} --seed {split.seed} --not-in OTHER_SIDE",
-                )
-            else:
-                fence = fence.naming(Videos(parent).names_for(None))
+            fence = fence.within(Split(side, record.get("val_share", 0.1), record.get("seed", 0)))
+            if parent is not None:
+                fence = fence.naming(Videos(parent).names_for(None)).apart_from(parent.store.root)
         for location in record.get("not_in", ()):
-            try:
-                fence = fence.barring(*Videos(next(_moved(reader, location))).links())
-            except StopIteration:
-                fence = fence.blocked(
-                    f"it must keep out {location}, which is gone. Put that back, or", "--not-in"
-                )
+            if found := _moved_to(reader, location):
+                fence = fence.barring(*Videos(Selection(found)).links()).apart_from(found)
+            else:
+                fence = fence.lacking(location)
         if record.get("not_in") and parent is not None:
             fence = fence.barring(*Videos(parent).links(_dropped_by_not_in(reader, parent)))
         return fence
+
+
+class Gate:
+    """A fence as an append meets it. Ids tell a known video, and pixels a new file that copies one."""
+
+    def __init__(self, reader: Selection) -> None:
+        self._reader, fence = reader, Fence.of(reader)
+        self._fence = fence.naming(Names.stored(reader.store)) if fence.splits else fence
+        apart = fence.apart if fence.splits or len(fence.barred) else ()
+        self._apart = [one for one in apart if _moved_to(reader, one)]
+        for location in sorted({*apart} - {*self._apart}):
+            fence = fence.lacking(location)
+        self.refusal = fence.obstacle and f"nothing can be added to {reader.store.root}, as {fence.obstacle}"
+
+    def admits(self, packed: bytes, row: SampleRow, media_root: str) -> bool:
+        fence = self._fence
+        if not fence.admits(row.media_id, row.cut_from, row.source, media_root):
+            return False
+        is_known = places_in(fence.names.links, np.array([link(MEDIA, row.media_id)], np.uint64))[0] >= 0
+        if is_known and any(split.side == "val" for split in fence.splits):
+            return True  # Of two copies that were there at the split, it was train that left its own out.
+        sample = Sample("", row.key, packed, split_sample(packed))
+        return not any(lookout.sees(sample, row) for lookout in self._lookouts)
+
+    @cached_property
+    def _lookouts(self) -> list[Lookout]:
+        return [
+            Lookout(one.only(self._fence.outside(one)), self._reader) for one in map(Selection, self._apart)
+        ]
+
+
+def _moved_to(reader: Selection, location: str) -> str | None:
+    found = (one.store.root for one in _moved(reader, location))
+    return next((root for root in found if root != reader.store.root), None)
 
 
 def _moved(reader: Selection, location: str) -> Any:

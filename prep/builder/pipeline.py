@@ -50,7 +50,7 @@ def _is_new_source(plan: Plan, context: Context, source: RowOrigin) -> bool:
     began, execution = f"{plan.store.root} was begun with other", context.execution
     if changes := plan.settings.changes(context.settings):
         raise UsageError(f"{began} settings: {'; '.join(changes)}. Restore them, or use a new folder")
-    if execution.append and (fence := fence_of(plan)) and fence.refusal:
+    if (execution.append or execution.retry_rejected) and (fence := fence_of(plan)) and fence.refusal:
         raise UsageError(fence.refusal)
     any_root = execution.retry_rejected and not execution.append
     origins = [planning.source for planning in plan.plannings[::-1]]

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ from prep.copies.likeness import (
     sketch,
 )
 from prep.dataset.reader import Selection, ahead
+from prep.dataset.sample import Sample
+from prep.dataset.table import SampleRow
 from prep.progress import Progress, Stage
 from prep.recipe import Recipe
 
@@ -91,6 +93,35 @@ def matches_among(theirs: Side, ours: Side, progress: Progress) -> np.ndarray:
         proposed = [np.arange(len(looks.duration))]
     _compare_all(ours.reader, [one for one in proposed if one[0] < count <= one[-1]], compare, progress)
     return matches
+
+
+class Lookout:
+    """As `matches_among`, for samples that come one by one, with the recipe of `ours`."""
+
+    def __init__(self, theirs: Selection, ours: Selection) -> None:
+        self._theirs, self._ours = theirs, ours
+        self._square = "crop" in (theirs.recipe.resize, ours.recipe.resize)
+        self._hashed_alike = _hashed_alike(theirs.recipe, ours.recipe)
+        digits, durations = bytearray(), list[float]()
+        for shard, start in zip(theirs.shards, theirs.starts, strict=False):
+            hashes, lengths = theirs.columns(shard, ["phash", "duration"]).to_pydict().values()
+            if not self._hashed_alike:
+                hashes = [self._their_picture(start + at).phash() for at in range(shard.samples)]
+            digits += bytes.fromhex("".join(hashes))
+            durations += lengths
+        self._looks = Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), np.array(durations))
+        self._coarse = self._looks.coarse()
+
+    def sees(self, sample: Sample, row: SampleRow) -> bool:
+        """Whether it is a copy of one of theirs."""
+        picture = cache(lambda: Picture.read(self._ours, sample, self._square))
+        digits = bytes.fromhex(row.phash if self._hashed_alike else picture().phash())
+        own = Looks(np.frombuffer(digits, np.uint64)[None], np.array([row.duration]))
+        near = self._looks.nearest(own, self._coarse).tolist()
+        return any(same_picture(picture(), self._their_picture(one), marked=True) for one in near)
+
+    def _their_picture(self, number: int) -> Picture:
+        return Picture.read(self._theirs, self._theirs.sample(number), self._square)
 
 
 def _hashed_alike(a: Recipe, b: Recipe) -> bool:

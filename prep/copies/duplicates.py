@@ -15,6 +15,7 @@ import numpy as np
 _MAX_BITS = 28  # of the second and fourth word
 _MAX_SYMMETRIC_BITS = 8  # of the fourth, which turning the picture upside down leaves alone too
 _MAX_LOW_BITS = 10  # of 64
+_MAX_COARSE_BITS, _MAX_WHOLE_BITS = 9, 90  # of 32 and 256, where only the nearest are taken
 _LOW = np.frombuffer(bytes([0xF0] * 4 + [0] * 4), np.uint64)
 _ROUNDS = 96
 _KEY_BITS = 24
@@ -46,6 +47,18 @@ class Looks(NamedTuple):
         near |= _bits(unlike & _LOW, 32) <= _MAX_LOW_BITS
         near[near] = _equally_long(self.duration[a[near]], self.duration[b[near]])
         return near
+
+    def coarse(self) -> np.ndarray:
+        """The 32 bits of each hash that a copy changes least."""
+        return (self.hashes[:, 1] & _LOW | (self.hashes[:, 3] & _LOW) >> 4).astype(np.uint32)
+
+    def nearest(self, one: "Looks", coarse: np.ndarray) -> np.ndarray:
+        """The places of the few that are worth comparing with one other. `coarse` is their own."""
+        places = np.flatnonzero(np.bitwise_count(coarse ^ one.coarse()) <= _MAX_COARSE_BITS)
+        places = places[_equally_long(self.duration[places], one.duration)]
+        apart = self.take(places).distance(one)
+        best = np.argsort(apart, kind="stable")[:_CANDIDATES]
+        return places[best[apart[best] <= _MAX_WHOLE_BITS]]
 
 
 def groups(looks: Looks) -> Iterator[np.ndarray]:

@@ -16,6 +16,7 @@ from PIL import Image
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.pixels.geometry import place
+from prep.pixels.measure import measure
 
 SKETCH = 64  # numbers in each half of a sketch
 THUMB = 32  # pixels a side of a first look
@@ -78,6 +79,10 @@ class Picture(NamedTuple):
             for frame in self.frames
         ]
         return np.stack(list(map(np.asarray, small))).transpose(0, 3, 1, 2).astype(np.float32, order="C")
+
+    def phash(self) -> str:
+        """Unlike the stored one, it does not depend on how the frames were fitted."""
+        return measure(self.planes(_SIDE).transpose(0, 2, 3, 1).astype(np.uint8)).phash
 
     def thumb(self) -> np.ndarray:
         """uint8 [3, THUMB, THUMB]. A clip's is the mean of its frames."""

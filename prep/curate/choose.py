@@ -24,7 +24,7 @@ _SPLIT_BY = "a build cannot tell which videos --split-by would join. Instead,"
 
 
 class Sieve:
-    """Making one runs the steps. Copies go before the split, so that none is on both sides of it.
+    """Making one runs the steps.
 
     `stack` closes what it opens, and `scratch` takes the captions that it changes.
     """
@@ -70,6 +70,7 @@ class Sieve:
         for other in others:
             with closing(self._table_of(other)) as theirs:
                 self._keep_out(theirs, groups)
+        copies = kept = np.arange(0)
         if options.dedup:
             found = copies_within(table, self.numbers, similar, ranks)
             self._drop("--dedup", table, found)
@@ -81,10 +82,9 @@ class Sieve:
         if options.top is not None:
             self._keep("--top", self._best_first(ranks)[: max(round(options.top * len(self.numbers)), 1)])
         if options.split:
-            self._split(Split(options.split, options.val_share or 0.1, options.seed or 0), groups)
-        if options.dedup and len(copies) and not options.dry_run:
-            in_whole = self.reader.numbers_in_whole()  # An append must bring a copy to its keeper's side.
-            self.fence = self.fence.naming(self.videos.named_after(in_whole[copies], in_whole[kept]))
+            self._split(Split(options.split, options.val_share or 0.1, options.seed or 0), groups, copies)
+        if len(copies) and not options.dry_run:
+            self._name_after(copies, kept)
             if not options.best_captions:
                 self._take_over_captions(copies, kept)
 
@@ -123,22 +123,38 @@ class Sieve:
         self._drop("--not-in", other, found)
         media, _, stems = self.videos.links(in_whole[np.setdiff1d(before, self.numbers, True)])
         cut = self.videos.cut[in_whole[matches >= 0]]  # A clip that only looks like theirs bars no other.
-        self.fence = self.fence.barring(*theirs.links(), media, cut, stems)
+        self.fence = self.fence.barring(*theirs.links(), media, cut, stems).apart_from(
+            other.reader.store.root
+        )
 
-    def _split(self, split: Split, groups: pa.ChunkedArray | None) -> None:
-        in_whole = self.reader.numbers_in_whole()[self.numbers]
+    def _split(self, split: Split, groups: pa.ChunkedArray | None, dropped_copies: np.ndarray) -> None:
+        """No sample changes sides. Train leaves out its copies of whatever a selection of val may hold."""
+        in_whole, table = self.reader.numbers_in_whole(), self._table
         held_out = self.videos.held_out(in_whole, split.share, split.seed)
         if groups is not None:
-            values = groups.take(self.numbers)
-            held_out[values.is_valid().to_numpy()] = in_val(
-                texts(values.drop_null()), split.share, split.seed
+            held_out[groups.is_valid().to_numpy()] = in_val(
+                texts(groups.drop_null()), split.share, split.seed
             )
             videos = self.videos.firsts[in_whole]
             if torn := len(np.intersect1d(videos[held_out], videos[~held_out])):
-                self._table.progress.tell(f"--split-by has put parts of {torn:,} videos on both sides.")
+                table.progress.tell(f"--split-by has put parts of {torn:,} videos on both sides.")
         else:
-            self.fence = self.fence.within(split)
-        self._keep("--split", self.numbers[held_out == (split.side == "val")])
+            self.fence = self.fence.within(split).apart_from(self.reader.whole.store.root)
+        self._keep("--split", self.numbers[held_out[self.numbers] == (split.side == "val")])
+        held_out[dropped_copies] = False
+        if split.side == "train" and held_out.any():
+            (found,) = copies_in(table, table, self.numbers, None, np.flatnonzero(held_out))
+            if len(found.numbers):
+                self._drop("--split", table, [found])
+                self._name_after(found.numbers, found.matches)
+                table.progress.tell(
+                    f"{len(found.numbers):,} samples stay out of train, as val has their copies."
+                )
+
+    def _name_after(self, copies: np.ndarray, kept: np.ndarray) -> None:
+        """An append must bring a copy to its keeper's side."""
+        in_whole = self.reader.numbers_in_whole()
+        self.fence = self.fence.naming(self.videos.named_after(in_whole[copies], in_whole[kept]))
 
     def _take_over_captions(self, donors: np.ndarray, heirs: np.ndarray) -> None:
         involved, places = np.unique(np.append(donors, heirs), return_inverse=True)

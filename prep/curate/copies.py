@@ -117,17 +117,21 @@ def copies_within(
 
 
 def copies_in(
-    other: SampleTable, table: SampleTable, numbers: np.ndarray, similar: Similarity | None
+    other: SampleTable,
+    table: SampleTable,
+    numbers: np.ndarray,
+    similar: Similarity | None,
+    theirs: np.ndarray | None = None,
 ) -> list[Matches]:
-    """Those of `numbers` that are copies of a sample of `other`."""
-    theirs = np.arange(len(other.reader))
+    """Those of `numbers` that are copies of a sample of `other`, or of those numbered `theirs`."""
+    theirs = np.arange(len(other.reader)) if theirs is None else theirs
     for one in (other, table):
         one.load(LOOK_COLUMNS[:2])
-    looks, their_looks = _looks(table).take(numbers), _looks(other)
+    looks, their_looks = _looks(table).take(numbers), _looks(other).take(theirs)
     sides = Side(other.reader, theirs, their_looks), Side(table.reader, numbers, looks)
     matches = matches_among(*sides, table.progress)
     distances = looks.distance(their_looks.take(matches))
-    found = [Matches("hash", numbers, matches, distances).only(matches >= 0)]
+    found = [Matches("hash", numbers, theirs[matches], distances).only(matches >= 0)]
     numbers = numbers[matches < 0]
 
     if similar:

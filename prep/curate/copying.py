@@ -92,7 +92,7 @@ def write_copy(lock: DatasetLock, copy: Copy) -> DatasetInfo:
         for source in copy.sources:
             old = source.table.reader.info
             found = _copy_samples(lock, source, copy, shards, stage)
-            held = found.pop("rows")
+            held = found.pop("rows", 0)
             found["unselected"] = old.counts.unselected + max(rows_held(old) - held, 0)
             found[ADDED_CAPTIONS] = found["captions"] + found["uncaptioned"] - held
             counts.update(found, rows=old.counts.rows, cpu_fallbacks=old.counts.cpu_fallbacks)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import PositiveInt, model_validator
 
 from prep.options import Flag, Options
 
@@ -105,4 +105,5 @@ class RewriteOptions(_Recorded):
 
 
 class MergeOptions(_Recorded):
-    shard_size: Annotated[int | None, Flag("Samples in a shard.", "N", "the first dataset's")] = None
+    shard_size: Annotated[PositiveInt | None, Flag("Samples in a shard.", "N", "the first dataset's")] = None
+    allow_leaks: Annotated[bool, Flag("Also take what a split or --not-in kept out of one of them.")] = False

@@ -80,7 +80,7 @@ def select_dataset(
                 raise PrepError(f"no sample of {reader.store.root} is left ({steps}), so nothing was written")
             info = reader.info.model_copy(update=_how_made(sieve, options) | {"view": parent})
             with new_dataset(Store(new), "select", shown) as lock:
-                if options.dedup or options.not_in:
+                if options.dedup or options.not_in or len(sieve.pairs):
                     with lock.store.create(PAIRS_FILE) as file:
                         pq.write_table(sieve.pairs, file, compression="zstd")
                 info = (_write_view if options.view else _write_copy)(lock, table, sieve, info, files)

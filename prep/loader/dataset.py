@@ -1,6 +1,7 @@
 """A built dataset, or a mixture of them, as a map-style torch dataset."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,7 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
             )
         self._length = len(mixture) if evaluate or len(mixture.laps) == 1 else mixture.covering()
         turns = zip(mixture.turns(self._length, 0), mixture.laps, strict=True)
+        self._repeats = self._length > sum(lap.different for lap in mixture.laps)
         self._parents_epoch: int | None = None
         self._laps_in_epoch = np.array([-(-count // max(lap.size, 1)) for count, lap in turns], object)
 
@@ -54,6 +56,12 @@ class Dataset(torch.utils.data.Dataset[dict[str, Any]]):
         return vars(self) | {"_parents_epoch": self._accelerates_epoch()}
 
     def __len__(self) -> int:
+        # Asking for the length is all that a split by places ever does with a dataset.
+        if self._repeats and sys._getframe(1).f_code is torch.utils.data.random_split.__code__:
+            raise UsageError(
+                "this dataset holds samples more than once to keep its weights, and random_split would put"
+                " those on both sides: make the sides with `prep select --split train` and `--split val`"
+            )
         return self._length
 
     def __getitem__(self, index: int) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Lap:
     varies = False  # whether another round holds other samples
 
     def __init__(self, samples: int) -> None:
-        self.samples = self.size = samples
+        self.samples = self.size = self.different = samples  # the last: those that come at all
 
     def at(self, slots: np.ndarray, seed: int, lap: int) -> tuple[np.ndarray, np.ndarray]:
         """Each slot's sample, and which of its copies that is."""
@@ -78,7 +78,7 @@ class WeightedLap(Lap):
             int(self.starts[-1]) + self._more,
             self._total > 0,
         )
-        self.rounds_kept = 2
+        self.different, self.rounds_kept = int(np.count_nonzero(weights)), 2
         self._drawn: dict[tuple[int, int], np.ndarray] = {}
 
     def at(self, slots: np.ndarray, seed: int, lap: int) -> tuple[np.ndarray, np.ndarray]:

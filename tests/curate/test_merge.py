@@ -53,6 +53,30 @@ def test_rows_go_on_counting_and_shared_annotations_come_along(data, other, pict
     assert rows(new) == [1, 3, 7, 10, 12, 14]
 
 
+def test_a_row_that_two_datasets_have_comes_once(data, pictures, tmp_path):
+    more = [
+        ("1.png", "one"),
+        ("0.png", "zero again"),
+        ("0.png", "nought"),
+        ("2.png", "deux"),
+        ("10.png", "two"),
+    ]
+    build_dataset(write_manifest(tmp_path / "m.csv", more), tmp_path / "more", media_root=pictures, **TINY)
+    select_dataset(data, view := tmp_path / "view", view=True, where="row < 3")
+    for out, values in ((data, range(8)), (tmp_path / "more", range(10, 14))):
+        annotate(out, "rank", {"kind": "table", "table": out.name, "content": out.name}, list(values))
+    assert "come once: 6" in prep("merge", view, tmp_path / "more", view, new := tmp_path / "new")
+    assert [(one["source"], one["captions"], one["rows"]) for one in samples(new)] == [
+        ("0.png", ["zero", "zero again"], [0, 8]),
+        ("1.png", ["one"], [1]),
+        ("2.png", ["two"], [2]),
+        ("0.png", ["nought"], [12]),
+        ("2.png", ["deux"], [13]),
+        ("10.png", ["two"], [14]),
+    ]
+    assert columns(new, "rank")["rank"] == [0, 1, 2, 11, 12, 13] and "intact" in prep("verify", new)
+
+
 def test_other_recipes_are_refused_and_nothing_is_written(data, other, tmp_path):
     prep("rewrite", other, tmp_path / "short", "--context-length", 9)
     assert "context_length is 77 and 9" in prep("merge", data, tmp_path / "short", tmp_path / "new", status=2)

@@ -12,7 +12,7 @@ from prep import UsageError, build_dataset
 from prep.builder.fence import Fence
 from prep.curate.merge import merge_datasets
 from prep.curate.select import select_dataset
-from prep.media.store import Store
+from prep.dataset.reader import Selection
 from tests.built import write_manifest
 from tests.commands import prep_here as prep
 from tests.curate.planted import TINY
@@ -122,15 +122,18 @@ def test_clips_that_a_third_joins_stay_on_their_side_without_it(build, view):
 
     select_dataset(out, clean := out.with_name("clean"), not_in=build("test", ["1.mp4"], start=2))
     assert set(videos(clean)) == set(range(10)) - {1, 6}
-    fence = Fence.load(Store(clean))
+    fence = Fence.of(Selection(clean))
     assert [fence.admits("0" * 32, f"video {n}", "new.mp4", "/") for n in (0, 1)] == [True, False]
 
 
-def test_an_append_keeps_out_what_not_in_did_when_the_test_set_is_gone(build):
+def test_an_append_keeps_out_what_not_in_did_and_needs_the_test_set_for_it(build):
     test = build("test", files([1, 11], "again/{}.mp4"), start=2)
     select_dataset(build("out", files(range(3))), view := test.with_name("view"), not_in=test, view=True)
-    shutil.rmtree(test)
     prep("rewrite", view, test.with_name("train"), "--context-length", 77)
+    test.rename(test.with_name("away"))
+    with pytest.raises(UsageError, match=r"only .*test, which is gone.* `prep merge`"):
+        build("train", files([12]), append=True)
+    test.with_name("away").rename(test)
     assert videos(build("train", files([1, 2, 11, 12]), start=1, append=True)) == [0, 2, 2, 12]
 
 
@@ -149,13 +152,15 @@ def test_split_by_joins_by_a_value_and_refuses_an_append(build):
 def test_a_merged_side_stays_fenced_and_both_sides_together_do_not(build):
     train, val = sides(build("out", files(range(COUNT))))
     stray = videos(val)[0]
-    result = merge_datasets([train, build("extra", [f"again/{stray}.mp4"])], train.with_name("more"))
-    assert "1 of the merged samples" in result.notes[0]
+    parts = [train, build("extra", [f"again/{stray}.mp4", "19.mp4"], start=2)]
+    with pytest.raises(UsageError, match=f"has 1 samples .* such as again/{stray}.mp4"):
+        merge_datasets(parts, train.with_name("more"))
+    merge_datasets(parts, train.with_name("more"), allow_leaks=True)
     merge_datasets([val, train], train.with_name("both"))
     assert videos(sides(train.with_name("both"))[1]) == videos(val)
     assert videos(build("both", files(range(COUNT)), start=1, append=True)) == sorted(2 * [*range(COUNT)])
     assert videos(build("more", files(range(COUNT)), start=1, append=True)) == sorted(
-        [*2 * videos(train), stray]
+        [*2 * videos(train), stray, 19]
     )
 
 
@@ -174,7 +179,7 @@ def test_released_samples_keep_the_sides_of_their_names_and_new_ones_join_them(b
     select_dataset(out, new := out.with_name("new"), where=f"row >= {COUNT}")
     shutil.rmtree(out)
     assert videos(sides(new)[1]) == expected
-    with pytest.raises(UsageError, match=r"one side of .*out, which is gone"):
+    with pytest.raises(UsageError, match=r"only .*out, which is gone"):
         build(train.name, ["12.mp4"], append=True)
 
 
@@ -216,3 +221,55 @@ def test_an_append_brings_no_dropped_copy_of_the_other_side(pictures, tmp_path, 
     select_dataset(tmp_path / "out", tmp_path / "unique", dedup=True, view=view)
     train, val = (append(side, "second") for side in sides(tmp_path / "unique"))
     assert not {*train} & {*val} and len(train + val) == 3 * COUNT
+
+
+@pytest.fixture
+def stills(pictures, tmp_path):
+    """Builds or appends these pictures, and gives the names of all that are there."""
+
+    def stills(name, sources=(), **flags):
+        if sources:
+            manifest = write_manifest(tmp_path / "m.csv", [(one, f"{one} {name}") for one in sources])
+            build_dataset(manifest, tmp_path / name, media_root=pictures, append=True, **TINY | flags)
+        return columns(tmp_path / name, "source")["source"]
+
+    return stills
+
+
+def shown(sources):
+    return {int(source.removesuffix(".png").removesuffix("-small")) for source in sources}
+
+
+def test_a_smaller_copy_is_never_on_the_other_side_after_a_split_or_an_append(stills, tmp_path):
+    both = files(range(6), "{}.png") + files(range(6), "{}-small.png")
+    sources = stills("out", both + files(range(6, 12), "{}.png"))
+    ids = columns(tmp_path / "out", "media_id")["media_id"]
+    drawn = [source for source, media in zip(sources, ids, strict=True) if draws_val(media)]
+    assert shown(drawn) & shown({*sources} - {*drawn})
+    sides(tmp_path / "out")
+    assert stills("out-val") == drawn
+    assert stills("out-train") == [source for source in sources if not shown([source]) & shown(drawn)]
+
+    later = [*both, *files(range(6, 12), "{}-small.png"), "12.png"]
+    train, val = (stills(f"out-{side}", later) for side in ("train", "val"))
+    assert shown(train) ^ shown(val) == set(range(13))
+    assert all(val.count(source) == 2 for source in drawn if source in both)
+
+
+@pytest.mark.parametrize("recipe", [{}, {"resize": "pad", "size": 96}])
+def test_neither_an_append_nor_a_merge_brings_in_a_copy_of_a_test_picture(stills, tmp_path, recipe):
+    stills("test", ["1.png", "2.png"], **recipe), stills("out", ["0.png"])
+    select_dataset(tmp_path / "out", tmp_path / "train", not_in=tmp_path / "test")
+    stills("more", new := ["1-small.png", "3.png"])
+    with pytest.raises(UsageError, match="such as 1-small"):
+        merge_datasets([tmp_path / "train", tmp_path / "more"], tmp_path / "merged")
+    assert stills("train", new) == ["0.png", "3.png"]
+
+
+def test_a_released_selection_of_a_side_takes_no_rows_once_that_side_is_gone(stills, tmp_path):
+    stills("out", files(range(6), "{}.png"))
+    train, _ = sides(tmp_path / "out")
+    select_dataset(as_released(train), tmp_path / "less", where="true")
+    as_released(tmp_path / "less"), shutil.rmtree(train)
+    with pytest.raises(UsageError, match="out-train, which is gone"):
+        stills("less", files(range(6), "{}.png"))

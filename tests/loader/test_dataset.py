@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, random_split
 
 import prep
 from tests.loader.numbered import AUGMENTED, pixel_values
@@ -28,3 +28,13 @@ def test_persistent_workers_follow_the_epoch_and_draw_as_the_loader_does(out, st
         assert batch["keys"] == sorted(wanted["keys"])
         for name in ("pixel_values", "input_ids"):
             assert torch.equal(batch[name], wanted[name][np.argsort(wanted["keys"])])
+
+
+def test_random_split_is_refused_only_where_a_sample_could_be_on_both_sides(stored):
+    a, b = stored["jpeg"], stored["uint8"]
+    for dataset in (prep.Dataset({a: 3, b: 1}), prep.Dataset(a, weights="row % 3")):
+        with pytest.raises(prep.UsageError, match="both sides"):
+            random_split(dataset, [0.5, 0.5])
+    for dataset, size in ((prep.Dataset({a: 1, b: 1}), 46), (prep.Dataset(a, weights="row % 2"), 11)):
+        items = [item for side in random_split(dataset, [0.5, 0.5]) for item in side]
+        assert len({(int(item.get("datasets", 0)), item["keys"]) for item in items}) == len(items) == size

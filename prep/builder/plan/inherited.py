@@ -29,7 +29,7 @@ from prep.media.store import Store
 from prep.progress import Progress
 
 if TYPE_CHECKING:
-    from prep.builder.fence import Fence
+    from prep.builder.fence import Gate
 
 _COPIED = f"{FOLDER}/copied.json"  # dataset.json as it was before the first append
 _REJECTED = f"{FOLDER}/copied.failures"
@@ -117,13 +117,13 @@ def adopt(store: Store, append: bool, progress: Progress) -> None:
         store.write(MARKS["build"], b"")
 
 
-def fence_of(plan: Plan) -> "Fence | None":
+def fence_of(plan: Plan) -> "Gate | None":
     """Only a copy can have one, and other builds start sooner without its libraries."""
     if not plan.plannings or not plan.plannings[0].first_shard:
         return None
-    from prep.builder.fence import Fence
+    from prep.builder.fence import Gate
 
-    return Fence.load(plan.store)
+    return Gate(Selection(plan.store.root)) if published_info(plan.store) else None
 
 
 class CopiedPart:
