@@ -186,5 +186,6 @@ class Captions:
 
 
 def class_code(cell: Any) -> str:
-    """`007`, 7 and 7.0 are one class."""
-    return str(cell).strip().removesuffix(".0").lstrip("0") or "0"
+    """`007`, 7 and 7.0 are one class, and a blank is none."""
+    code = str(cell).strip().removesuffix(".0")
+    return code.lstrip("0") or code[:1]

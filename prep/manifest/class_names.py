@@ -9,13 +9,11 @@ from typing import Any
 from prep.errors import UsageError
 from prep.manifest.cells import class_code, is_blank, needs, opened, words
 from prep.manifest.entries import read_lines
-from prep.manifest.layouts import Layout, find_column
+from prep.manifest.layouts import Layout, find_column, usual_names
 from prep.media.files import suffix
 from prep.media.locations import absolute
 
 CLASS_CODE = re.compile(r"-?\d+(\.0)?|n\d{8}")
-_NAME = "name|class_name|label_name|display_name|category_name|class|label|category|description"
-_CODE = "id|class_id|label_id|category_id|index|idx|code|wnid|synset|label|class"
 _NO_NAME = re.compile("[\0\t\udc80-\udcff]")  # a further column, or another encoding
 _LINES = [
     re.compile(r"(?P<code>n\d{8})[\s,;:]+(\d+ )?(?P<name>.+)"),
@@ -75,13 +73,19 @@ def read_class_names(file: str, codes: Collection[str] = (), must_fit: bool = Fa
         return {}
     first = "0" not in used and len(pairs) == len(used)
     whole = {
-        class_code(at if is_counted else code): words(name) for at, (code, name) in enumerate(pairs, first)
+        class_code(at if is_counted else code): _told_apart(code, name)
+        for at, (code, name) in enumerate(pairs, first)
     }
     # A synset has several names. The first will do, unless another class has it too.
     short = {code: name.partition(",")[0] if code[0] == "n" else name for code, name in whole.items()}
     counts = Counter(name for code, name in short.items() if code in used or not used)
     names = {code: name if counts[name] < 2 else whole[code] for code, name in short.items()}
     return _CountedFromZero(names) if is_counted and not first else names
+
+
+def _told_apart(code: Any, name: str) -> str:
+    shared, own = usual_names()["@synsets"].get(str(code), ("", ""))
+    return own if name == shared else words(name)
 
 
 def _in_value(value: Any) -> list[tuple[Any, Any]]:
@@ -92,18 +96,20 @@ def _in_value(value: Any) -> list[tuple[Any, Any]]:
         return []
     if inner := find_column("id2label|categories|classes|names|labels", tuple(value)):
         return _in_value(value[inner])
-    if all(
-        isinstance(names, list) and names for names in value.values()
-    ):  # Keras: "0": ["n01440764", "tench"]
-        return [(code, names[-1]) for key, names in value.items() for code in (key, names[0])]
+    if all(isinstance(one, list) and one for one in value.values()):  # Keras: "0": ["n01440764", "tench"]
+        return [
+            (code, _told_apart(one[0], str(one[-1]))) for key, one in value.items() for code in (key, one[0])
+        ]
     is_by_name = all(CLASS_CODE.fullmatch(str(code)) for code in value.values())
     return [pair[::-1] if is_by_name else pair for pair in value.items()]
 
 
 def _in_row(row: dict[str, Any]) -> tuple[Any, Any]:
-    name = find_column(_NAME, tuple(key for key, cell in row.items() if not CLASS_CODE.fullmatch(str(cell))))
+    name = find_column(
+        "@class_name", tuple(key for key, cell in row.items() if not CLASS_CODE.fullmatch(str(cell)))
+    )
     others = tuple(key for key in row if key != name)
-    return row.get(find_column(_CODE, others) or ""), row.get(name or "")
+    return row.get(find_column("@class_code", others) or ""), row.get(name or "")
 
 
 def _in_lines(lines: list[str], file: str) -> list[tuple[Any, Any]]:
@@ -111,7 +117,7 @@ def _in_lines(lines: list[str], file: str) -> list[tuple[Any, Any]]:
         separator = max("\t;|,", key=line.count)
         header = tuple(cell.strip('" ') for cell in line.split(separator))
         is_table = header[1:] or (not at and suffix(file) in (".csv", ".tsv"))
-        if is_table and find_column(_NAME, header) and not any(map(CLASS_CODE.fullmatch, header)):
+        if is_table and find_column("@class_name", header) and not any(map(CLASS_CODE.fullmatch, header)):
             rows = csv.reader(lines[at + 1 :], delimiter=separator, skipinitialspace=True)
             return [_in_row(dict(zip(header, map(str.strip, row), strict=False))) for row in rows]
     lines = [line.replace('"', "") for line in lines]

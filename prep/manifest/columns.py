@@ -2,28 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 from prep.errors import UsageError
 from prep.manifest import evidence
-from prep.manifest.cells import (
-    ABSENT,
-    Captions,
-    as_list,
-    key_of,
-    listed,
-    look_up,
-    needs,
-    opened,
-    paths,
-    plain,
-)
+from prep.manifest.cells import ABSENT, Captions, as_list, key_of, listed, look_up, needs, opened, paths
 from prep.manifest.class_names import about_codes, label_column
-from prep.manifest.entries import ROWS_CHECKED, Cells, Reader, RowError, Rows, Table
+from prep.manifest.entries import ROWS_CHECKED, Cells, Entry, Reader, RowError, Rows, Table
 from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shipped
 from prep.manifest.locating import MediaRoot
+from prep.manifest.media_column import kind_of_media, locate, media_columns, refuse_thumbnails
 from prep.manifest.tabular import Entries
 from prep.manifest.times import as_pairs, positive
 
@@ -31,12 +21,10 @@ from prep.manifest.times import as_pairs, positive
 def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Reader:
     """Raises a UsageError that says which column is lacking."""
     if table.embedded and not choice.options.media_column:
-        evidence.refuse_thumbnails(table, table.embedded, name)
+        refuse_thumbnails(table, table.embedded, name)
         choice = Choice(choice.options.replace(media_column=table.embedded))
-    first, named = table.first_rows(), choice.named
-    table, first = _with_late_columns(
-        table, first, [getattr(choice.general, one) for one in named & {*TIMES}]
-    )
+    named = choice.named
+    table, first = _with_late_columns(table, [getattr(choice.general, one) for one in named & {*TIMES}])
     own = table.layout or choice.match(table.columns, first) or choice.general
     layout = _completed(own, table, first, named)
     if choice.options.uncaptioned and "caption" not in named:
@@ -47,44 +35,81 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
 
     roles = {role: _found(getattr(layout, role), table, first) for role in ROLES}
     roles |= {role: text for role in ("duration", "time_rate") if positive(text := getattr(layout, role))}
-    doubt = None
-    if "media" not in named and layout.style == "text":
-        roles["media"], doubt = evidence.best_media(name, layout, roles["media"], first, root)
+    is_guess = "media" not in named and layout.style == "text" and layout.name == "table" and bool(first)
+    rivals = partial(media_columns, name, layout, roles["media"], root=root)
+    best = rivals(first) if is_guess else []
+    roles["media"] = best[0] if best else roles["media"]
     _require(name, table, first, layout, roles, choice)
-    # What was found by a usual name alone has to look like its role.
     if own.name == "table" or own.span is None:
-        spans = [as_pairs(opened(look_up(row, roles["span"] or ""))) for row in first]
-        is_pairs = any(pairs and evidence.as_span(pairs[0]) for pairs in spans)
-        is_blank = not any(spans) and plain(roles["span"] or "") != "timestamp"  # which is often a date
-        if "span" not in named and (roles["start"] or roles["end"] or not (is_pairs or is_blank)):
-            roles["span"] = None
-        if not (positive(layout.duration) or "duration" in named or evidence.has_lengths(roles, first)):
-            roles["duration"] = None
+        roles |= {role: None for role in _unlike_their_names(roles, first) if role not in named}
     if layout.style == "dialogue" and "media" not in named:
         roles["media"] = layout.media  # the rows of one file may each use another of its names
-    layout = layout.changed(holds=evidence.kind_of_media(layout, roles, table.keyed))
+    media = "" if table.keyed and roles["media"] == "video_id" else str(roles["media"])
+    layout = layout.changed(holds=kind_of_media(layout, media, roles["url"]))
     fitted = layout.changed(**{role: roles[role] for role in ROLES if getattr(layout, role)})
-    doubt = doubt or evidence.about_times(name, fitted, first, named)
-    labels = (look_up(row, layout.label or label_column(layout)) for row in ([] if table.classes else first))
-    doubt = doubt or about_codes(name, layout, labels)
 
     # JSON rows can differ in their keys: `start` may first appear a million rows down.
     later = ["url", "split", *([] if fitted.span or fitted.duration else ["start", "end"])]
     each_row = fitted.changed(**{role: getattr(layout, role) for role in later})
-    rows = partial(evidence.watched, name, table, each_row, first, named)
-    entries = Entries(replace(table, rows=rows), each_row, first)
-    sample = list(islice(entries(), ROWS_CHECKED if fitted.video else 0))
+
+    def entries_of(rows: list[Cells]) -> list[Entry]:
+        copies = ((name, dict(row)) for row in rows)
+        return list(
+            islice(Entries(replace(table, rows=lambda: copies), each_row, first)(), 10 * ROWS_CHECKED)
+        )
+
+    def measure(entries: list[Entry]) -> list[float | None]:
+        return choice.lengths.of((media := locate(one, fitted, root)) and media.location for one in entries)
+
+    def check(rows: list[Cells]) -> None:
+        if (
+            len(found := {*best, *(rivals(rows) if is_guess and rows is not first else []), roles["media"]})
+            > 1
+        ):
+            both = listed(filter(found.__contains__, table.columns))
+            raise UsageError(f"{name} names files that exist in each of {both}: choose with --media-column")
+        usable = [entry for entry in entries_of(rows) if not entry.error]
+        labels = (look_up(row, layout.label or label_column(layout)) for row in rows if not table.classes)
+        doubt = evidence.about_times(name, fitted, usable, named, measure)
+        if doubt := doubt or about_codes(name, layout, labels):
+            raise UsageError(doubt)
+
+    # Not on opening, so that a build which has its plan already can carry on.
+    check_first = cache(partial(check, first))
+
+    def checked_rows() -> Rows:
+        check_first()
+        return evidence.watched(table.rows(), str(fitted.media), check)
+
+    entries = Entries(replace(table, rows=checked_rows), each_row, first)
     # Most tables name no video that their files were cut from, and asking each row takes time.
+    sample = entries_of(first) if fitted.video else []
     video = [one for one in fitted.video if any(map(fitted.changed(video=[one]).video_of, sample))]
-    fitted = fitted.changed(caption=before.caption, video=tuple(video))
-    fitted = fitted if before.media == layout.media else fitted.changed(media=before.media)
+    shown = fitted.changed(caption=before.caption, video=tuple(video))
+    shown = shown if before.media == layout.media else shown.changed(media=before.media)
     assert table.content
-    reader = Reader(fitted, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed)
-    return replace(reader, doubt=doubt, rate_doubt=evidence.about_rate(name, fitted, first))
+    return Reader(shown, entries, table.content, bool(fitted.split), table.decimal_comma, table.typed)
 
 
-def _with_late_columns(table: Table, first: list[Cells], names: list[Any]) -> tuple[Table, list[Cells]]:
+def _unlike_their_names(roles: Cells, rows: list[Cells]) -> Iterator[str]:
+    """What was found by a usual name alone has to look like its role."""
+    spans = [as_pairs(opened(look_up(row, roles["span"] or ""))) for row in rows]
+    is_pairs = any(pairs and evidence.as_span(pairs[0]) for pairs in spans)
+    is_blank = not any(spans) and not find_column("timestamp", (roles["span"] or "",))  # often a date
+    if roles["start"] or roles["end"] or not (is_pairs or is_blank):
+        yield "span"
+    # A duration beside a start may be the video's, which is longer, and the same in all its rows.
+    times = [[evidence.as_time(row.get(roles[role])) or 0 for role in ("duration", "start")] for row in rows]
+    seen = {(str(row.get(roles["media"])), *two) for row, two in zip(rows, times, strict=True)}
+    is_repeated = len({one[0] for one in seen}) == len({one[:2] for one in seen}) < len(seen)
+    is_clips = any(one[0] for one in times) and not (is_repeated and all(one[0] > one[1] for one in times))
+    if not (positive(roles["duration"]) or (roles["start"] and not roles["end"] and is_clips)):
+        yield "duration"
+
+
+def _with_late_columns(table: Table, names: list[Any]) -> tuple[Table, list[Cells]]:
     """A column that the user names may first appear far down. Its row then counts among the first."""
+    first = table.first_rows()
     for name in names if table.ragged else ():
         if name and not positive(name) and not find_column(name, tuple(table.columns)):
             rows = (row for _, row in table.rows() if isinstance(row, dict) and find_column(name, tuple(row)))
@@ -179,8 +204,8 @@ def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Ta
         row.pop(key_of(row, path), None)
         items = [{leaf: []}] if not cell or cell is ABSENT else cell if isinstance(cell, list) else [cell]
         for number, item in enumerate(items, 1):
-            cells = item.items() if isinstance(item, dict) else [(leaf, item)]
-            yield f"{place}, caption {number}", row | {inner(key): value for key, value in cells}
+            own = item.items() if isinstance(item, dict) else [(leaf, item)]
+            yield f"{place}, caption {number}", row | {inner(key): value for key, value in own}
 
     def entered(around: Table) -> Rows:
         for place, row in around.rows():

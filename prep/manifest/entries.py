@@ -104,7 +104,6 @@ class Reader:
     given: Callable[[str], bytes | None] = lambda location: None  # the content of `GivenBytes`
     warning: str | None = None  # why the source may have more rows than these
     doubt: str | None = None  # why its rows may be wrong, and how to settle that
-    rate_doubt: tuple[float, str] | None = None  # a frame rate, and a doubt that videos' lengths may settle
 
 
 def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str | RowError]]:
@@ -124,14 +123,6 @@ def read_lines(location: str, encoding: str | None) -> Iterator[tuple[int, str |
 def split_name(cell: Any) -> str:
     name = "" if cell is None or isinstance(cell, dict | list) else str(cell).strip().lower()
     return _SPLITS.get(name, name)
-
-
-def passed_over(unread: Sequence[str]) -> str | None:
-    """The warning for archives and folders that may hold rows too."""
-    if not unread:
-        return None
-    more = f" and {len(unread) - 1:,} more" * (len(unread) > 1)
-    return f"{unread[0]}{more} may hold rows too, but only the folder's other files were read."
 
 
 def malformed(message: str, source: str = "") -> RowError:

@@ -12,10 +12,11 @@ from pydantic import BeforeValidator, Field
 
 from prep.bundled import bundled
 from prep.errors import UsageError
-from prep.manifest.cells import ABSENT, fill, key_of, look_up, needs, plain
+from prep.manifest.cells import ABSENT, fill, key_of, look_up, needs, plain, words
 from prep.manifest.entries import Cells, Entry
 from prep.manifest.options import ManifestOptions, as_several
 from prep.media.files import MEDIA_SUFFIXES, read_blocks, suffix
+from prep.media.lengths import Lengths
 from prep.media.locations import absolute, is_url
 from prep.options import Options
 
@@ -153,13 +154,16 @@ def shipped() -> dict[str, Layout]:
 
 
 @cache
-def _usual_names() -> dict[str, list[str]]:
+def usual_names() -> dict[str, Any]:
     names = tomllib.loads((bundled("configs") / "layouts/_names.toml").read_text())
-    for role in TIMES:
-        names[role] = [
-            name + unit for name in names[role] for unit in ("", "_s", "_sec", "_secs", "_seconds")
-        ]
+    names |= {role: [name + unit for name in names[role] for unit in names["units"]] for role in TIMES}
     return {f"@{role}": each for role, each in names.items()}
+
+
+def says(path: str, sign: str) -> bool:
+    """Whether the words of a column's name have one of the `signs` in configs/layouts/_names.toml."""
+    called = words(re.sub(r"\W+", " ", path.rpartition(".")[2]))
+    return bool(re.search(usual_names()["@signs"][sign], called, re.VERBOSE))
 
 
 @lru_cache(4096)
@@ -168,7 +172,7 @@ def find_column(names: str | None, columns: tuple[str, ...]) -> str | None:
     if not names or names in columns or "{" in names:
         return names or None
     known = {plain(column): column for column in reversed(columns)}
-    for name in (one for each in names.split("|") for one in _usual_names().get(each, [each])):
+    for name in (one for each in names.split("|") for one in usual_names().get(each, [each])):
         if name in columns or (plain(name) in known and not plain(name).isdigit()):
             return name if name in columns else known[plain(name)]
         if plain(name.partition(".")[0]) in known and not plain(name).isdigit():
@@ -203,9 +207,11 @@ class Choice:
             raise UsageError(f"layout is {name!r}; it must be a .toml file or one of {names}")
         given = _load(self.file) if self.file else shipped().get(name or "")
         self.forced = given and given.with_flags(options)
-        self.reader = given and given.reader
+        self.reader, self.lengths = given and given.reader, Lengths()
         # What the user named has to be there.
         self.named = options.layout_keys().keys() | (given.model_fields_set if given and self.file else set())
+        own = self.named_layout("tars")
+        self.names_captions, self.has_templates = bool(own.caption or own.template), bool(own.template)
 
     def named_layout(self, name: str) -> Layout:
         return self.forced or shipped()[name].with_flags(self.options)

@@ -16,9 +16,9 @@ from prep.errors import MediaError, Reason
 from prep.manifest.entries import ROWS_CHECKED, SPLIT_WORD, Entry, RowError, malformed
 from prep.manifest.layouts import Candidate, Layout, on_youtube
 from prep.media.archives import is_archive
+from prep.media.clips import PackedClips, frames_at
 from prep.media.files import MEDIA_SUFFIXES, SUFFIXES_OF, is_folder, is_video_name, standing, suffix
 from prep.media.finding import expand, files_near, folder_of, is_glob
-from prep.media.frame_folder import FrameFolder
 from prep.media.listing import Listing, composed, database
 from prep.media.locations import absolute, is_http, is_url
 from prep.media.members import Archives
@@ -38,16 +38,13 @@ def without_caption_number(name: str) -> str:
     return match[1] if match and suffix(match[1]) in MEDIA_SUFFIXES else name
 
 
-def frames_at(folder: str, rate: float) -> MediaRef:
-    return MediaRef(folder, FrameFolder(f"{folder.rpartition('/')[2]}.mov", rate))
-
-
 class MediaRoot:
     """The folder, archive or glob that relative names are in. It is listed once, if some row needs that."""
 
     def __init__(self, location: str) -> None:
         self.location, self.folder = location, folder_of(location)
         self.archives = Archives(location)
+        self.clips = PackedClips(self.archives)
         self._prefix = self.folder.rstrip("/") + "/"
         self._web, self._is_local = is_http(location), not is_url(location)
         self._splits: dict[str, MediaRoot | None] = {}
@@ -118,10 +115,13 @@ class MediaRoot:
 
     def _frames(self, name: str, entry: Entry, layout: Layout, rate: float) -> tuple[MediaRef, Any]:
         stem = name.rpartition(".")[0] if suffix(name) in VIDEO_SUFFIXES else name.rstrip("/") or name
-        for folder, span in layout.candidates(stem, entry):
+        for folder, span in (candidates := layout.candidates(stem, entry)):
             if is_folder(self.join(folder)):
                 return frames_at(self.join(folder), rate), span
-        raise RowError(Reason.MISSING, f"no folder of frames called {stem!r} is in {self.location}")
+        try:
+            return self.clips.find(candidates[0].name, rate), candidates[0].span
+        except MediaError as error:
+            raise RowError(error.reason, error.message) from None
 
     def _respelled(self, name: str) -> str:
         """In the form of Unicode that the disk has, which may differ between the folder and the file."""

@@ -15,7 +15,6 @@ from prep.errors import Reason, UsageError
 from prep.manifest.entries import (
     MAX_CAPTION_BYTES,
     MAX_NESTING,
-    ROWS_CHECKED,
     Entry,
     Reader,
     RowError,
@@ -23,7 +22,6 @@ from prep.manifest.entries import (
     nested_too_deeply,
     split_name,
 )
-from prep.manifest.evidence import about_lengths
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot, Moved
 from prep.manifest.rows import Record, Rejection, Unselected
@@ -120,18 +118,9 @@ class Manifest:
         folder = "/".join(new)
         return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
-    @cached_property
-    def _doubt(self) -> str | None:
-        layout = self._layout
-        if self._reader.doubt or layout.time_rate or not (layout.end or layout.span or layout.duration):
-            return self._reader.doubt
-        first = (self._check(0, entry, True) for entry in islice(self._reader.entries(), ROWS_CHECKED))
-        records = [row for row in first if isinstance(row, Record)]
-        return about_lengths(self.name, layout, records, self._reader.rate_doubt)
-
     def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
         # Not on opening, so that a build which has its plan already can carry on.
-        if doubt := self._doubt if locate else self._reader.doubt:
+        if doubt := self._reader.doubt:
             raise UsageError(doubt)
         wanted = None if self.options.split is None else split_name(self.options.split)
         limit, taken = self.options.limit, 0

@@ -1,19 +1,20 @@
 """Deciding what a source is. The first of `_PROBES` that can read it does."""
 
 import os
+import shlex
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 from prep.errors import UsageError
 from prep.manifest.columns import fit_layout
-from prep.manifest.entries import Reader, passed_over
+from prep.manifest.entries import Reader
 from prep.manifest.folders.classes import read_classes
-from prep.manifest.folders.sidecars import read_sidecars, read_subtitle_file
-from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES
+from prep.manifest.folders.samples import has_captions, read_archives, read_folder, read_subtitle_file
+from prep.manifest.folders.sidecars import CAPTIONS, NOTES, SUBTITLES, TEXTS
 from prep.manifest.folders.tables import Tables, is_table
-from prep.manifest.folders.tars import has_captions, read_tars, refuse_own_shards
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
@@ -26,6 +27,7 @@ from prep.media.locations import absolute, is_url
 from prep.media.stream import COMPRESSED_ENDINGS
 
 _TEMPLATE = 'If there is a folder for each class, pass --caption-template "a video of {label}"'
+_ENDINGS = (".tar", *COMPRESSED_ENDINGS, ".zip")
 # The options that only some readers have a use for.
 _READERS_OF = {
     "caption_column": "table tars",
@@ -33,8 +35,8 @@ _READERS_OF = {
     "class_names": "table tars classes frames",
     "label_levels": "classes frames",
     "frame_rate": "table classes frames",
-    "merge_cues": "folder subtitles",
-    "language": "folder subtitles",
+    "merge_cues": "folder subtitles tars",
+    "language": "folder subtitles tars",
     "time_rate": "table",
 } | {f"{role}_column": "table" for role in ("media", "start", "end", "duration", "span")}
 
@@ -90,26 +92,25 @@ class _Source:
             self.names = [location[len(self.folder) + 1 :]]
             root = location if is_archive(location) and suffix(location) != ".tar" else self.folder or "/"
         self.root = _media_root(choice.options, root)
+        self.tables = Tables(self.folder, choice, self.root)
         is_packed = all(map(is_archive, self.names)) or choice.reader == "tars"
         self.kind = "folder" if not self.names else "archives" if is_packed else "files"
         if self.kind == "folder" and self.root.location != location:
             self.kind = "tables"  # the media are elsewhere
-        self.has_templates = bool(choice.named_layout("classes").template)
 
     def read(self) -> Reader:
         for kinds, readers, probe in _PROBES:
             is_for_it = self.kind in kinds.split() and (self.choice.reader or "any") in readers.split()
             if is_for_it and (reader := probe(self)):
                 return reader
-        unread = unread_archive(self.location)
-        raise UsageError(self._refusal() + (f". {unread}" if unread else ""))
+        raise UsageError(". ".join(filter(None, [self._refusal(), unread_archive(self.location)])))
 
     def _refusal(self) -> str:
-        location, forced = self.location, self.choice.forced
+        location, reader = self.location, self.choice.reader
         if self.kind == "archives":
             with reading(location):
                 open_stored(f"{self.folder}/{self.names[0]}").close()  # it may not even be there
-        is_plain = self.kind == "folder" and not (forced or self.has_templates)
+        is_plain = self.kind == "folder" and not (reader or self.choice.has_templates)
         if self.kind == "archives" or (is_plain and self.root.archives and not self.no_table):
             return (
                 f"no captions were found for what is packed in {location}: give the annotation file, with "
@@ -119,113 +120,100 @@ class _Source:
             files = self.root.listing.starting("") if is_plain else ()
             has_classes = any("/" in path and suffix(path) in MEDIA_SUFFIXES for path in files)
             return f"{failure}. {_TEMPLATE}" if has_classes else str(failure)
-        if self.kind == "tables" and not (forced and forced.reader == "table"):
+        if self.kind == "tables" and reader != "table":
             return f"--media-root has no effect: the media are those in {location}"
-        needed = {"table": "an annotation file", "tars": ".tar files"}.get(
-            str(self.choice.reader), "a folder"
-        )
+        needed = {"table": "an annotation file", "tars": ".tar files"}.get(str(reader), "a folder")
         return f"--layout {self.choice.options.layout} needs {needed}, which {location} does not give"
 
+    def subtitle_file(self) -> Reader | None:
+        is_one = len(self.names) == 1 and (self.choice.reader or suffix(self.names[0]) in SUBTITLES)
+        return (
+            read_subtitle_file(f"{self.folder}/{self.names[0]}", self.root, self.choice) if is_one else None
+        )
+
+    def table_files(self) -> Reader:
+        if not is_glob(self.location):
+            return self.tables.one(self.names[0])
+        return self.tables.several(list(filter(is_table, self.names)) or self.names)
+
+    def sidecars(self, may_be_bare: bool = False) -> Reader | None:
+        try:
+            if self.choice.forced or not self.choice.has_templates:
+                return read_folder(self.root, self.choice, may_be_bare and self.choice.options.uncaptioned)
+        except UsageError as error:
+            self.no_sidecars = error
+        return None
+
+    def own_dataset(self) -> None:
+        if ("shards", True) in children(self.folder):
+            for tar in islice(files_near(f"{self.folder}/shards", is_archive, depth=0), 1):
+                has_captions(tar)  # which refuses a shard of ours
+
+    def archives(self, endings: tuple[str, ...], unseen: bool = False) -> Reader | None:
+        """Archives of samples. In a folder, those at its top come before those below."""
+        choice, names = self.choice, self._archives
+        if not self.names:
+            names = [name for name in names if "/" not in name and suffix(name) != ".zip"] or names
+            names = [name for name in names if name.lower().endswith(endings)]
+            names = [name for name in names if suffix(name) != ".zip"] or names
+        elif not (
+            choice.forced or all(name.lower().endswith(endings if unseen else _ENDINGS) for name in names)
+        ):
+            return None
+        # A template is for class folders, unless tars have notes to fill it from.
+        has_notes = not (choice.has_templates and names and suffix(names[0]) == ".zip")
+        kinds = NOTES * has_notes if choice.has_templates else tuple(TEXTS)
+        is_taken = not (self.no_table or choice.has_templates) if unseen else choice.forced
+        if not names or not (is_taken or (kinds and has_captions(f"{self.folder}/{names[0]}", kinds))):
+            return None
+        others = (f"{self.folder}/{name}" for name in sorted(set(self._archives) - set(names)))
+        if other := next(filter(has_captions, islice(others, 8)), None):
+            glob = shlex.quote(f"{self.folder}/{'*/' * names[0].count('/')}*{suffix(names[0])}")
+            doubt = f"{other} holds samples too: give a glob of the archives that are meant, such as {glob}"
+        return replace(read_archives(self.folder, names, choice), doubt=other and doubt)
+
     @cached_property
-    def tables(self) -> Tables:
-        return Tables(self.folder, self.choice, self.root)
+    def _archives(self) -> list[str]:
+        near = files_near(self.folder, lambda name: name.lower().endswith(_ENDINGS))
+        return self.names or [archive[len(self.folder) + 1 :] for archive in near]
 
-    @cached_property
-    def tars(self) -> list[str]:
-        def is_tar(name: str) -> bool:
-            return name.lower().endswith((".tar", *COMPRESSED_ENDINGS))
+    def table_in_folder(self) -> Reader | None:
+        if isinstance(found := self.tables.find(), UsageError):
+            self.no_table = found
+        return found if isinstance(found, Reader) else None
 
-        if self.names:
-            return self.names if self.choice.reader == "tars" or all(map(is_tar, self.names)) else []
-        return [tar[len(self.folder) + 1 :] for tar in files_near(self.folder, is_tar)]
+    def unpacked_tars(self) -> Reader | None:
+        """Media with a `.json` each."""
+        parent, _, name = self.location.rpartition("/")
+        is_likely = (self.choice.forced or not self.choice.has_templates) and has_captions(
+            self.location, NOTES + CAPTIONS
+        )
+        return read_archives(parent, [name], self.choice) if is_likely else None
 
-
-def _subtitle_file(source: _Source) -> Reader | None:
-    name, *others = source.names
-    if others or not (source.choice.reader or suffix(name) in SUBTITLE_SUFFIXES):
+    def classes(self) -> Reader | None:
+        is_bare = self.choice.options.uncaptioned and (self.names or self.root.archives)
+        try:
+            if self.choice.forced or self.choice.has_templates or is_bare:
+                return read_classes(MediaRoot(self.location) if self.names else self.root, self.choice)
+        except UsageError:
+            if not self.no_table:
+                raise
         return None
-    return read_subtitle_file(f"{source.folder}/{name}", name, source.root, source.choice)
-
-
-def _table_files(source: _Source) -> Reader:
-    if not is_glob(source.location):
-        return source.tables.one(source.names[0])
-    return source.tables.several(list(filter(is_table, source.names)) or source.names)
-
-
-def _sidecars(source: _Source, may_be_bare: bool = False) -> Reader | None:
-    if source.has_templates and not source.choice.forced:
-        return None
-    try:
-        return read_sidecars(source.root, source.choice, may_be_bare)
-    except UsageError as error:
-        source.no_sidecars = error
-        return None
-
-
-def _own_dataset(source: _Source) -> None:
-    shards = children(f"{source.folder}/shards") if ("shards", True) in children(source.folder) else ()
-    if tar := min((name for name, _ in shards if suffix(name) == ".tar"), default=None):
-        refuse_own_shards(f"{source.folder}/shards/{tar}")
-
-
-def _tars(source: _Source, are_plain: bool, unseen: bool = False) -> Reader | None:
-    """Tars of samples. In a folder, those at its top come before those below."""
-    tars = source.tars
-    if not source.names:
-        tars = [tar for tar in tars if "/" not in tar] or tars
-        tars = [tar for tar in tars if (suffix(tar) == ".tar") == are_plain]
-    if unseen and (source.no_table or source.has_templates or not all(suffix(tar) == ".tar" for tar in tars)):
-        return None
-    if not tars or not (unseen or source.choice.forced or has_captions(f"{source.folder}/{tars[0]}")):
-        return None
-    unread = [f"{source.folder}/{tar}" for tar in sorted(set(source.tars) - set(tars))]
-    return replace(read_tars(source.folder, tars, source.choice), warning=passed_over(unread))
-
-
-def _table_in_folder(source: _Source) -> Reader | None:
-    if isinstance(found := source.tables.find(), UsageError):
-        source.no_table = found
-    return found if isinstance(found, Reader) else None
-
-
-def _classes(source: _Source) -> Reader | None:
-    is_bare = source.choice.options.uncaptioned and (source.names or source.root.archives)
-    if not (source.choice.forced or source.has_templates or is_bare):
-        return None
-    try:
-        return read_classes(MediaRoot(source.location) if source.names else source.root, source.choice)
-    except UsageError:
-        if not source.no_table:
-            raise
-        return None
-
-
-def _unpacked_tars(source: _Source) -> Reader | None:
-    """Media with a `.json` each."""
-    parent, _, name = source.location.rpartition("/")
-    if source.choice.forced or not source.has_templates:
-        return read_tars(parent, [name], source.choice) if has_captions(source.location) else None
-    return None
-
-
-def _bare_media(source: _Source) -> Reader | None:
-    return _sidecars(source, may_be_bare=True) if source.choice.options.uncaptioned else None
 
 
 # The kinds of source that a probe is for, the readers of `--layout` that allow it, and the probe.
 _PROBES: list[tuple[str, str, Callable[[_Source], Reader | None]]] = [
-    ("files", "any subtitles", _subtitle_file),
-    ("files", "any table frames", _table_files),
+    ("files", "any subtitles", _Source.subtitle_file),
+    ("files", "any table frames", _Source.table_files),
     ("folder tables", "any table", lambda source: source.tables.metadata()),
-    ("folder", "any folder subtitles", _sidecars),
-    ("folder tables", "any table folder subtitles tars", _own_dataset),
+    ("folder", "any folder subtitles", _Source.sidecars),
+    ("folder tables", "any table folder subtitles tars", _Source.own_dataset),
     # img2dataset leaves tables beside its tars, so those come first. Looking into a tar.gz is a second read.
-    ("folder archives", "any tars", lambda source: _tars(source, are_plain=True)),
-    ("folder tables", "any table", _table_in_folder),
-    ("folder", "any tars", lambda source: _tars(source, are_plain=False)),
-    ("folder", "any tars", _unpacked_tars),
-    ("folder archives", "any classes frames", _classes),
-    ("folder", "any folder", _bare_media),
-    ("folder archives", "any", lambda source: _tars(source, are_plain=True, unseen=True)),
+    ("folder archives", "any tars folder subtitles", partial(_Source.archives, endings=(".tar",))),
+    ("folder tables", "any table", _Source.table_in_folder),
+    ("folder", "any tars folder subtitles", partial(_Source.archives, endings=_ENDINGS[1:])),
+    ("folder", "any tars", _Source.unpacked_tars),
+    ("folder archives", "any classes frames", _Source.classes),
+    ("folder", "any folder", partial(_Source.sidecars, may_be_bare=True)),
+    ("folder archives", "any", partial(_Source.archives, endings=(".tar",), unseen=True)),
 ]

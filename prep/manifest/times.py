@@ -22,6 +22,8 @@ _LONGEST = 1e9  # seconds; above it lie Unix times and milliseconds, not places 
 
 
 def parse_span(start: Any, end: Any, decimal_comma: bool) -> tuple[float | None, float | None]:
+    if type(start) is type(end) is float and 0 < start < end < _LONGEST:
+        return start, end
     start, end = parse_time(start, "start", decimal_comma), parse_time(end, "end", decimal_comma)
     if end is not None and end <= (start or 0):
         raise RowError(Reason.BAD_SPAN, f"end ({end:g} s) is not after start ({start or 0:g} s)")

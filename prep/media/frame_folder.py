@@ -1,36 +1,37 @@
 """A folder of frames, read as one video."""
 
 import io
+import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from fractions import Fraction
-from itertools import islice
+from functools import partial
 from typing import Any, NamedTuple
 
 from prep.errors import MediaError, Reason
-from prep.media.files import open_stored
-from prep.media.listing import Listing
 from prep.media.locations import filesystem
+from prep.media.tar import TarMember
+from prep.media.zip import ZipMember
 
 FRAME_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
 _MOST_BYTES = 2**32
-_LARGEST_FRAME = 4096 * 2304  # pixels; larger pictures are taken for photos
 _ORIENTATION = 0x112
 
 
 class FrameFolder(NamedTuple):
-    """Its location is the folder."""
+    """Its location is the folder, or else the archive that holds its first frame."""
 
     name: str  # the folder's, with a video's extension
     rate: float  # frames a second
     size: int = 0  # unknown, since that would cost a request for each frame
+    packed: str = ""  # in an archive: JSON of each frame's name, any other archive, and its member there
 
     def read(self, location: str) -> bytes:
         """A QuickTime file of the pictures, none of which loses anything. Equal frames give equal bytes."""
         import av
 
-        codec, (width, height), pictures = _as_one_kind(_frames(location))
+        codec, (width, height), pictures = _as_one_kind(_frames(location, self.packed))
         rate, file = Fraction(self.rate).limit_denominator(1001), io.BytesIO()
         with av.open(file, "w", format="mov", options={"fflags": "bitexact"}) as container:
             stream: Any = container.add_stream(codec, rate)
@@ -44,63 +45,35 @@ class FrameFolder(NamedTuple):
         return file.getvalue()
 
 
-def folder_of_frames(listing: Listing, locate: Callable[[str], str], folders: Iterable[str]) -> str | None:
-    """One of the first folders, when most of them hold the frames of a video and not separate pictures."""
-    first, found = list(islice(filter(None, dict.fromkeys(folders)), 5)), []
-    for folder in first:
-        names = (path[len(folder) + 1 :] for path in islice(listing.starting(f"{folder}/"), 2000))
-        own = sorted(
-            (one for one in names if "/" not in one and one.lower().endswith(FRAME_SUFFIXES)), key=_order
-        )
-        if len(own) > 2 and len(set(map(_series, own))) == 1:
-            middle = own[max(len(own) // 2 - 2, 0) :][:4]
-            found += [folder] * _are_alike([locate(f"{folder}/{name}") for name in middle])
-    return found[0] if 2 * len(found) > len(first) else None
-
-
-def _are_alike(files: list[str]) -> bool:
-    """Whether pictures of one size differ from the next far less than their own parts differ."""
-    import numpy as np
-    from PIL import Image
-
-    sizes, small = set(), []
-    try:
-        for location in files:
-            with open_stored(location) as file, Image.open(file, formats=_FORMATS) as image:
-                sizes.add(image.size)
-                if len(sizes) > 1 or image.width * image.height > _LARGEST_FRAME:
-                    return False
-                image.draft("L", (64, 64))
-                small.append(np.asarray(image.convert("L").resize((16, 16)), float))
-    except (OSError, ValueError, SyntaxError, MediaError, Image.DecompressionBombError):
-        return False
-    changes = np.diff(small, axis=0).std(axis=(1, 2))
-    return bool(changes.any() and np.median(changes) < 0.4 * np.std(small, axis=(1, 2)).mean())
-
-
-def _series(name: str) -> str:
+def series_of(name: str) -> str:
     return re.sub(r"\d+", "#", name.rpartition(".")[0])
 
 
-def _order(name: str) -> tuple[list[int], str]:
+def numbers_in(name: str) -> tuple[list[int], str]:
     return list(map(int, re.findall(r"\d+", name))), name
 
 
-def _frames(location: str) -> dict[str, bytes]:
+def _frames(location: str, packed: str) -> dict[str, bytes]:
     """In the order of their numbers, so that `9.jpg` comes before `10.jpg`."""
-    store, path = filesystem(location)
-    files = {file["name"].rpartition("/")[2]: file for file in store.ls(path, detail=True)}
+    files: dict[str, Any] = {}  # each frame's size, and how to read it
+    for name, (other, (kind, *fields)) in json.loads(packed or "{}").items():
+        member = TarMember(*fields) if kind == "tar" else ZipMember(*fields)
+        files[name] = member.size, partial(member.read, other or location)
+    if not packed:
+        store, path = filesystem(location)
+        for file in store.ls(path, detail=True):
+            files[file["name"].rpartition("/")[2]] = file["size"], partial(store.cat_file, file["name"])
     names = [name for name in files if name.lower().endswith(FRAME_SUFFIXES) and not name.startswith(".")]
     if not names:
         raise MediaError(Reason.MISSING, "the folder holds no pictures")
-    series = {_series(name): name for name in sorted(names, reverse=True)}
+    series = {series_of(name): name for name in sorted(names, reverse=True)}
     if len(series) > 1:  # such as optical flow or a cover beside the frames
         first, second, *_ = sorted(series.values())
         raise MediaError(Reason.UNSUPPORTED, f"{first} and {second} are not numbered as one series of frames")
-    if sum(files[name]["size"] for name in names) > _MOST_BYTES:
+    if sum(files[name][0] for name in names) > _MOST_BYTES:
         raise MediaError(Reason.TOO_LARGE, f"its frames are over the limit of {_MOST_BYTES:,} bytes")
-    names.sort(key=_order)
-    return {name: store.cat_file(files[name]["name"]) for name in names}
+    names.sort(key=numbers_in)
+    return {name: files[name][1]() for name in names}
 
 
 def _as_one_kind(frames: dict[str, bytes]) -> tuple[str, tuple[int, int], Iterator[bytes]]:
@@ -109,7 +82,7 @@ def _as_one_kind(frames: dict[str, bytes]) -> tuple[str, tuple[int, int], Iterat
 
     def opened(name: str, convert: bool) -> Any:
         try:
-            image = Image.open(io.BytesIO(frames[name]), formats=_FORMATS)
+            image = Image.open(io.BytesIO(frames[name]), formats=FORMATS)
             if not convert:
                 is_turned = "exif" in image.info and image.getexif().get(_ORIENTATION, 1) != 1
                 return image.size, image.format, image.mode, is_turned

@@ -46,6 +46,7 @@ class Archives:
     def __init__(self, root: str) -> None:
         self._root, self._folder = root, folder_of(root)
         self.problems: dict[str, MediaError] = {}  # by archive
+        self._has_streams = False  # among the members
 
     def __bool__(self) -> bool:
         return bool(self.locations)
@@ -89,9 +90,11 @@ class Archives:
         chosen = self.choose(sought, found)
         return chosen and chosen.media
 
-    def sorted_members(self) -> Iterator[tuple[str, str, MediaRef]]:
+    def sorted_members(self, *, streams: bool = True) -> Iterator[tuple[str, str, MediaRef]]:
         """Each medium's archive and path, for a source whose rows are the members. A `tar.gz` is read."""
-        self._members.executemany("INSERT INTO members VALUES (?, ?, ?)", self._rows(self.streams))
+        if streams and not self._has_streams:
+            self._members.executemany("INSERT INTO members VALUES (?, ?, ?)", self._rows(self.streams))
+            self._has_streams = True
         for (fields,) in self._members.execute("SELECT fields FROM members ORDER BY path, rowid"):
             archive, path, *stored = json.loads(fields)
             yield self.short_name(archive), path, MediaRef.restore(*stored)

@@ -2,13 +2,14 @@
 
 import os
 import random
+import shlex
 from collections import Counter
 from contextlib import closing
 
 import pyarrow.parquet as pq
 import pytest
 
-from prep import build_dataset
+from prep import UsageError, build_dataset
 from prep.builder import sweep
 from prep.builder.assemble import Assembler
 from prep.builder.fetching import ReadAhead
@@ -17,7 +18,7 @@ from prep.builder.plan.tasks import MediaTask
 from tests.built import SMALL, numbers, reasons, rejected, samples, snapshot
 from tests.commands import prep_here
 from tests.hub import running_hub
-from tests.manifest.reading import put
+from tests.manifest.reading import manifest, put
 from tests.packing import SHAPES, packed, parquet, tarred, zipped
 from tests.servers import file_server, http_server, wait_for
 
@@ -351,8 +352,8 @@ def test_rows_inside_archives_are_not_appended_again_after_a_move(name, pattern,
         (["c.zip"], "a/0.mp4"),
     ],
 )
-def test_what_a_folder_has_beside_its_rows_is_named(read, unread, clips, tmp_path):
-    members = {"c/0.mp4": clips["0.mp4"], "c/0.json": '{"label": "c"}'}
+def test_rows_that_a_folder_has_beside_those_that_are_read_stop_the_build(read, unread, clips, tmp_path):
+    members = {"c/1.mp4": clips["0.mp4"], "c/1.json": '{"label": "c"}'}
     kinds = {
         "tar": tarred(members, "w"),
         "gz": tarred(members),
@@ -360,9 +361,14 @@ def test_what_a_folder_has_beside_its_rows_is_named(read, unread, clips, tmp_pat
         "mp4": clips["0.mp4"],
     }
     put(tmp_path / "in", {name: kinds[name.rpartition(".")[2]] for name in [*read, unread]})
-    result = build_dataset(tmp_path / "in", tmp_path / "out", caption_template="{label}", **FLAGS)
-    assert result.built == len(read)
-    assert f"in/{unread.removesuffix('/0.mp4')} may hold rows" in result.notes[0]
+    source, options = tmp_path / "in", {"caption_template": "{label}"}
+    with pytest.raises(UsageError, match=f"in/{unread.removesuffix('/0.mp4')} holds") as refusal:
+        list(manifest(source, **options).rows())
+    if "--layout classes" in str(refusal.value):
+        options["layout"] = "classes"
+    else:
+        source = shlex.split(str(refusal.value))[-1]
+    assert len(list(manifest(source, **options).rows())) == len(read)
 
 
 def test_the_signature_of_a_parquet_url_names_no_sample(clips, tmp_path):

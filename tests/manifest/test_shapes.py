@@ -1,11 +1,14 @@
 """Datasets of many shapes come out right, or are refused with a flag that then works."""
 
 import json
+import re
 import shlex
 import unicodedata
+from io import BytesIO
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from PIL import Image
@@ -18,6 +21,7 @@ from tests.packing import parquet, tarred, zipped
 
 ID = "abcdefghijk"
 WATCH = f"https://www.youtube.com/watch?v={ID}"
+FORMS = ["loose", "zip", "tar", "tar.gz"]
 PHOTO = {"caption_template": "{label}"}
 TWO = [("a.mp4", "one", 1, 3), ("a.mp4", "two", 5, 9)]
 WHOLE = [("a.mp4", "one"), ("a.mp4", "two")]
@@ -75,7 +79,7 @@ RIGHT = {
         [*WHOLE[:1] * 100, *WHOLE, ("a.mp4", "('tis so)")],
     ),
     "columns as pandas saves them": (
-        {"m.json": {"text": {"9": "one", "10": "two"}, "video": {"10": "b.mp4", "9": "a.mp4"}}},
+        {"m.json": {"text": {"9": "one", "10": "two"}, "video": {"9": "a.mp4", "10": "b.mp4"}}},
         {},
         [WHOLE[0], ("b.mp4", "two")],
     ),
@@ -293,6 +297,55 @@ REFUSED = {
         "'von', 'bis'",
         {"whole": True},
         APART,
+    ),
+    "any names, and a single row": (
+        {"m.csv": "video,von,by,text,bis\na.mp4,1,Ann,one,3\n"},
+        {},
+        "'von', 'bis'",
+        {"start_column": "von", "end_column": "bis"},
+        TWO[:1],
+    ),
+    "late spans after noughts": (
+        {"m.csv": "video,text,von,bis\n" + "a.mp4,one,0,0\n" * 333 + "a.mp4,two,5,9\n"},
+        {},
+        "'von', 'bis'",
+        {"whole": True},
+        WHOLE[:1] * 333 + WHOLE[1:],
+    ),
+    "late rows with times of other names": (
+        {
+            "m.json": [{"video": "a.mp4", "text": "one", "start": 1, "end": 3}] * 100
+            + late(t0=5, t1=9)["m.json"][-1:]
+        },
+        {},
+        "'t0', 't1'",
+        {"start_column": "start|t0", "end_column": "end|t1"},
+        TWO[:1] * 100 + TWO[1:],
+    ),
+    "late frames": (
+        {
+            "m.csv": "video,text,start,end,duration\n"
+            + "a.mp4,one,1,3,12\n" * 100
+            + "a.mp4,two,50,90,12\n" * 400
+        },
+        {},
+        "'duration'",
+        {"whole": True},
+        WHOLE[:1] * 100 + WHOLE[1:] * 400,
+    ),
+    "late codes": (
+        {"m.csv": "image,label\n" + "a.jpg,\n" * 100 + "a.jpg,1\n", "n.txt": "kite\nboat\n"},
+        PHOTO,
+        "such as 1",
+        {"class_names": "n.txt"},
+        ["empty_caption"] * 100 + [("a.jpg", "boat")],
+    ),
+    "names whose first files are missing": (
+        {"m.csv": "id,foto,text\n" + "7,8.jpg,one\n" * 100 + "1,0.jpg,two\n", "0.jpg 1.jpg": ""},
+        {},
+        "'id', 'foto'",
+        {"media_column": "foto"},
+        [("8.jpg", "one")] * 100 + [("0.jpg", "two")],
     ),
     "fractions": (
         clips("start,end,duration", "0.05,0.15,20", "0.25,0.45,20"),
@@ -583,7 +636,7 @@ def test_times_that_lie_outside_their_videos_are_not_taken_for_seconds(tmp_path)
     source = made(tmp_path, clips("start,end", "2,6", "10,40") | {"n.csv": "video,text,end\na.mp4,one,12\n"})
     write_video(tmp_path / "a.mp4", 24, fps=2, size=(64, 48))
     source.write_text(source.read_text() + "a.mp4,three,24,48\n")
-    with pytest.raises(UsageError, match=r"40 does in the 12\.0 s.*--time-rate"):
+    with pytest.raises(UsageError, match=r"40 does in 12\.0 s.*--time-rate"):
         rows(source)
     assert rows(source, time_rate=2)[0] == TWO[0]
     assert rows(tmp_path / "n.csv") == [("a.mp4", "one", None, 12)]
@@ -605,29 +658,119 @@ def test_the_lengths_of_videos_tell_seconds_from_frames_and_fractions(tmp_path):
     assert rows(tmp_path / "m.csv")[0] == ("a.mp4", "one", 0.1, 0.3)
 
 
-def test_columns_of_unequal_length_are_not_paired(tmp_path):
-    source = put(tmp_path, {"m.json": json.dumps({"video": ["a", "b"], "text": ["one"]}, indent=1)})
-    with pytest.raises(UsageError, match="2 cells in 'video' and 1 in 'text'"):
+@pytest.mark.parametrize("videos", [{"0": "a"}, {"1": "b", "0": "a"}])
+def test_columns_that_differ_in_length_or_order_are_not_paired(tmp_path, videos):
+    source = put(tmp_path, {"m.json": json.dumps({"video": videos, "text": {"0": "one", "1": "two"}})})
+    with pytest.raises(UsageError, match=r"part at item \d"):
         rows(source)
 
 
-@pytest.mark.parametrize("folders", [("kite/ann", "boat/bob"), ("kite/v_1", "kite/v_2")])
-def test_frames_are_told_from_numbered_stills_by_their_pictures(tmp_path, folders):
-    def paint(step):
-        scene = Image.fromarray(np.random.default_rng(0).integers(256, size=(4, 40, 3), dtype="uint8"))
-        for folder, n in product(folders, range(8, 12)):
-            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
-            left = (n - 8) * step
-            scene.resize((640, 64)).crop((left, 0, left + 64, 64)).save(tmp_path / folder / f"{n}.jpg")
+@pytest.mark.parametrize("orient", ["records", "split", "columns", "index", "table"])
+def test_pandas_saves_the_same_rows_in_each_orientation(tmp_path, orient):
+    expected = [(f"{n}.mp4", f'a "b", {n}","' + "x" * (n % 90), n + 0.5, n + 2) for n in range(1500)]
+    frame = pd.DataFrame(expected, columns=["video", "caption", "start", "end"])
+    frame.to_json(tmp_path / "m.json", orient=orient)
+    assert rows(tmp_path / "m.json") == expected
 
-    paint(step=100)
-    assert len(rows(tmp_path, **PHOTO)) == len(rows(tmp_path, uncaptioned=True)) == 8
-    paint(step=1)
-    for options, stills in [(PHOTO, {"label_levels": 2}), ({"uncaptioned": True}, {"layout": "folder"})]:
-        with pytest.raises(UsageError, match="--layout frames"):
-            rows(tmp_path, **options)
-        assert [file for file, _ in rows(tmp_path, layout="frames", **options)] == sorted(folders)
-        assert len(rows(tmp_path, **options, **stills)) == 8
+
+def packed(folder, files, form):
+    """A source that holds these files, loose or in an archive."""
+    if form == "loose":
+        return put(folder, files) and folder
+    data = zipped(files) if form == "zip" else tarred(files, {"tar": "w", "tar.gz": "w:gz"}[form])
+    return put(folder, {f"all.{form}": data})
+
+
+def panning(folders, step, count=6):
+    """Numbered pictures, each `step` pixels further along a scene."""
+    scene = Image.fromarray(np.random.default_rng(0).integers(256, size=(4, 40, 3), dtype="uint8"))
+    files = {}
+    for folder, n in product(folders, range(count)):
+        scene.resize((640, 64)).crop((n * step, 0, n * step + 64, 64)).save(file := BytesIO(), "JPEG")
+        files[f"{folder}/{n + 8}.jpg"] = file.getvalue()
+    return files
+
+
+def captions(source, **options):
+    return [getattr(row, "caption", None) for row in manifest(source, **options).rows()]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("folders", [("boat", "kite"), ("boat/bob", "kite/ann")])
+def test_frames_are_told_from_numbered_stills_by_their_pictures(tmp_path, folders, form):
+    stills = packed(tmp_path / "stills", panning(folders, 100), form)
+    assert len(rows(stills, **PHOTO)) == len(rows(stills, uncaptioned=True)) == 12
+    source = packed(tmp_path / "frames", panning(folders, 1), form)
+    for options, labels in [(PHOTO, ["boat", "kite"]), ({"uncaptioned": True}, ["", ""])]:
+        with pytest.raises(UsageError, match="--layout frames") as refusal:
+            rows(source, **options)
+        flag, value = re.search(r"or --(\S+) (\S+) for stills", str(refusal.value)).groups()
+        assert len(rows(source, **options, **{flag.replace("-", "_"): value})) == 12
+        if form == "tar.gz":
+            with pytest.raises(UsageError, match="unpack it"):
+                rows(source, layout="frames", **options)
+        else:
+            assert captions(source, layout="frames", **options) == labels
+
+
+def test_products_on_white_are_no_frames(tmp_path):
+    rng, files = np.random.default_rng(0), {}
+    for label, n in product(["shirt", "shoe"], range(8)):
+        pixels = np.full((64, 64), 255, "uint8")
+        pixels[8:56, 16:48] = rng.integers(20, 120, size=(3, 2)).repeat(16, 0).repeat(16, 1)
+        Image.fromarray(pixels).save(file := BytesIO(), "PNG")
+        files[f"{label}/{n}.png"] = file.getvalue()
+    assert len(rows(packed(tmp_path, files, "loose"), **PHOTO)) == 16
+
+
+@pytest.mark.parametrize("form", ["zip", "tar"])
+def test_frames_in_archives_are_the_clip_that_they_are_loose(tmp_path, form):
+    def clip(source, **options):
+        [record] = manifest(source, layout="frames", **options).rows()
+        return record.caption, record.media.member.read(record.media.location)
+
+    frames = list(panning(["set/kite/v_1"], 1).items())
+    expected = clip(packed(tmp_path / "loose", dict(frames), "loose"))
+    packed(tmp_path / "in/a", dict(frames[::2]), form)  # a folder may go on in the next archive
+    packed(tmp_path / "in/b", dict(frames[1::2]), form)
+    assert clip(tmp_path / "in") == clip(put(tmp_path, {"in/m.csv": "video,text\nv_1,kite"})) == expected
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["boxes", "timed lines", "cues in a .txt", "lines with starts"])
+def test_texts_that_are_no_captions_are_refused_in_archives_as_in_folders(tmp_path, name, form):
+    files, _, cause, advised, expected = REFUSED[name]
+    files = {one: text for names, text in files.items() for one in names.split()}
+    source = packed(tmp_path, dict(sorted(files.items())), form)
+    with pytest.raises(UsageError, match=cause):
+        rows(source)
+    assert [row[1:] for row in rows(source, **advised)] == [row[1:] for row in expected]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_boxes_are_noticed_far_down_and_subtitles_are_read_wherever_they_are(tmp_path, form):
+    texts = ["a kite"] * 40 + ["0 0.5 0.5 0.2 0.1"] * 20
+    files = {f"{n:02}.{kind}": text for n, text in enumerate(texts) for kind in ("jpg", "txt")}
+    with pytest.raises(UsageError, match=r"40\.txt holds numbers"):
+        rows(packed(tmp_path / "boxes", files, form))
+    cues = {"a.mp4": "", "a.srt": "1\n00:00:01,000 --> 00:00:03,000\none\n"}
+    assert [row[1:] for row in rows(packed(tmp_path / "cues", cues, form))] == [TWO[0][1:]]
+
+
+@pytest.mark.parametrize("keras", [False, True])
+def test_imagenet_s_namesakes_get_labels_of_their_own(tmp_path, keras):
+    names = {"n02012849": "crane", "n03126707": "crane", "n03710637": "maillot", "n03710721": "maillot"}
+    lines = "".join(f"{code} {name}\n" for code, name in names.items())[:-1] + ", tank suit"
+    table = {"class_index.json": dict(enumerate(names.items()))} if keras else {"synsets.txt": lines}
+    source = made(tmp_path, {" ".join(f"{code}/a.jpg" for code in names): ""} | table)
+    assert captions(source, **PHOTO) == ["crane bird", "construction crane", "maillot", "maillot, tank suit"]
+
+
+def test_numbers_that_do_not_fit_into_their_video_are_no_span(tmp_path):
+    write_video(tmp_path / "a.mp4", 24, fps=2, size=(64, 48))
+    assert rows(put(tmp_path, {"m.csv": "video,text,p,q\na.mp4,one,20,90\n"})) == WHOLE[:1]
+    with pytest.raises(UsageError, match="'p', 'q'"):
+        rows(put(tmp_path, {"m.csv": "video,text,p,q\na.mp4,one,2,9\n"}))
 
 
 def test_a_last_chunk_may_reach_past_its_video(tmp_path):

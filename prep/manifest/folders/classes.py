@@ -1,6 +1,5 @@
 """A folder for each class, loose or in archives, as UCF101, Kinetics and ImageNet have."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -12,15 +11,17 @@ from typing import Any
 from prep.errors import Reason, UsageError
 from prep.manifest.cells import Captions, class_code, needs, words
 from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
-from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, passed_over, split_name
+from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, split_name
+from prep.manifest.folders.samples import about_frames
+from prep.manifest.folders.sidecars import files_in, loose_files, samples
 from prep.manifest.layouts import Choice, Layout
-from prep.manifest.locating import MediaRoot, frames_at
+from prep.manifest.locating import MediaRoot
 from prep.media.archives import without_ending
-from prep.media.files import MEDIA_SUFFIXES, standing, suffix
+from prep.media.clips import folder_of_frames, frames_at
+from prep.media.files import MEDIA_SUFFIXES, suffix
 from prep.media.finding import files_near
-from prep.media.frame_folder import FRAME_SUFFIXES, folder_of_frames
+from prep.media.frame_folder import FRAME_SUFFIXES
 from prep.media.ref import MediaRef
-from prep.media.spool import Spool
 
 _NO_CLASS = re.compile(
     rf"{SPLIT_WORD.pattern}[\W_]?\d*|(video|(jpeg)?image|img|clip|(raw)?frame)s?|data|media|jpg|rgb"
@@ -30,6 +31,7 @@ _NO_CLASS = re.compile(
 _NUMBER_FIRST = re.compile(r"\d{3}\.|n\d{8}[-_]|(\d+\.\s*|\d{2,}[-_ ])(?=\D)")
 _NAMES_FILE = re.compile(r"(?i).*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)")
 _NO_SAMPLES = re.compile(r"(?i)(masks|segmentations|annotations|thumbnails|@eaDir)/|@eaDir")
+_ABOUT = re.compile(r"(?i)(asset|doc|example|fig|figure|img|preview|sample)s?|static")  # a README's pictures
 
 _Path = tuple[str, ...]  # of a folder
 
@@ -38,19 +40,18 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
     layout, is_forced = choice.named_layout("classes"), choice.forced is not None
     captions = Captions([], layout.template or ["{label}"] * (is_forced and not choice.options.uncaptioned))
     captions.require_in([{"label": "", "folder": ""}], "a folder of classes")
-    found, unread = _files(root, layout)
-    folders: dict[_Path, str] = {}  # each with one of its files
+    loose = (folder for _, _, folder, _ in _files(root, layout, is_packed=False) if folder)
+    first = [folder for folder, _ in islice(groupby(loose), 2)]
+    is_packed = bool(root.archives) and len(first) < 2  # a single folder beside archives is not a class
 
-    def lines() -> Iterator[bytes]:
-        for archive, path, media in found:
-            steps = path.split("/")[:-1]
+    def files() -> Iterator[tuple[str, str, _Path, MediaRef]]:
+        for archive, path, steps, media in _files(root, layout, is_packed):
             if archive and is_forced and not steps:  # the archive is the class
                 archive, _, name = archive.rpartition("/")
-                steps = [without_ending(name)]
-            folders.setdefault(tuple(steps), path)
-            yield json.dumps([archive, path, steps, *media.stored()]).encode() + b"\n"
+                steps = (without_ending(name),)
+            yield archive, path, steps, media
 
-    files = Spool().add(lines())
+    folders = {steps: path for _, path, steps, _ in files()}  # each with one of its files
     classes, doubt = _classes(root, folders, layout, is_forced)
     if not any(classes.values() if captions.templates else folders.values()):
         causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
@@ -63,13 +64,20 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             causes = ". If each archive is a class, pass --layout classes"
         raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
     labels, unnamed = _labels(root, set(filter(None, classes.values())), layout)
-    unnamed = unnamed or _about_namesakes(root, classes, labels, layout)
-    doubt = doubt or (unnamed if "label" in needs(captions.templates) else None)
+    unnamed = unnamed or (_about_namesakes(root, classes, labels) if layout.class_names is None else None)
+    doubt = (
+        (doubt or (unnamed if "label" in needs(captions.templates) else None)) if captions.templates else None
+    )
+    if not (layout.frame_rate or layout.label_levels or (is_forced and not captions.templates)):
+        named = ((f"{archive}/{path}".lstrip("/"), media) for archive, path, _, media in files())
+        if (clip := folder_of_frames(named, root.archives)) is not None:
+            levels = f"--label-levels {max(map(len, folders))}"
+            doubt = about_frames(root, clip, levels if captions.templates else "--layout classes")
+    doubt = doubt or (None if is_forced else _about_the_rest(root, first if is_packed else None))
 
     def entries() -> Iterator[Entry]:
-        for line in files.lines():
-            archive, path, steps, *stored = json.loads(line)
-            media, own = MediaRef.restore(*stored), classes[tuple(steps)]
+        for archive, path, steps, media in files():
+            own = classes[steps]
             split = next((step for step in steps if SPLIT_WORD.fullmatch(step) and step not in own), None)
             entry = Entry(path, path, path=media.location, member=media.member)
             entry.split = split or _split_of(archive)
@@ -82,36 +90,49 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
         for archive, error in root.archives.problems.items():
             yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
 
-    return Reader(
-        layout,
-        entries,
-        lambda: (ascii(entry.source).encode() for entry in entries()),
-        any(entry.split for entry in entries()),
-        warning=passed_over(unread),
-        doubt=doubt if captions.templates else None,
-    )
+    def content() -> Iterator[bytes]:
+        return (ascii(entry.source).encode() for entry in entries())
+
+    has_splits = choice.options.split is not None and any(entry.split for entry in entries())
+    return Reader(layout, entries, content, has_splits, doubt=doubt)
 
 
-def _files(root: MediaRoot, layout: Layout) -> tuple[Iterator[tuple[str, str, MediaRef]], list[str]]:
-    """Loose files, or else the archives' members, and what is passed over."""
-    if rate := layout.frame_rate:
+def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[str, str, _Path, MediaRef]]:
+    """Each medium with its archive, its path, and the folders that may name its class."""
+    found: Iterator[tuple[str, str, MediaRef]]
+    if (rate := layout.frame_rate) and not is_packed:
         pictures = (path for path in root.listing.starting("") if path.lower().endswith(FRAME_SUFFIXES))
-        clips = filter(None, dict.fromkeys(path.rpartition("/")[0] for path in pictures))
-        return (("", clip, frames_at(root.join(clip), rate)) for clip in clips), root.archives.locations
-    folders = (folder for path in _loose(root) if (folder := path.rpartition("/")[0]))
-    first = [root.join(folder) for folder, _ in islice(groupby(folders), 2)]
-    if root.archives and len(first) < 2:  # a single folder beside archives is not a class
-        return root.archives.sorted_members(), first
-    return (("", path, MediaRef(root.join(path))) for path in _loose(root)), root.archives.locations
+        clips = dict.fromkeys(path.rpartition("/")[0] for path in pictures)
+        clips = {one: None for one in clips if one} or clips  # pictures above the folders are no clip
+        found = (("", clip or ".", frames_at(root.join(clip or "."), rate)) for clip in clips)
+    elif is_packed:
+        found = root.clips.each(rate) if rate else root.archives.sorted_members()
+    else:
+        every = samples(loose_files(root), is_exact=True)
+        found = (
+            ("", one.name, one.media.require())
+            for one in every
+            if one.media and suffix(one.name) in MEDIA_SUFFIXES
+        )
+    for archive, path, media in found:
+        steps = tuple(path.split("/"))
+        # A clip that is in no class's folder is named after its class itself.
+        is_own = rate and path != "." and all(map(_NO_CLASS.fullmatch, steps[:-1]))
+        yield archive, path, steps if is_own else steps[:-1], media
 
 
-def _loose(root: MediaRoot) -> Iterator[str]:
-    for path in root.listing.starting(""):
-        if suffix(path) in MEDIA_SUFFIXES:
-            stem, rank = path.rpartition(".")[0], standing(path)
-            twins = (other for other in root.listing.beside(stem) if other.rpartition(".")[0] == stem)
-            if not any(suffix(other) in MEDIA_SUFFIXES and standing(other) < rank for other in twins):
-                yield path
+def _about_the_rest(root: MediaRoot, folders: list[_Path] | None) -> str | None:
+    """Loose folders are read, or else archives. An archive that was unpacked beside itself loses nothing."""
+    unread = [root.join("/".join(one)) for one in folders or () if not _ABOUT.fullmatch(one[0])]
+    for archive in root.archives.locations if folders is None else ():
+        media = (file.name for file in files_in(archive, []) if suffix(file.name) in MEDIA_SUFFIXES)
+        unread += [
+            archive
+            for name in islice(media, 1)
+            if not root.listing.named(name.rpartition("/")[2].rpartition(".")[0])
+        ]
+    advice = "pass --layout classes to leave it out, and add it with --append as a source of its own"
+    return f"{unread[0]} holds media too, which would not be read: {advice}" if unread else None
 
 
 def _split_of(archive: str) -> str | None:
@@ -162,10 +183,8 @@ def _classes(
                 f"--label-levels {len(outer)} if it is of that class, or --label-levels {len(steps)} if not"
             )
     numbered = [own for own in above if re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1])]
-    deep = {"/".join(folder): steps for folder, steps in levels.items() if len(steps) > 1}
-    clip = None if layout.frame_rate else folder_of_frames(root.listing, root.join, deep)
-    if clip or (len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above)):
-        steps = deep[clip] if clip else max(levels.values(), key=len)
+    if len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above):
+        steps = max(levels.values(), key=len)
         doubt = (
             f"the label of {'/'.join(steps)} in {root.location} would be {words(steps[-1])!r}: pass "
             f"--label-levels {len(steps)} if that is a class, --label-levels {len(steps) - 1} if {steps[-2]} "
@@ -174,19 +193,17 @@ def _classes(
     return classes, doubt
 
 
-def _about_namesakes(
-    root: MediaRoot, classes: dict[_Path, _Path], labels: dict[_Path, Any], layout: Layout
-) -> str | None:
-    """Folders side by side are different classes. ImageNet has two called `crane`."""
+def _about_namesakes(root: MediaRoot, classes: dict[_Path, _Path], labels: dict[_Path, Any]) -> str | None:
+    """Folders side by side are different classes."""
     seen: dict[tuple[_Path, str], _Path] = {}
-    for folder, own in classes.items() if layout.class_names is None else ():
-        if not (label := labels.get(own)):
-            continue
-        if (other := seen.setdefault((folder[: folder.index(own[0])], label), own)) != own:
+    for folder, own in classes.items():
+        if (
+            labels.get(own)
+            and (other := seen.setdefault((folder[: folder.index(own[0])], labels[own]), own)) != own
+        ):
             return (
-                f"{'/'.join(other)} and {'/'.join(own)} in {root.location} would both be {label!r}: "
-                "pass --class-names FILE, whose names are taken whether they differ or not, or put {folder} "
-                "in the template"
+                f"{'/'.join(other)} and {'/'.join(own)} in {root.location} would both be {labels[own]!r}: "
+                "pass --class-names FILE, whose names are taken as they are, or put {folder} in the template"
             )
     return None
 

@@ -1,163 +1,178 @@
-"""Media whose captions lie beside them, in a .txt or a subtitle file of the same name."""
+"""Which files of a folder or an archive belong together: a medium, and the texts that are named after it."""
 
+import io
+import posixpath
 import re
-from collections.abc import Iterator
-from functools import partial
-from itertools import islice
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import groupby, islice
+from typing import IO, NamedTuple
 
-from prep.errors import Reason, UsageError
-from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, Reader, RowError, malformed
-from prep.manifest.folders.subtitles import SUBTITLE_SUFFIXES, TIMED_LINE, read_cues
-from prep.manifest.layouts import Choice
+from prep.errors import MediaError, Reason, UsageError
+from prep.manifest.entries import RowError
 from prep.manifest.locating import MediaRoot
-from prep.media.files import MEDIA_SUFFIXES, open_text, read_blocks, reading, standing, suffix
-from prep.media.frame_folder import folder_of_frames
-from prep.values import VIDEO_SUFFIXES
+from prep.media.archives import is_archive
+from prep.media.files import MEDIA_SUFFIXES, is_folder, open_stored, read_blocks, reading, standing, suffix
+from prep.media.members import member_path
+from prep.media.ref import MediaRef
+from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, stream_members
+from prep.media.tar import TarMember, following_links, is_compressed, tar_members
+from prep.media.zip import ZipMember
 
-_LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]+)*")
-_TEXTS = (".txt", ".caption")
-_BOX = re.compile(
-    r"(\w+[ ,\t]+)?(-?[\d.]++(e-?\d+)?([ ,\t]+|$)){4,}+([\w-]+( \d)?)?"
-)  # with a class at either end
-_AT_A_TIME = re.compile(r"[(\[]?\d+:\d\d")
-_FILES_CHECKED = 20
+CAPTIONS, SUBTITLES, NOTES = (".txt", ".caption"), (".vtt", ".srt"), (".json", ".cls")
+TEXTS = frozenset([*CAPTIONS, *SUBTITLES, *NOTES])
+_MOST_BYTES = 2**26  # of one such text
 # Beside a caption, a file of any other kind is taken for its media, and is rejected if nothing decodes it.
-_NO_MEDIA = re.compile(
-    r"|\.(txt|caption|[ct]sv|jsonl?|md|rst|pdf|html?|xml|ya?ml|toml|np[yz]|pt|py|in|srt|vtt|zip|tar|gz)"
-)
+_NO_MEDIA = re.compile(r"|\.([ct]sv|jsonl|md|rst|pdf|html?|xml|ya?ml|toml|np[yz]|pt|py|in|zip|tar|gz)")
+_NONE = 4  # the rank of what is no medium
+_OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 
 
-def read_sidecars(folder: MediaRoot, choice: Choice, may_be_bare: bool = False) -> Reader:
-    if next(_pairs(folder, choice), None) is None:
-        raise UsageError(f"{folder.location} holds no videos or images, and no metadata.csv or .tar files")
-    first = next((found[0] for _, found in _pairs(folder, choice) if found), ".txt" * may_be_bare)
-    if not first:
-        raise UsageError(
-            f"no file in {folder.location} has {_wanted(choice)} of the same name beside it; if the captions "
-            "are in a table, give that file in place of the folder, and if there are none, pass --uncaptioned"
-        )
-    layout = choice.named_layout("folder" if suffix(first) in _TEXTS else "subtitles")
-    is_checked = layout.reader == "folder" and (choice.options.uncaptioned or not choice.forced)
-    doubt = _about_texts(folder, choice) if is_checked else None
-    entries = partial(_entries, folder, choice, has_texts=not (doubt and choice.options.uncaptioned))
-    if choice.options.uncaptioned:
-        bare = (path.rpartition("/")[0] for path, found in islice(_pairs(folder, choice), 1000) if not found)
-        clip = not choice.forced and folder_of_frames(folder.listing, folder.join, bare)
-        doubt = (
-            f"{folder.join(clip)} seems to hold the frames of one clip: pass --layout frames if it does, or "
-            "--layout folder for stills"
-            if clip
-            else None
-        )
+class File(NamedTuple):
+    name: str
+    media: MediaRef | None  # None for a link that cannot be followed
+    read: Callable[[], bytes]
+    size: int = 0
 
-    def content() -> Iterator[bytes]:
-        return (ascii((one.source, one.caption, one.start, one.end)).encode() for one in entries())
+    def require(self) -> MediaRef:
+        if not self.media:
+            cause = f"{self.name} is a link: make the tar with -h --hard-dereference"
+            raise RowError(Reason.UNSUPPORTED, cause)
+        return self.media
 
-    return Reader(layout, entries, content, doubt=doubt)
+    def text(self, encoding: str | None) -> str:
+        with reading(self.require().location):
+            if self.size > _MOST_BYTES or len(data := self.read()) > _MOST_BYTES:
+                raise RowError(Reason.TOO_LARGE, f"{self.name} is over the limit of {_MOST_BYTES:,} bytes")
+            text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8", errors="surrogateescape").read()
+        return text.removeprefix("\ufeff")
 
 
-def _about_texts(folder: MediaRoot, choice: Choice) -> str | None:
-    """Detectors keep their boxes in such files, and transcribers their timed lines."""
-    doubts: list[str | None] = []
-    for entry in islice(_entries(folder, choice), _FILES_CHECKED):
-        lines = [line.strip()[:500] for line in (entry.caption or "")[:5000].split("\n") if line.strip()]
-        if not lines or suffix(entry.place) not in _TEXTS:
-            continue
-        has_spans = any("-->" in line for line in lines) or 2 * sum(
-            map(bool, map(TIMED_LINE.match, lines))
-        ) > len(lines)
-        has_starts = 2 * sum(map(bool, map(_AT_A_TIME.match, lines))) >= len(lines) > 1
-        doubt = None
-        if all(map(_BOX.fullmatch, lines[:5])):
-            doubt = "numbers, such as boxes: pass"
-        elif suffix(entry.source) in VIDEO_SUFFIXES and (has_spans or has_starts):
-            doubt = "times: pass" + " --layout subtitles for a clip of each span," * has_spans
-        doubts.append(doubt and f"{folder.join(entry.place)} holds {doubt}")
-    if 2 * len(found := list(filter(None, doubts))) <= len(doubts):
-        return None
-    return f"{found[0]} --uncaptioned to leave these files unread, or --layout folder if they are captions"
+class Sample(NamedTuple):
+    name: str  # of its medium, or else its key
+    media: File | None
+    texts: list[File]  # the plainest name first, so `a.txt` comes before `a.url.txt`
+
+    def having(self, kinds: tuple[str, ...]) -> list[File]:
+        return [file for kind in kinds for file in self.texts if suffix(file.name) == kind]
 
 
-def read_subtitle_file(location: str, name: str, root: MediaRoot, choice: Choice) -> Reader:
-    """One subtitle file, for the video that has its name, with or without a language."""
-    stem = name.rpartition(".")[0]
-    shorter, _, last = stem.rpartition(".")
-    has_tag = shorter and (_LANGUAGE.fullmatch(last) or suffix(stem) in VIDEO_SUFFIXES)
-    for source in [stem, shorter] if has_tag else [stem]:
-        try:
-            path = root.find(source, VIDEO_SUFFIXES)
-        except RowError as error:
-            raise UsageError(f"{name}: {error.message}") from None
-        if path:
-            entries = partial(read_cues, location, name, source, path, choice.options)
-            return Reader(choice.named_layout("subtitles"), entries, partial(read_blocks, location))
-    raise UsageError(f"no video called {stem} is under {root.location}; give its folder with --media-root")
+def loose_files(root: MediaRoot) -> Iterator[File]:
+    for key, run in groupby(filter(suffix, root.listing.starting("")), _key):
+        paths = [path for path in root.listing.starting(f"{key}.") if _key(path) == key]
+        for path in paths if next(run) == paths[0] else ():  # a folder `a.out` may lie among them
+            yield loose_file(path, root.join(path))
 
 
-def _pairs(folder: MediaRoot, choice: Choice) -> Iterator[tuple[str, list[str]]]:
-    """Each media file, with the files that could hold its captions."""
-    for path in folder.listing.starting(""):
-        extension = suffix(path)
-        if _NO_MEDIA.fullmatch(extension):
-            continue
-        stem, rank = path[: -len(extension)], standing(path)
-        beside = folder.listing.beside(stem)
-        texts = [
-            other
-            for kind in _TEXTS
-            for own in (path, stem)
-            for other in beside
-            if other[: -len(kind)] == own and suffix(other) == kind
-        ]
-        if extension in VIDEO_SUFFIXES:
-            has_text = choice.reader == "folder" or (texts and choice.reader is None)
-            cues = [] if has_text else _subtitles(path, stem, beside, choice.options.language)
-            yield path, cues or ([] if choice.options.language and not has_text else texts[:1])
-        elif choice.reader != "subtitles" and (texts or extension in MEDIA_SUFFIXES):
-            twins = [
-                one for one in beside if one.rpartition(".")[0] == stem and suffix(one) in MEDIA_SUFFIXES
-            ]
-            is_lesser = any(standing(twin) < rank or extension not in MEDIA_SUFFIXES for twin in twins)
-            if not is_lesser or (texts and texts[0].rpartition(".")[0] == path):  # a caption to itself
-                yield path, texts[:1]
+def loose_file(name: str, location: str) -> File:
+    return File(
+        name, MediaRef(location), lambda: b"".join(islice(read_blocks(location), 2 * _MOST_BYTES >> 20))
+    )
 
 
-def _subtitles(path: str, stem: str, beside: list[str], language: str | None) -> list[str]:
-    """One file a language, WebVTT before SRT. With none asked for, the file that names none."""
-    by_language: dict[str, str] = {}
-    for other in sorted(beside, key=lambda other: suffix(other) != ".vtt"):
-        if suffix(other) in SUBTITLE_SUFFIXES:
-            tag = other[len(path if other.startswith(f"{path}.") else stem) + 1 : -4]
-            if not tag or _LANGUAGE.fullmatch(tag):
-                by_language.setdefault(tag.lower(), other)
-    wanted = (language or "").lower()
-    if wanted in by_language:
-        return [by_language[wanted]]
-    return [other for tag, other in by_language.items() if not wanted or re.split("[-_]", tag)[0] == wanted]
+def files_in(location: str, problems: list[str]) -> Iterator[File]:
+    """The visible files of an archive, or of an unpacked one. Where it breaks off goes into `problems`."""
+    try:
+        if not is_archive(location) and is_folder(location):
+            yield from loose_files(MediaRoot(location))
+        elif suffix(location) == ".zip":  # which has them in any order
+            for name, piece, member in sorted(ZipMember.members(location), key=lambda one: _key(one[0])):
+                yield File(name, MediaRef(piece, member), partial(member.read, piece), member.size)
+        else:
+            with reading(location), open_stored(location) as file:
+                is_stream = location.lower().endswith(COMPRESSED_ENDINGS) or is_compressed(file)
+                yield from _streamed_files(location) if is_stream else _plain_files(location, file, problems)
+    except MediaError as error:
+        if error.reason is Reason.UNREADABLE:  # its rows would be lost for a cause that can pass
+            raise UsageError(f"{location}: {error}") from None
+        problems.append(error.message)
 
 
-def _entries(folder: MediaRoot, choice: Choice, has_texts: bool = True) -> Iterator[Entry]:
-    for source, found in _pairs(folder, choice):
-        path = folder.join(source)
-        try:
-            if not found or (suffix(found[0]) in _TEXTS and not has_texts):
-                raise RowError(Reason.EMPTY_CAPTION, f"it does not have {_wanted(choice)} beside it")
-            if len(found) > 1:
-                raise malformed(f"it has subtitles in {found[0]} and {found[1]}: choose with --language")
-            if suffix(location := folder.join(found[0])) in _TEXTS and choice.reader != "subtitles":
-                with reading(location), open_text(location, choice.encoding) as file:
-                    yield Entry(
-                        found[0], source, file.read(MAX_ROW_CHARACTERS).removeprefix("\ufeff"), path=path
-                    )
+def _plain_files(location: str, file: IO[bytes], problems: list[str]) -> Iterator[File]:
+    @cache
+    def targets() -> dict[str, TarMember]:
+        with open_stored(location) as again:
+            found = following_links(lambda: tar_members(again, [], links=True), endings=("",))
+            return {name: TarMember.of(one) for name, one in found if name != one.name}
+
+    for info in tar_members(file, problems, links=True):
+        if member := TarMember.of(info) if info.isreg() else targets().get(posixpath.normpath(info.name)):
+            is_text = suffix(info.name) in TEXTS and member.size <= _MOST_BYTES
+            text = file.seek(member.offset) and file.read(member.size) if is_text else b""
+            yield File(info.name, MediaRef(location, member), partial(bytes, text), member.size)
+        else:
+            yield File(info.name, None, bytes)
+
+
+def _streamed_files(location: str) -> Iterator[File]:
+    for (offset, size, name), read in stream_members(location, links=True):
+        text = read() if (is_text := suffix(name) in TEXTS) and size <= _MOST_BYTES else b""
+        media = MediaRef(location, SoughtMember(member_path(name) or name, ""))
+        yield File(name, None if is_text and not offset else media, partial(bytes, text), size)
+
+
+def samples(files: Iterator[File], is_exact: bool) -> Iterator[Sample]:
+    """Divide neighbours whose names agree up to the first dot.
+
+    WebDataset ends a key at that dot, as in `a.mp4` and `a.en.txt`. Yet ids have dots too, so a longer name
+    is a key when both a medium and a text have it, as `a.1.mp4` and `a.1.txt` do. With `is_exact`, as in a
+    plain folder, each medium is a sample unless it is a lesser twin, and a caption has just its name.
+    """
+    for short, run in groupby(files, lambda file: _key(file.name)):
+        group = [(_stem(file.name), file) for file in run if not short.endswith("/") and short]
+        keys = media = {stem for stem, file in group if _rank(file) < _NONE}
+        if not is_exact:
+            keys = {_owner(stem, media) for stem, file in group if suffix(file.name) in TEXTS} & media
+        is_one = not is_exact and (not keys or (len(keys) == 1 and any(short == stem for stem, _ in group)))
+        found: dict[str, list[File]] = {}
+        for stem, file in group:
+            found.setdefault(short if is_one else _owner(stem, keys), []).append(file)
+        for key, own in found.items():
+            if own_member := next((one for one in own if _OWN_MEMBER.fullmatch(one.name)), None):
+                raise UsageError(
+                    f"{own_member.require().location} is a shard that prep built, and holds frames, not the "
+                    "media. To copy some of its dataset's samples, use `prep select`; for another recipe, "
+                    "build again from the original media"
+                )
+            own.sort(key=lambda file: _stem(file.name) != key)
+            best, texts = min(own, key=_rank), [file for file in own if suffix(file.name) in TEXTS]
+            if is_exact:
+                yield from _exact_samples(own, _rank(best), texts)
             else:
-                yield from read_cues(location, found[0], source, path, choice.options)
-        except RowError as error:
-            yield Entry(source, source, path=path, error=error)
-        except UsageError as error:  # one caption file that cannot be read does not stop the rest
-            yield Entry(source, source, error=RowError(Reason.UNREADABLE, str(error)))
+                yield Sample(best.name, best, texts) if _rank(best) < _NONE else Sample(key, None, texts)
 
 
-def _wanted(choice: Choice) -> str:
-    tag = f".{choice.options.language}" if choice.options.language else ""
-    kinds = {"folder": ".txt", "subtitles": f"{tag}.srt or {tag}.vtt"}
-    return f"a {kinds.get(choice.reader or '', ', '.join(kinds.values()))} file"
+def _exact_samples(files: list[File], best: int, texts: list[File]) -> Iterator[Sample]:
+    for file in (file for file in files if _rank(file) < _NONE):
+        names = [file.name, file.name.rpartition(".")[0]]
+        own = [text for name in names for text in texts if text.name.rpartition(".")[0] == name]
+        own = [text for text in own if suffix(text.name) in CAPTIONS]
+        is_media = (own or suffix(file.name) in MEDIA_SUFFIXES) and _rank(file) == best
+        if is_media or (own and own[0].name.rpartition(".")[0] == file.name):
+            yield Sample(file.name, file, own + [text for text in texts if suffix(text.name) in SUBTITLES])
+
+
+def _rank(file: File) -> int:
+    """Of the files of one sample, the lowest is its medium."""
+    if (kind := suffix(file.name)) in MEDIA_SUFFIXES:
+        return standing(file.name)
+    return _NONE if kind in TEXTS or _NO_MEDIA.fullmatch(kind) else _NONE - 1
+
+
+def _key(name: str) -> str:
+    folder, slash, name = name.rpartition("/")
+    return folder + slash + name.partition(".")[0]
+
+
+def _stem(name: str) -> str:
+    """`a.1.mp4`, `a.1.txt` and `a.1.mp4.txt` all have the stem `a.1`."""
+    stem = name[: len(name) - len(suffix(name))]
+    return stem.rpartition(".")[0] if suffix(stem) in MEDIA_SUFFIXES else stem
+
+
+def _owner(stem: str, keys: set[str]) -> str:
+    """The longest key that the stem starts with, up to a dot. Without one it is its own key."""
+    key = stem
+    while key and key not in keys:
+        key = key.rpartition(".")[0]
+    return key or stem

@@ -3,14 +3,18 @@
 import html
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from io import StringIO
 from typing import NamedTuple
 
 from prep.errors import Reason
-from prep.manifest.entries import MAX_ROW_CHARACTERS, Entry, RowError, malformed, read_lines, row_too_large
+from prep.manifest.entries import Entry, RowError, malformed
+from prep.manifest.folders.sidecars import File
 from prep.manifest.options import ManifestOptions
 from prep.manifest.times import parse_span
+from prep.media.files import suffix
 
-SUBTITLE_SUFFIXES = (".vtt", ".srt")
+LANGUAGE = re.compile(r"[A-Za-z]{2,3}(?:[-_][A-Za-z0-9]+)*")
 _TIMING = re.compile(r"\s*(\S+?)\s*-{1,2}>\s*(\S+).*", re.DOTALL)
 _LOOKS_TIMED = re.compile(
     r"\s*\S{0,16}\d:\d\S{0,16}\s*-->|\s*\S{1,24}\s*-->\s*\d+:\d|\s*(\d+:)+\d+[.,]\d+\s.{0,8}\d:\d"
@@ -34,44 +38,47 @@ class _Cue(NamedTuple):
     error: RowError | None = None
 
 
-def read_cues(location: str, name: str, source: str, path: str, options: ManifestOptions) -> Iterator[Entry]:
-    """The entries of one subtitle file, for the video `source` at `path`."""
-    cues = _without_repeats(_cues(location, options.encoding))
-    if options.merge_cues:
-        cues = _merged(cues, options.merge_cues)
-    cue = None
-    for cue in cues:
-        place, caption = f"{name}, line {cue.line}", " ".join(cue.text)
-        yield Entry(place, source, caption, cue.start, cue.end, path=path, error=cue.error)
-    if cue is None:
-        problem = (
-            f"no cues found in it as {options.encoding or 'utf-8'} text; --encoding names another encoding"
-        )
-        yield Entry(name, source, path=path, error=RowError(Reason.EMPTY_CAPTION, problem))
+def in_language(video: str, files: list[File], language: str | None) -> list[File]:
+    """The first file of each language. With none asked for, the file that names none."""
+    by_language: dict[str, File] = {}
+    for file in files:
+        tag = file.name.removeprefix(video).removeprefix(video.rpartition(".")[0])[1:-4]
+        if not tag or LANGUAGE.fullmatch(tag):
+            by_language.setdefault(tag.lower(), file)
+    if (wanted := (language or "").lower()) in by_language:
+        return [by_language[wanted]]
+    return [file for tag, file in by_language.items() if not wanted or re.split("[-_]", tag)[0] == wanted]
 
 
-def _cues(location: str, encoding: str | None) -> Iterator[_Cue]:
+def read_cues(text: str, whole: Entry, options: ManifestOptions) -> Iterator[Entry]:
+    """The entries of one subtitle file, which is the place of `whole`."""
+    cues = _without_repeats(_cues(text, suffix(whole.place) == ".txt"))
+    for line, start, end, said, error in _merged(cues, options.merge_cues) if options.merge_cues else cues:
+        place = f"{whole.place}, line {line}"
+        yield replace(whole, place=place, caption=" ".join(said), start=start, end=end, error=error)
+    if not cues:
+        cause = f"it has no cues as {options.encoding or 'utf-8'} text; --encoding names another encoding"
+        yield replace(whole, error=RowError(Reason.EMPTY_CAPTION, cause))
+
+
+def _cues(text: str, is_plain: bool) -> Iterator[_Cue]:
     """A cue runs from its timing line to the next, since real files have too many or too few blank lines."""
-    start, timing, size = 0, "", 0
-    body: list[str] = []
-    is_plain = location.lower().endswith(".txt")
-    for number, line in read_lines(location, encoding):
-        if isinstance(line, RowError):
-            size = MAX_ROW_CHARACTERS + 1
-        elif is_plain and not timing and (match := TIMED_LINE.match(line.strip())):
-            yield _cue(number, f"{match[1]} --> {match[2]}", [match[3]], 0)
+    start, timing, body = 0, "", list[str]()
+    for number, line in enumerate((one.removeprefix("\ufeff") for one in StringIO(text)), 1):
+        if is_plain and not timing and (match := TIMED_LINE.match(line.strip())):
+            yield _cue(number, f"{match[1]} --> {match[2]}", [match[3]])
         elif _LOOKS_TIMED.match(line) or _is_broken_timing(line, body):
             if body and (body[-1].strip().isdigit() or body[-2:-1] == ["\n"]):
                 body.pop()  # the next cue's number or name
             if timing:
-                yield _cue(start, timing, body, size)
-            start, timing, size, body = number, line, 0, []
+                yield _cue(start, timing, body)
+            start, timing, body = number, line, []
         elif is_plain and not timing and line.strip("0123456789 \n") not in ("", "WEBVTT"):
             yield _Cue(number, 0, 0, [], malformed("the line is not a start, an end and a text"))
-        elif (size := size + len(line)) <= MAX_ROW_CHARACTERS:
+        else:
             body.append(line)
     if timing:
-        yield _cue(start, timing, body, size)
+        yield _cue(start, timing, body)
 
 
 def _is_broken_timing(line: str, body: list[str]) -> bool:
@@ -79,10 +86,8 @@ def _is_broken_timing(line: str, body: list[str]) -> bool:
     return body[-2:-1] == ["\n"] and body[-1].strip().isdigit() and bool(re.search(r"\d\d:|->", line))
 
 
-def _cue(line: int, timing: str, body: list[str], size: int) -> _Cue:
+def _cue(line: int, timing: str, body: list[str]) -> _Cue:
     try:
-        if size > MAX_ROW_CHARACTERS:
-            raise row_too_large()
         match = _TIMING.fullmatch(timing[:200])
         start, end = parse_span(match[1], match[2], decimal_comma=True) if match else (None, None)
         if start is None or end is None:
@@ -97,48 +102,29 @@ def _cue(line: int, timing: str, body: list[str], size: int) -> _Cue:
     return _Cue(line, start, end, [each for each in lines if each])
 
 
-def _without_repeats(cues: Iterator[_Cue]) -> Iterator[_Cue]:
+def _without_repeats(cues: Iterator[_Cue]) -> list[_Cue]:
     """Automatic captions roll: a cue shows the last lines of the one before, and then perhaps a new one."""
-    held = before = None
+    kept: list[_Cue] = []
+    before: _Cue | None = None
     for cue in cues:
-        new = cue.text
-        rolling = (
-            before is not None and not (before.error or cue.error) and cue.start <= before.end + _TOUCHING
-        )
-        if before and rolling:
-            most = min(len(before.text), len(new), 8)
-            new = new[
-                next(
-                    count
-                    for count in range(most, -1, -1)
-                    if new[:count] == before.text[len(before.text) - count :]
-                ) :
-            ]
+        rolls = before and not (before.error or cue.error) and cue.start <= before.end + _TOUCHING
+        shown = before.text[-8:] if before and rolls else []
+        count = max(n for n in range(len(shown) + 1) if cue.text[:n] == shown[len(shown) - n :])
+        if not rolls or cue.text[count:]:
+            kept.append(cue._replace(text=cue.text[count:]))
+        elif cue.text:
+            kept[-1] = kept[-1]._replace(end=max(kept[-1].end, cue.end))
         before = cue
-        if held and rolling and not new:
-            if cue.text:
-                held = held._replace(end=max(held.end, cue.end))
-            continue
-        if held:
-            yield held
-        held = cue._replace(text=new)
-    if held:
-        yield held
+    return kept
 
 
-def _merged(cues: Iterator[_Cue], length: float) -> Iterator[_Cue]:
-    held = None
-    for cue in cues:
-        if (
-            held
-            and not (held.error or cue.error)
-            and held.start <= cue.start <= held.end + _LONGEST_PAUSE
-            and cue.end - held.start <= length + 1e-9
-        ):
-            held = held._replace(end=max(held.end, cue.end), text=held.text + cue.text)
-            continue
-        if held:
-            yield held
-        held = cue
-    if held:
-        yield held
+def _merged(cues: list[_Cue], length: float) -> list[_Cue]:
+    kept = cues[:1]
+    for cue in cues[1:]:
+        held = kept[-1]
+        fits = held.start <= cue.start <= held.end + _LONGEST_PAUSE and cue.end - held.start <= length + 1e-9
+        if fits and not (held.error or cue.error):
+            kept[-1] = held._replace(end=max(held.end, cue.end), text=held.text + cue.text)
+        else:
+            kept.append(cue)
+    return kept

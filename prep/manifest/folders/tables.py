@@ -141,8 +141,6 @@ def _as_one(readers: list[Reader], entries: Callable[[], Iterator[Entry]], has_s
         entries=entries,
         content=lambda: chain.from_iterable(reader.content() for reader in readers),
         has_splits=has_splits or readers[0].has_splits,
-        doubt=next((reader.doubt for reader in readers if reader.doubt), None),
-        rate_doubt=next((reader.rate_doubt for reader in readers if reader.rate_doubt), None),
     )
 
 

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice, repeat, zip_longest
 from typing import IO, Any
 
 from prep.errors import UsageError
@@ -22,21 +22,26 @@ from prep.manifest.entries import (
     nested_too_deeply,
     row_too_large,
 )
-from prep.manifest.formats.jsonlines import DECODER, as_object, parse_object, table_of_objects
+from prep.manifest.formats.jsonlines import DECODER, as_object, table_of_objects
 from prep.manifest.layouts import Choice, Layout, find_column, shipped
 from prep.media.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
 from prep.media.listing import database
+from prep.media.spool import Spool
 
 MAX_DOCUMENT_BYTES = 2**34  # a document may have to be read to its end before its first row is known
-_BLOCK = 2**16
+_BLOCK, _HEAD = 2**16, 1000
 _NOT_ROWS = frozenset({"info", "licenses", "meta", "metadata"})
+_LOST = "\0lost"  # in place of a cell that cannot be read
 _NEXT = re.compile(r"[^\s\ufeff]")
-_STRUCTURE = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
+_STRUCTURE = re.compile(r'\\.?|["\[\]{}]|\d{4000,}', re.DOTALL)
 _IDLE_COMMA = re.compile(r",(?=\s*[\]}]$)")
 
 
 class _Document:
-    """Walks through the outer lists and objects, and holds one of their values at a time."""
+    """Walks through the outer lists and objects, and holds one of their values at a time.
+
+    ijson refuses the NaN that Python writes, alters half a surrogate pair, and stops at one bad item.
+    """
 
     def __init__(self, file: IO[str], name: str) -> None:
         self._file, self._name, self._text, self._at, self._line = file, name, "", 0, 1
@@ -58,6 +63,32 @@ class _Document:
             if self.peek() != closing:
                 self._take(",")
         self._at += 1
+
+    def runs(self) -> Iterator[Any]:
+        """The list or object that starts here, in parts. One call decodes a block of small values."""
+        opening, tried = self.peek(), None
+        for key in self.members():
+            yield [self.value()] if key is None else {key: self.value()}
+            if tried is not self._text and self.peek() == ",":
+                # The text around this comma shows where others are. A cut inside a value does not parse.
+                tried, cut = (
+                    self._text,
+                    self._text.rfind(self._text[self._at - 1 : self._at + 2], self._at) + 1,
+                )
+                with suppress(ValueError, RecursionError):
+                    run = DECODER.decode(opening + tried[self._at + 1 : cut] + {"[": "]", "{": "}"}[opening])
+                    self._at = cut if run else self._at
+                    yield run
+
+    def head(self) -> Any:
+        """A value, but only about the first block of a list or an object."""
+        if self.peek() not in ("[", "{"):
+            return self.value()
+        found: Any = [] if self.peek() == "[" else {}
+        for run in self.runs():
+            if len(found) < _HEAD:
+                found = found + run if isinstance(found, list) else found | run
+        return found
 
     def value(self) -> Any:
         """A `RowError` stands for one that is over a limit, or has a text or number that cannot be read."""
@@ -103,7 +134,7 @@ class _Document:
 
     def _skip(self, why: RowError) -> RowError:
         depth, is_quoted = 0, False
-        while self.peek() in '"[{' or depth or is_quoted:
+        while self.peek() or depth or is_quoted:
             match = _STRUCTURE.search(self._text, self._at)
             if not match or match[0] == "\\":
                 self._at = match.start() if match else len(self._text)
@@ -132,128 +163,117 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
             )
     rows, forced = partial(_rows, location, name, choice.encoding), choice.forced
     layouts = [*choice.tables[: bool(forced)], *shipped().values()]
-    lists: dict[str, Cells] = {}  # each list of objects in the document, with its first row
-    others: dict[str, Any] = {}
-    has_scalars = False
+    heads: dict[str, Any] = {}
     with _document(location, name, choice.encoding) as document:
         if document.peek() != "{":
             return table_of_objects(name, rows)
         for key in islice(document.members(), 100):
             if document.peek() == "{" and any(one.rows == key and not one.join for one in layouts):
                 return table_of_objects(name, partial(rows, [key]), keyed=True)
-            has_scalars |= document.peek() not in "[{" and key not in _NOT_ROWS
-            if document.peek() == "[":
-                for _ in document.members():
-                    if (item := document.value()) and isinstance(item, dict):
-                        lists.setdefault(key, item)
-                others[key] = None
-            elif key not in _NOT_ROWS:
-                others[key] = document.value()
-            else:
-                document.value()
-            keyed = [
-                row
-                for row in others.values()
-                if isinstance(row, dict) and not min(row, default="").isdecimal()
-            ]
-            if sum(bool(choice.match(["video_id", *row])) for row in keyed) > 1 and not lists:
-                return table_of_objects(name, rows, keyed=True)
+            heads[key] = document.head()
+    heads = {
+        key: head for key, head in heads.items() if key not in _NOT_ROWS or (forced and key == forced.rows)
+    }
+    if heads.keys() - {"index"} == {"columns", "data"} and all(type(one) is list for one in heads.values()):
+        return table_of_objects(
+            name, partial(rows, ["data"], list(map(str, heads["columns"])))
+        )  # from pandas
+    firsts = {key: _first_object(head) for key, head in heads.items() if isinstance(head, list)}
+    lists = {key: row for key, row in firsts.items() if row}
+    objects = [row for row in heads.values() if isinstance(row, dict)]
+    if (
+        not lists
+        and sum(
+            bool(choice.match(["video_id", *row])) for row in objects if not min(row, default="").isdecimal()
+        )
+        > 1
+    ):
+        return table_of_objects(name, rows, keyed=True)
     for layout in layouts:
         if table := _joined(rows, layout, lists, choice):
             return table
-    lists = {key: row for key, row in lists.items() if key not in _NOT_ROWS}
     found = [key for key, row in lists.items() if choice.match(list(row), [row])]
     found = [forced.rows] if forced and forced.rows in lists else found
     if len(found) > 1 and not all(map(SPLIT_WORD.fullmatch, found)):
         raise NoRows(
             f"{name} holds several lists of rows, {listed(found)}: name one as `rows` in a --layout file"
         )
-    has_role = len(others) > 1 and not lists and find_column("@file|@id|@url|@caption", tuple(others))
-    if not (found or has_scalars) and (has_role or choice.match(list(others))):
+    has_role = len(heads) > 1 and not lists and find_column("@file|@id|@url|@caption", tuple(heads))
+    if not found and len(firsts) + len(objects) == len(heads) and (has_role or choice.match(list(heads))):
         return table_of_objects(name, _by_columns(location, name, choice.encoding))
     # Beside a list of rows, a single object is a note about the file.
-    is_named = any(suffix(key) in MEDIA_SUFFIXES for key in others) or any(
+    is_named = any(suffix(key) in MEDIA_SUFFIXES for key in heads) or any(
         column.partition(".")[0] == "caption" for column in choice.general.caption
     )
     if found or (len(lists) == 1 and not is_named):
         return table_of_objects(name, partial(rows, found or list(lists)))
-    are_rows = any(isinstance(row, dict) for row in others.values()) and not choice.match(list(others))
-    if is_named or are_rows:
+    if is_named or (objects and not choice.match(list(heads))):
         return table_of_objects(name, rows, keyed=True)
-    by_id = (
-        f"If it gives the captions of media by their ids, such as {listed(islice(others, 2))}, build with "
-    )
-    is_by_column = find_column("@caption|columns", tuple(others))
     raise NoRows(
-        f"{name} must be a list of objects, or have an object on each line. "
-        + ('pandas saves that with orient="records"' if is_by_column else f"{by_id}--caption-column caption")
+        f"{name} must be a list of objects, or have an object on each line. If it gives captions of media "
+        f"by their ids, such as {listed(islice(heads, 2))}, build with --caption-column caption"
     )
 
 
-def _rows(location: str, name: str, encoding: str | None, under: Sequence[str] = ()) -> Rows:
+def _first_object(items: list[Any]) -> Cells | None:
+    return next((item for item in items if item and isinstance(item, dict)), None)
+
+
+def _rows(
+    location: str, name: str, encoding: str | None, under: Sequence[str] = (), columns: Sequence[str] = ()
+) -> Rows:
     """The rows of the whole document, or of these members. When they are several, each is a split."""
+
+    def members(place: str, shared: Cells) -> Rows:
+        for number, key in enumerate(document.members(), 1):
+            row, at = document.value(), f"{place} item {number if key is None else repr(key[:60])}"
+            if isinstance(row, list) and columns and len(row) == len(columns):
+                row = dict(zip(columns, row, strict=True))
+            if key is None:
+                yield at, shared | row if shared and isinstance(row, dict) else as_object(row)
+            elif isinstance(row, RowError):
+                yield at, RowError(row.reason, row.message, key)
+            elif key not in _NOT_ROWS:
+                yield at, {"video_id": key} | (row if isinstance(row, dict) else {"caption": row})
+
     with _document(location, name, encoding) as document:
-        if not under:
-            yield from _members(document, f"{name},", {})
-        for key in document.members() if under else ():
-            if key in under and document.peek() in "[{":
-                yield from _members(document, f"{name}, {key}", {"split": key} if len(under) > 1 else {})
+        for key in document.members() if under else [None]:
+            if not under or (key in under and document.peek() in "[{"):
+                yield from members(f"{name}, {key or ''}".rstrip(), {"split": key} if under[1:] else {})
             else:
-                for _ in document.members() if document.peek() in "[{" else [None]:
-                    document.value()
+                document.head()
         if document.peek():
             raise document.broken("text follows its end")
 
 
 def _by_columns(location: str, name: str, encoding: str | None) -> Callable[[], Rows]:
-    """Lists of one length, or objects with the same keys, as pandas writes them."""
-
-    def cells(document: _Document) -> Iterator[tuple[str, str | None]]:
-        counts: dict[str, int] = {}
-        for column in document.members():
-            if column in _NOT_ROWS and document.peek() not in "[{":
-                document.value()
-                continue
-            number, label = 0, json.dumps(column)
-            for number, key in enumerate(document.members(), 1):
-                cell = document.value()
-                text = None if isinstance(cell, RowError) else f"{label}:{json.dumps(cell)}"
-                yield str(number) if key is None else ascii(key[:200]), text
-            counts[column], first = number, next(iter(counts), column)
-            if number != counts[first]:
-                raise NoRows(
-                    f"{name} has {counts[first]:,} cells in {first!r} and {number:,} in {column!r}: columns "
-                    "must be of one length"
-                )
-
+    """Lists of one length, or objects with the same keys in the same order, as pandas writes them."""
+    spool, columns = Spool(), {}
     with _document(location, name, encoding) as document:
-        stored = database("cells (key, cell)", cells(document), "key")
-    stored.execute(
-        "CREATE TABLE rows AS SELECT key, group_concat(cell), count(cell) < count(*) FROM cells "
-        "GROUP BY key ORDER BY min(rowid)"
-    )
+        for column in document.members():
+            if column in _NOT_ROWS:
+                document.head()
+                continue
+            runs = (
+                run.items() if isinstance(run, dict) else zip(repeat(None), run) for run in document.runs()
+            )
+            columns[column] = spool.add(
+                f"{json.dumps(list(run), default=lambda _: _LOST)}\n".encode() for run in runs
+            )
 
     def rows() -> Rows:
-        for key, text, is_bad in stored.execute("SELECT * FROM rows ORDER BY rowid"):
-            error = malformed("a cell is not valid JSON, or is over a limit") if is_bad else None
-            yield f"{name}, item {key}", error or parse_object(f"{{{text}}}")
+        cells = (chain.from_iterable(map(json.loads, column.lines())) for column in columns.values())
+        for number, pairs in enumerate(zip_longest(*cells, fillvalue=(False, None)), 1):
+            keys, row = zip(*pairs, strict=True)
+            if keys.count(keys[0]) < len(keys):
+                raise NoRows(
+                    f"the columns of {name} part at item {number}: they must be of one length and in one "
+                    'order. pandas saves rows with orient="records"'
+                )
+            error = _LOST in row and malformed("a cell is not valid JSON, or is over a limit")
+            yield f"{name}, item {number}", error or dict(zip(columns, row, strict=True))
 
     return rows
-
-
-def _members(document: _Document, place: str, shared: Cells) -> Rows:
-    for number, key in enumerate(document.members(), 1):
-        value = document.value()
-        if key is None:
-            yield (
-                f"{place} item {number}",
-                shared | value if shared and isinstance(value, dict) else as_object(value),
-            )
-        elif isinstance(value, RowError):
-            yield f"{place} item {key[:60]!r}", RowError(value.reason, value.message, key)
-        elif key not in _NOT_ROWS:
-            cells = value if isinstance(value, dict) else {"caption": value}
-            yield f"{place} item {key[:60]!r}", {"video_id": key} | cells
 
 
 def _joined(
