@@ -137,6 +137,12 @@ def same_picture(a: Picture, b: Picture, marked: bool = False) -> bool:
     return marked and (excess > 1).mean() <= 0.3 and agreeing.mean() >= max(0.3, 0.55 * evidence.mean())
 
 
+def overlay_agrees(a: Picture, b: Picture) -> bool:
+    """A looser test of marked pictures, for those that a model has found alike."""
+    excess, evidence = _excess(a, b, clean=False)
+    return (excess > 1).mean() <= 0.3 and (evidence & (excess <= 1)).sum() >= 0.55 * evidence.sum()
+
+
 def _are_clean(a: Picture, b: Picture) -> bool:
     """Whether both are lossless, plain, and of one size and light: no edit explains noise."""
     return (
@@ -156,9 +162,9 @@ def _excess(a: Picture, b: Picture, clean: bool) -> tuple[np.ndarray, np.ndarray
     # Where things move, a frame that was taken a moment later differs.
     apart, movement, noise = abs(a.times[:, None] - b.times), np.zeros((side // 4,) * 2, np.float32), 8.0
     if len(y) > 1:
-        movement = _around(_luma(np.diff(y, axis=0)) ** 2)
+        movement = _around(luma_of(np.diff(y, axis=0)) ** 2)
         if len(x) > 1:
-            movement = (movement + _around(_luma(np.diff(x, axis=0)) ** 2)) / 2
+            movement = (movement + _around(luma_of(np.diff(x, axis=0)) ** 2)) / 2
         noise = 10.0
     late = movement * min(0.5 + 8 * apart.min(axis=1).mean() * len(y), 4)
     y = y[apart.argmin(axis=1)]
@@ -166,18 +172,18 @@ def _excess(a: Picture, b: Picture, clean: bool) -> tuple[np.ndarray, np.ndarray
     if np.vdot(x - x[..., ::-1], y) < 0 and not (a.is_drawn and b.is_drawn):
         x = x[..., ::-1]
     x, y, clipped = _in_one_light(x, y)
-    luma = _luma(x + y) / 2
+    luma = luma_of(x + y) / 2
     texture = (_around(luma**2) - _around(luma) ** 2).clip(0)
     allowed = (noise**2 + 0.12 * texture) * (0.2 if clean else 1)
-    allowed += np.minimum(_around(_luma(clipped)) ** 2, 0.4 * texture) + late
-    rest = _aligned(_luma(y - x), luma) ** 2
+    allowed += np.minimum(_around(luma_of(clipped)) ** 2, 0.4 * texture) + late
+    rest = _aligned(luma_of(y - x), luma) ** 2
     excess = _around(rest) / allowed
     if len(b.times) > 1 and np.median(rest.mean(axis=(1, 2))) > luma.var() + noise**2:
         excess += np.inf  # Where every frame is new, movement would excuse anything.
 
     # Compression keeps colour at a lower resolution.
     x, y = (
-        _shrunk(one[:, ::2] - _luma(one)[:, None], side // 4).reshape(-1, *excess.shape) for one in (x, y)
+        shrunk(one[:, ::2] - luma_of(one)[:, None], side // 4).reshape(-1, *excess.shape) for one in (x, y)
     )
     colour = (x + y) / 2
     edges = sum(np.square(np.gradient(colour, axis=(1, 2))))
@@ -216,17 +222,17 @@ def _aligned(rest: np.ndarray, luma: np.ndarray) -> np.ndarray:
     return rest - (amounts @ causes).reshape(rest.shape)
 
 
-def _luma(planes: np.ndarray) -> np.ndarray:
+def luma_of(planes: np.ndarray) -> np.ndarray:
     count, _, height, width = planes.shape
     return (_LUMA @ planes.reshape(count, 3, -1)).reshape(count, height, width)
 
 
 def _around(planes: np.ndarray) -> np.ndarray:
     """The mean around every fourth pixel, through all frames."""
-    return _shrunk(planes.mean(axis=0), planes.shape[-1] // 4)
+    return shrunk(planes.mean(axis=0), planes.shape[-1] // 4)
 
 
-def _shrunk(planes: np.ndarray, side: int) -> np.ndarray:
+def shrunk(planes: np.ndarray, side: int) -> np.ndarray:
     weights = _weights(planes.shape[-1], side)
     return weights @ planes @ weights.T
 

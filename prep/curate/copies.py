@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from prep.columns.table import SampleTable
 from prep.copies.confirm import Side, keepers_within, matches_among
+from prep.copies.crops import share_a_picture
 from prep.copies.duplicates import Looks
-from prep.copies.likeness import LOSSLESS
+from prep.copies.likeness import LOSSLESS, Picture
 from prep.copies.neighbours import Neighbours, Vectors
 from prep.dataset.embeddings import embeddings, find_embeddings
 from prep.dataset.origin import model_name
@@ -108,12 +109,12 @@ def copies_within(
         if similar.auto:
             index.stand_out(left, _MARGIN)
         first = Matches("embedding", left, *index.keep(left, stage))
-        first = first.only(first.matches >= 0)
+        first = _confirmed(first, table, table, similar)
         # A copy whose original has just gone must match one that stays, or stay itself.
         left = numbers[np.isin(numbers[keepers], first.numbers) & (keepers != np.arange(len(numbers)))]
-        second = Matches("embedding", left, *index.keep(left, stage))
+        second = _confirmed(Matches("embedding", left, *index.keep(left, stage)), table, table, similar)
     found = [one.only(~np.isin(one.numbers, left)) for one in found]
-    return [*found, first, second.only(second.matches >= 0)]
+    return [*found, first, second]
 
 
 def copies_in(
@@ -141,8 +142,25 @@ def copies_in(
             if similar.auto:
                 index.stand_out(theirs, _NOT_IN_MARGIN)
             near = Matches("embedding", numbers, *index.find(_vectors(table, similar), numbers, stage))
-        found.append(near.only(near.matches >= 0))
+        found.append(_confirmed(near, table, other, similar))
     return found
+
+
+def _confirmed(found: Matches, table: SampleTable, other: SampleTable, similar: Similarity) -> Matches:
+    """Those that have a match. A model also finds look-alikes, so under `auto` stills must share pixels."""
+    found, readers = found.only(found.matches >= 0), (table.reader, other.reader)
+    if not similar.auto:
+        return found
+
+    def holds(pair: tuple[int, int]) -> bool:
+        samples = [reader.sample(number) for reader, number in zip(readers, pair, strict=True)]
+        if any(sample.description()["fps"] for sample in samples):
+            return True
+        return share_a_picture(*map(Picture.read, readers, samples, (True, True)))
+
+    both = list(zip(found.numbers.tolist(), found.matches.tolist(), strict=True))
+    with table.progress.stage("Comparing pictures", "pairs", len(both)) as stage:
+        return found.only(np.fromiter(stage.counting(ahead(table.reader, holds, both)), bool))
 
 
 def pairs(step: str, table: SampleTable, other: SampleTable, found: list[Matches]) -> pa.Table:

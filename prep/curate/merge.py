@@ -88,7 +88,8 @@ def _require_one_recipe(first: Selection, other: Selection) -> None:
         raise UsageError(f"{both}, as their recipes differ: {'; '.join(differences)}. A loader can mix them")
     if first.tokenizer.fingerprint != other.tokenizer.fingerprint:
         raise UsageError(
-            f"{both}: they have different tokenizers, {first.recipe.tokenizer} and {other.recipe.tokenizer}."
+            f"{both}: they have different tokenizers, {first.recipe.tokenizer_name} and"
+            f" {other.recipe.tokenizer_name}."
             " `prep rewrite --tokenizer` makes a copy of one with the other's"
         )
 

@@ -166,7 +166,8 @@ def _require_alike(first: Selection, other: Selection, keys: Sequence[str]) -> N
     both = f"{first.store.root} and {other.store.root} cannot be mixed"
     if any(first.info.files.get(name) != other.info.files.get(name) for name in TOKENIZER_FILES):
         raise UsageError(
-            f"{both}: they have different tokenizers, {first.recipe.tokenizer} and {other.recipe.tokenizer}."
+            f"{both}: they have different tokenizers, {first.recipe.tokenizer_name} and"
+            f" {other.recipe.tokenizer_name}."
             " `prep rewrite --tokenizer` makes a copy of one with the other's"
         )
     for key in keys:

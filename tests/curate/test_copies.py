@@ -166,15 +166,19 @@ def test_only_samples_with_a_near_hash_are_read(tmp_path, monkeypatch):
     assert (dropped(out, dedup=True), read) == ({"0": "20"}, {0, 20})
 
 
-def test_auto_spares_a_crowd_of_lookalikes_and_is_looser_for_a_test_set(tmp_path):
-    out = built(tmp_path / "out", {f"{n}": jpeg(scene(n, (64, 64))) for n in range(16)}, size=32)
-    vectors = np.eye(20, dtype=np.float32)[:16]
+def test_auto_finds_crops_spares_lookalikes_and_is_looser_for_a_test_set(tmp_path):
+    pictures = [scene(n, (128, 96)) for n in range(18)]
+    pictures[13] = pictures[12].crop((18, 6, 120, 83))
+    pictures[15] = ImageOps.mirror(pictures[14].crop((0, 15, 95, 96)))
+    pictures[16:] = on_white("red"), on_white("teal")
+    out = built(tmp_path / "out", {f"{n}": jpeg(one) for n, one in enumerate(pictures)}, size=96)
+    vectors = np.eye(20, dtype=np.float32)[:18]
     vectors[:12] = 0.95**0.5 * np.eye(20)[19] + 0.05**0.5 * vectors[:12]  # each two have a cosine of 0.95
-    for copy, original, cosine in ((13, 12, 0.9), (15, 14, 0.85)):
+    for copy, original, cosine in ((13, 12, 0.9), (15, 14, 0.85), (17, 16, 0.99)):
         vectors[copy] = cosine * vectors[original] + (1 - cosine**2) ** 0.5 * vectors[copy]
     annotate(out, "embedding", {"kind": "embedding", "model": "facebook/dinov2-small"}, vectors)
     assert dropped(out, dedup=True, similar="auto") == {"13": "12"}
-    assert len(dropped(out, dedup=True, similar=0.88)) == 12
-    select_dataset(out, tmp_path / "test", where="row < 10 OR row IN (12, 14)", view=True)
+    assert len(dropped(out, dedup=True, similar=0.88)) == 13
+    select_dataset(out, tmp_path / "test", where="row < 10 OR row IN (12, 14, 16)", view=True)
     found = dropped(out, not_in=tmp_path / "test", similar="auto")
     assert {copy: match for copy, match in found.items() if copy != match} == {"13": "12", "15": "14"}
