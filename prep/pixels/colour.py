@@ -13,16 +13,23 @@ from prep.errors import MediaError, Reason
 _WHITE_IS_ZERO, _SIGNED = 0, 2  # values of TIFF's PhotometricInterpretation and SampleFormat
 # The many profiles that describe sRGB differ from each other by up to this many levels.
 _SRGB_TOLERANCE = 2
+_NEARLY_WHITE = 240
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Colours follow the image's ICC profile, and transparency goes over white, as on a page."""
+def to_rgb(image: Image.Image, always_on_white: bool = True) -> Image.Image:
+    """Colours follow the image's ICC profile, and transparency goes over white, as on a page.
+
+    Without `always_on_white`, a drawing that would vanish there goes over black.
+    """
     profile = image.info.get("icc_profile")
     image = to_8_bits(image)
     if profile and isinstance(profile, bytes):
         image = _to_srgb(image, profile)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        drawing = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), drawing)
+        if not always_on_white and np.min(image.getextrema()) >= _NEARLY_WHITE and drawing.getbbox():
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), drawing)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -42,7 +42,7 @@ _Picture = Image.Image | np.ndarray  # an array is RGB `[H, W, 3]`
 
 
 def read_still(
-    file: IO[bytes], recipe: Recipe, beat: Callable[[], None] = lambda: None
+    file: IO[bytes], recipe: Recipe, beat: Callable[[], None] = lambda: None, always_on_white: bool = False
 ) -> tuple[NDArray[np.uint8], Size]:
     """The fitted picture, and the displayed size of the original."""
     with explained():
@@ -53,7 +53,7 @@ def read_still(
         if image.format in ("JPEG", "MPO"):
             return _read_jpeg(image, file, recipe)
         image = upright(image)
-        return fit_image(image, recipe), image.size
+        return fit_image(image, recipe, always_on_white), image.size
 
 
 def _load_resize(beat: Callable[[], None]) -> None:
@@ -113,9 +113,9 @@ def _decode_sound(file: IO[bytes], size: Size) -> np.ndarray | None:
         return None
 
 
-def fit_image(image: Image.Image, recipe: Recipe) -> NDArray[np.uint8]:
+def fit_image(image: Image.Image, recipe: Recipe, always_on_white: bool = False) -> NDArray[np.uint8]:
     """An image in any mode and orientation as uint8 RGB `[S, S, 3]`."""
-    image = to_rgb(upright(image))
+    image = to_rgb(upright(image), always_on_white)
     return apply_placement(image, place(image.size, recipe), recipe.interpolation)
 
 

@@ -50,7 +50,7 @@ def extract_clips(
     try:
         source = media if isinstance(media, MediaFile) else MediaFile(media)
         if source.is_still:
-            still = _still(source, recipe)
+            still = _still(source, recipe, released=any(span.from_first_picture for span in spans))
             yield from ((position, still) for position in range(len(spans)))
             return
         with open_footage(source, decoder, device, threads, fast=recipe.decoding == "fast") as video:
@@ -69,9 +69,10 @@ def extract_clips(
         yield from ((position, error) for position in sorted(pending))
 
 
-def _still(source: MediaFile, recipe: Recipe) -> Clip:
+def _still(source: MediaFile, recipe: Recipe, released: bool) -> Clip:
+    """A sample of a released plan must mend to the bytes that it had."""
     with source.file() as file:
-        pixels, size = read_still(file, recipe, source.beat)
+        pixels, size = read_still(file, recipe, source.beat, always_on_white=released)
     _check_size(recipe, size)
     count = 1 if recipe.stores_clips else recipe.frames or 1
     frames = pixels[None].repeat(count, axis=0)

@@ -76,6 +76,14 @@ def test_16_bits_are_scaled_and_transparency_is_white():
     assert read_still(saved(clear, "PNG"), Recipe())[0][0, 0].tolist() == [255, 204, 204]
 
 
+def test_a_white_drawing_goes_over_black_but_a_released_sample_mends_as_it_was():
+    (icon := Image.new("RGBA", (32, 32))).paste((255, 255, 255, 255), (0, 0, 16, 32))
+    file = saved(icon, "PNG")
+    assert shown(file)[0, [0, 31], 0].tolist() == [255, 0]
+    [(_, old)] = extract_clips(file.getvalue(), [Span(from_first_picture=True)], Recipe(size=32, frames=1))
+    assert old.pixels.min() == stored(saved(Image.new("RGBA", (32, 32)), "PNG")).min() == 255
+
+
 def stored(file):
     """The picture that a build stores, or its error."""
     [(_, clip)] = extract_clips(file.getvalue(), [Span()], Recipe(size=32, frames=1))
