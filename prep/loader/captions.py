@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 OWN = "caption"
+_MOST_UNKNOWN = 0.2  # of the tokens. With the marks around them, wholly unknown captions have 0.25 to 0.5.
 
 
 class Captions:
@@ -42,6 +43,8 @@ class Captions:
             for name, weight in (captions or {}).items()
             if weight != 0 or not any(captions.values())
         }
+        for reader in readers if OWN in self.weights else ():
+            _require_known_tokens(reader)
         self._texts: list[dict[str, pa.ChunkedArray]] = [{} for _ in readers]
         if others := [name for name in self.weights if name != OWN]:
             from prep.loader.columns import caption_texts  # pyarrow and DuckDB take long to import.
@@ -140,6 +143,23 @@ class DrawnTexts:
         bounds = (self.weights * (self.starts[cells + 1] > self.starts[cells])).cumsum(0)
         cells = cells[(bounds <= (numbers >> 31) / 2**32 * bounds[-1]).sum(0), np.arange(len(numbers))]
         return self.groups[self.starts[cells] + numbers % (self.starts[cells + 1] - self.starts[cells])]
+
+
+def _require_known_tokens(reader: Selection) -> None:
+    """Captions in another script than the tokenizer's would all give nearly the same ids."""
+    counts = reader.info.counts
+    if counts.unknown_tokens < max(_MOST_UNKNOWN * counts.tokens, 200):
+        return
+    # A view's counts are only its parent's in proportion, so some of its own samples are asked.
+    numbers = np.unique(np.linspace(0, len(reader) - 1, 32, dtype=int)).tolist()
+    texts = [text for one in ahead(reader, reader.sample, numbers) for text in one.description()["captions"]]
+    encoded = reader.tokenizer.encode(texts or [""])
+    if (share := encoded.unknown.sum() / encoded.lengths.sum()) >= _MOST_UNKNOWN:
+        raise UsageError(
+            f"about {share:.0%} of the tokens in {reader.store.root} are unknown to its tokenizer, so a model"
+            " would not see the captions. `prep rewrite --tokenizer` makes a copy with another, such as one"
+            " from `prep tokenizer train`. For the texts alone, pass captions=False and all_captions=True"
+        )
 
 
 def _counts(reader: Selection) -> np.ndarray:

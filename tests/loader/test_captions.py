@@ -158,3 +158,12 @@ def test_distinct_captions_are_those_that_are_drawn(captions, tmp_path):
             assert len(set(drawn)) == 4
             seen.update(drawn)
     assert "second 0" in seen and len(seen) > 15
+
+
+def test_captions_that_the_tokenizer_cannot_read_are_refused(tmp_path):
+    russian = [f"собака {n} бежит по снегу" for n in range(100)]
+    out = build(tmp_path / "out", [russian, ["a dog"]])
+    with pytest.raises(prep.UsageError, match="unknown to its tokenizer"):
+        prep.Loader(out, 1)
+    assert len(prep.Dataset(out, where="row = 100")) == 1
+    assert prep.Dataset(out, captions=False, all_captions=True)[0]["all_captions"] == russian
