@@ -36,7 +36,7 @@ class _CountedFromZero(dict[str, str]):
 def label_column(layout: Layout) -> str:
     """The cell of the templates that may be a code."""
     names = needs(layout.template)
-    likely = (name for name in names if re.search(r"label|class|categor", name.lower()))
+    likely = (name for name in names if re.search(r"label|class|categor|^\d+$", name.lower()))
     return (
         "label" if "label" in names else next(likely, names[0] if layout.class_names and names else "label")
     )
@@ -113,6 +113,8 @@ def _in_row(row: dict[str, Any]) -> tuple[Any, Any]:
 
 
 def _in_lines(lines: list[str], file: str) -> list[tuple[Any, Any]]:
+    if items := re.findall(r'name: "(.+)"\s+(?:label_)?id: (\d+)', "\n".join(lines)):  # a .pbtxt, as AVA has
+        return [(code, name) for name, code in items]
     for at, line in enumerate(lines[:3]):  # a title may stand above a header
         separator = max("\t;|,", key=line.count)
         header = tuple(cell.strip('" ') for cell in line.split(separator))

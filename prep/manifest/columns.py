@@ -170,26 +170,23 @@ def _require(
             raise UsageError(f"{name} has two columns called {column!r}: rename the one that is not meant")
 
 
-def _list_around(names: Sequence[str], rows: list[Cells]) -> str | None:
-    """The outermost list that all these paths lead into, and not to one of its items."""
-    steps = names[0].split(".")
+def _list_around(names: Sequence[str], rows: list[Cells]) -> tuple[str, str] | None:
+    """The outermost list that all these paths lead into, and not to one of its items, and the path in it."""
+    steps = names[0].split(".") if names else []
     for count in range(1, len(steps)):
         path = ".".join(steps[:count])
         is_shared = all(one.startswith(f"{path}.") for one in names)
         is_list = any(isinstance(opened(look_up(row, path)), list) for row in rows)
         if is_list and is_shared and not steps[count].removeprefix("-").isdecimal():
-            return path
+            return path, ".".join(steps[count:])
     return None
 
 
 def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Table, list[Cells], Layout]:
     """When the captions or media are in a list of objects, each is a row, with the cells around it too."""
-    for names in filter(None, [layout.caption, [layout.media or ""]]):
-        if path := _list_around(names, rows):
-            leaf = names[0].removeprefix(f"{path}.")
-            break
-    else:
+    if not (found := _list_around(layout.caption, rows) or _list_around([layout.media or ""], rows)):
         return table, rows, layout
+    path, leaf = found
     outer = [column for column in table.columns if column != key_of(table.columns, path)]
 
     def inner(name: str) -> str:
@@ -218,8 +215,11 @@ def _entering_lists(table: Table, rows: list[Cells], layout: Layout) -> tuple[Ta
     rows = table.first_rows()
     table = replace(table, columns=list(dict.fromkeys([*outer, *(key for row in rows for key in row)])))
     changes = {role: moved(names) for role in ROLES if (names := getattr(layout, role))}
-    # Times around the list are not those of its objects, unless the user says so.
+    layout = layout.changed(caption=tuple(map(moved, layout.caption)), **changes)
+    if _list_around(layout.caption, rows):
+        return _entering_lists(table, rows, layout)
+    # Times around the innermost list are not those of its objects, unless the user says so.
     own = tuple(column.removeprefix(f"{path}.") for column in table.columns if column not in outer)
     for role in (role for role in TIMES if changes.get(role, "").startswith("@")):
-        changes[role] = inner(found) if (found := find_column(changes[role], own)) else f"{path}.{role}"
-    return _entering_lists(table, rows, layout.changed(caption=tuple(map(moved, layout.caption)), **changes))
+        changes[role] = inner(one) if (one := find_column(changes[role], own)) else f"{path}.{role}"
+    return _entering_lists(table, rows, layout.changed(**changes))

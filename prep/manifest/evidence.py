@@ -97,6 +97,11 @@ def about_times(
         flag = f"--span-column {layout.span!r}" if layout.span else f"--start-column {layout.start!r}"
         file = spans[0].entry.source
         return f"{name}: {file} may be cut to its times already: pass --whole if it is, or else {flag}"
+    # Ego4D counts from the start of a clip and from that of its video.
+    other = find_column("video_start_sec", tuple(spans[0].entry.extra or ())) if spans else None
+    is_guess = layout.name == "table" and "start" not in named
+    if other and is_guess and _times(spans, other) != [span.start for span in spans]:
+        return f"{name} has starts in {layout.start!r} and {other!r}: pass --start-column and --end-column"
     if not spans or layout.time_rate:
         return None
     return _about_units(name, layout, spans, len(entries), measure)

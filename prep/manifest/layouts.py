@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
@@ -24,6 +24,7 @@ TIMES = ("start", "end", "duration", "span")
 ROLES = ("media", *TIMES, "time_rate", "url", "split")
 _YOUTUBE = re.compile(r"(?:youtube\.com/(?:watch\?(?:.*&)?v=|embed/|shorts/)|youtu\.be/)([\w-]{11})(?![\w-])")
 _Several = Annotated[tuple[str, ...], BeforeValidator(as_several)]
+_Marks = Annotated[list[list[str]], BeforeValidator(lambda one: one if list in map(type, one) else [one])]
 _ColumnOrNumber = Annotated[str | None, BeforeValidator(lambda one: one if one is None else str(one))]
 
 
@@ -38,7 +39,8 @@ class Layout(Options):
     """A role that is None is found by its usual names, and one that is empty is not used."""
 
     name: str = Field(default="table", exclude=True)
-    marks: list[str] | list[list[str]] | None = Field(default=None, exclude=True)
+    marks: _Marks = Field(default=[], exclude=True)
+    takes: _Several = Field(default=(), exclude=True)
     reader: Literal["table", "folder", "subtitles", "tars", "classes", "frames"] = "table"
     # Where the rows are.
     line: re.Pattern[str] | None = None
@@ -150,7 +152,7 @@ def _load(location: str) -> Layout:
 def shipped() -> dict[str, Layout]:
     """Those with the most marks come first, so a file gets the layout that says most about it."""
     layouts = [_load(str(file)) for file in sorted((bundled("configs") / "layouts").glob("[!_]*.toml"))]
-    return {one.name: one for one in sorted(layouts, key=lambda one: -len(next(_mark_sets(one), [])))}
+    return {one.name: one for one in sorted(layouts, key=lambda one: -max(map(len, one.marks), default=0))}
 
 
 @cache
@@ -191,11 +193,6 @@ def has_marks(marks: Sequence[str], columns: tuple[str, ...], rows: Sequence[Cel
     return True
 
 
-def _mark_sets(layout: Layout) -> Iterator[Any]:
-    if (marks := layout.marks) is not None:
-        yield from marks if marks and isinstance(marks[0], list) else [marks]
-
-
 class Choice:
     """The layouts that a source may have, with the user's flags in them."""
 
@@ -232,7 +229,7 @@ class Choice:
         """The layout that names the columns of a file whose first row is this."""
         for layout in self.tables:
             row = dict(zip(layout.columns, cells, strict=False))
-            is_marked = any(has_marks(marks, layout.columns, [row]) for marks in _mark_sets(layout))
+            is_marked = any(has_marks(marks, layout.columns, [row]) for marks in layout.marks)
             if len(layout.columns) == len(cells) and (is_marked or (self.forced and not self.match(cells))):
                 return layout
         return None
@@ -241,12 +238,12 @@ class Choice:
         """The first layout whose marks, media and captions are among these columns."""
         present, table = tuple(columns), shipped()["table"]
         for layout in self.tables:
-            is_marked = any(has_marks(marks, present, rows) for marks in _mark_sets(layout))
+            is_marked = any(has_marks(marks, present, rows) for marks in layout.marks)
             if layout is self.forced or (is_marked and not layout.columns):
                 media = layout.media or table.media or ""
                 captions = [*layout.caption, *needs(layout.template)] or table.caption
                 wanted = [*(needs([media]) or [media]), *captions[: layout.label is None]]
-                may_lack = self.options.uncaptioned and (layout is self.forced or not layout.marks)
+                may_lack = self.options.uncaptioned and (layout is self.forced or not any(layout.marks))
                 if all(find_column(names, present) for names in wanted[: 1 if may_lack else None]):
                     return layout
         return None

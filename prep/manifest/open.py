@@ -15,7 +15,7 @@ from prep.manifest.folders.classes import read_classes
 from prep.manifest.folders.samples import has_captions, read_archives, read_folder, read_subtitle_file
 from prep.manifest.folders.sidecars import CAPTIONS, NOTES, SUBTITLES, TEXTS
 from prep.manifest.folders.tables import Tables, is_table
-from prep.manifest.layouts import Choice
+from prep.manifest.layouts import Choice, shipped
 from prep.manifest.locating import MediaRoot
 from prep.manifest.manifest import Manifest
 from prep.manifest.options import ManifestOptions
@@ -28,17 +28,6 @@ from prep.media.stream import COMPRESSED_ENDINGS
 
 _TEMPLATE = 'If there is a folder for each class, pass --caption-template "a video of {label}"'
 _ENDINGS = (".tar", *COMPRESSED_ENDINGS, ".zip")
-# The options that only some readers have a use for.
-_READERS_OF = {
-    "caption_column": "table tars",
-    "caption_template": "table tars classes frames",
-    "class_names": "table tars classes frames",
-    "label_levels": "classes frames",
-    "frame_rate": "table classes frames",
-    "merge_cues": "folder subtitles tars",
-    "language": "folder subtitles tars",
-    "time_rate": "table",
-} | {f"{role}_column": "table" for role in ("media", "start", "end", "duration", "span")}
 
 
 def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
@@ -52,8 +41,9 @@ def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
 
         name, root, rows = NAME, _media_root(options, os.getcwd()), GivenRows(source, choice)
         reader = replace(fit_layout(rows.table, name, choice, root), given=rows.read)
-    for option, readers in _READERS_OF.items():
-        if getattr(options, option) is not None and reader.layout.reader not in readers.split():
+    others = {one for layout in shipped().values() for one in layout.takes}
+    for option in sorted(others.difference(shipped()[reader.layout.reader].takes)):
+        if getattr(options, option) is not None:
             flag = f"--{option.replace('_', '-')}"
             raise UsageError(f"{flag} has no effect on {name}, whose layout is {reader.layout.name}")
     return Manifest(name, reader, root, choice)

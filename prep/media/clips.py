@@ -18,7 +18,8 @@ from prep.media.members import Archives, member_path
 from prep.media.ref import MediaRef
 from prep.media.stream import stream_members
 
-_FOLDERS_SEEN, _FRAMES_SEEN = 5, 6
+_FOLDERS_SEEN, _FRAMES_SEEN = 5, 12
+_WHITE = 240
 _LARGEST_FRAME = 4096 * 2304  # pixels; larger pictures are taken for photos
 
 
@@ -139,7 +140,7 @@ def _contents(wanted: set[MediaRef], archives: Archives) -> dict[MediaRef, bytes
 def _follow(pictures: list[bytes]) -> bool:
     """Whether pictures of one size differ from the next far less than their own parts differ.
 
-    Products on white are that alike too, but no more so than to the ones after the next.
+    Products on white are that alike too, so there the difference must also grow from frame to frame.
     """
     import numpy as np
     from PIL import Image
@@ -155,7 +156,9 @@ def _follow(pictures: list[bytes]) -> bool:
                 small.append(np.asarray(image.convert("L").resize((16, 16)), float))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return False
-    frames, reach = np.array(small), len(small) // 2 + 1
-    near, far = (np.median((frames[step:] - frames[:-step]).std(axis=(1, 2))) for step in (1, reach))
+    frames, steps = np.array(small), (1, 2, len(small) // 2 + 1)
+    near, second, far = (np.median((frames[n:] - frames[:-n]).std(axis=(1, 2))) for n in steps)
     detail = frames.std(axis=(1, 2)).mean()
-    return bool(far > 0 and near < 0.6 * detail and (near < 0.7 * far or near < 0.05 * detail))
+    if np.median(frames[:, [0, 0, -1, -1], [0, -1, 0, -1]].min(axis=1)) > _WHITE:
+        return bool(near < min(0.2 * detail, 0.5 * far, 0.8 * second))
+    return bool(far > 0 and near < max(0.4 * detail, 0.7 * min(detail, far)))

@@ -113,6 +113,13 @@ def test_a_dot_in_a_tar_is_part_of_a_key_or_of_an_extension(tmp_path, names, exp
     ] == expected
 
 
+def test_a_sample_of_numbered_pictures_is_not_taken_for_its_first_unasked(tmp_path):
+    source = put_tar(tmp_path / "0.tar", {"a.0.jpg": "", "a.1.jpg": "", "a.txt": "one"})
+    [row] = manifest(source).rows()
+    assert "--layout tars" in row.message
+    assert read(source, layout="tars") == [("0.tar/a.0.jpg", "one", None, None)]
+
+
 def test_a_tar_gives_one_frame_by_default_only_when_it_holds_nothing_but_stills(tmp_path):
     Image.fromarray(paint(1)).save(tmp_path / "a.jpg")
     still = {"0.jpg": (tmp_path / "a.jpg").read_bytes(), "0.json": '{"url": "photo", "caption": "one"}'}

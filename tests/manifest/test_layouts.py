@@ -27,6 +27,10 @@ COCO = {
     "images": [{"id": 9, "file_name": "9.jpg"}],
     "annotations": [{"image_id": 9, "id": 1, "caption": "one"}],
 }
+TEXTCAPS = {"caption_str": "one", "reference_strs": ["one", "two"]}
+CLIP = {"video_start_sec": 100, "video_end_sec": 580, "clip_start_sec": 0, "clip_end_sec": 480}
+QUERY = {"video_start_sec": 101, "video_end_sec": 103, "clip_start_sec": 1, "clip_end_sec": 3, "query": "one"}
+QUERIES = {"language_queries": [QUERY]}
 WHOLE = [("one", None, None)]
 
 # The file's name and content, the media that it means, and the caption and span of each row.
@@ -152,6 +156,42 @@ LAYOUTS = {
         ],
         "a.jpg",
         WHOLE,
+    ),
+    "textcaps": (
+        "a.json",
+        {"dataset_name": "textcaps", "data": [{"image_id": "0e", "image_path": "train/0e.jpg"} | TEXTCAPS]},
+        "train_images/0e.jpg",
+        WHOLE,
+    ),
+    "wit": (
+        "a.tsv",
+        "image_url\tpage_title\tcaption_reference_description\nhttp://127.0.0.1:1/Kite.jpg\tKites\tone\n",
+        "Kite.jpg",
+        WHOLE,
+    ),
+    "something-something": (
+        "a.json",
+        [{"id": "78", "label": "one", "template": "[something]", "placeholders": ["one"]}],
+        "v2/78.webm",
+        WHOLE,
+    ),
+    "lsmdc": (
+        "a.csv",
+        "0001_Film_00.00.51.926-00.00.54.129" + "\t00.00.51.926\t00.00.54.129" * 2 + "\tone\n",
+        "0001_Film/0001_Film_00.00.51.926-00.00.54.129.avi",
+        WHOLE,
+    ),
+    "ego4d-nlq": (
+        "a.json",
+        {"version": "1", "videos": [{"video_uid": "a", "clips": [{"annotations": [QUERIES]} | CLIP]}]},
+        "a.mp4",
+        [("one", 101, 103)],
+    ),
+    "activitynet-actions": (
+        "a.json",
+        {"database": {"a": {"subset": "x", "url": "", "annotations": [{"segment": [1, 2], "label": "one"}]}}},
+        "v_a.mp4",
+        [("one", 1, 2)],
     ),
     "msrvtt": ("a.json", MSRVTT, "video7.mp4", [("one", None, None), ("two", None, None)]),
 }

@@ -156,6 +156,11 @@ RIGHT = {
     ),
     "objects by id": ({"m.json": {"a": events(1)}, "a.mp4": ""}, {"caption_column": "caption.text"}, TWO),
     "captions by name": ({"m.json": {"a.mp4": ["one", "two"]}}, {}, WHOLE),
+    "times of the innermost objects": (
+        {"m.json": [{"video": "a.mp4", "acts": [{"start": 0, "end": 20, "events": events(1)}]}]},
+        {"caption_column": "acts.events.text"},
+        TWO,
+    ),
     "a list for each split": (
         {
             "m.json": {
@@ -332,6 +337,20 @@ REFUSED = {
         "'duration'",
         {"whole": True},
         WHOLE[:1] * 100 + WHOLE[1:] * 400,
+    ),
+    "times in the clip and in the video": (
+        clips("clip_start_sec,clip_end_sec,video_start_sec,video_end_sec", "0,2,1,3", "4,8,5,9"),
+        {},
+        "'clip_start_sec' and 'video_start_sec'",
+        {"start_column": "video_start_sec", "end_column": "video_end_sec"},
+        TWO,
+    ),
+    "codes without a header": (
+        {"m.csv": "a.jpg,0.5,80\n", "n.pbtxt": 'item {\n  name: "kite"\n  id: 80\n}\n'},
+        {"media_column": "1", "caption_template": "{3}"},
+        "such as 80",
+        {"class_names": "n.pbtxt"},
+        [("a.jpg", "kite")],
     ),
     "late codes": (
         {"m.csv": "image,label\n" + "a.jpg,\n" * 100 + "a.jpg,1\n", "n.txt": "kite\nboat\n"},

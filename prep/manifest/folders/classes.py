@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby, islice
+from pathlib import PurePosixPath
 from typing import Any
 
 from prep.errors import Reason, UsageError
@@ -64,10 +65,9 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             causes = ". If each archive is a class, pass --layout classes"
         raise UsageError(f"{root.location} has no folders of videos or images to take labels from{causes}")
     labels, unnamed = _labels(root, set(filter(None, classes.values())), layout)
-    unnamed = unnamed or (_about_namesakes(root, classes, labels) if layout.class_names is None else None)
-    doubt = (
-        (doubt or (unnamed if "label" in needs(captions.templates) else None)) if captions.templates else None
-    )
+    if "label" in needs(captions.templates) and layout.class_names is None:
+        doubt = doubt or unnamed or _about_namesakes(root, classes, labels)
+    doubt = doubt if captions.templates else None
     if not (layout.frame_rate or layout.label_levels or (is_forced and not captions.templates)):
         named = ((f"{archive}/{path}".lstrip("/"), media) for archive, path, _, media in files())
         if (clip := folder_of_frames(named, root.archives)) is not None:
@@ -126,11 +126,8 @@ def _about_the_rest(root: MediaRoot, folders: list[_Path] | None) -> str | None:
     unread = [root.join("/".join(one)) for one in folders or () if not _ABOUT.fullmatch(one[0])]
     for archive in root.archives.locations if folders is None else ():
         media = (file.name for file in files_in(archive, []) if suffix(file.name) in MEDIA_SUFFIXES)
-        unread += [
-            archive
-            for name in islice(media, 1)
-            if not root.listing.named(name.rpartition("/")[2].rpartition(".")[0])
-        ]
+        if (name := next(media, None)) and not root.listing.named(PurePosixPath(name).stem):
+            unread.append(archive)
     advice = "pass --layout classes to leave it out, and add it with --append as a source of its own"
     return f"{unread[0]} holds media too, which would not be read: {advice}" if unread else None
 
@@ -197,10 +194,8 @@ def _about_namesakes(root: MediaRoot, classes: dict[_Path, _Path], labels: dict[
     """Folders side by side are different classes."""
     seen: dict[tuple[_Path, str], _Path] = {}
     for folder, own in classes.items():
-        if (
-            labels.get(own)
-            and (other := seen.setdefault((folder[: folder.index(own[0])], labels[own]), own)) != own
-        ):
+        place = folder[: folder.index(own[0])] if own else ()
+        if labels.get(own) and (other := seen.setdefault((place, labels[own]), own)) != own:
             return (
                 f"{'/'.join(other)} and {'/'.join(own)} in {root.location} would both be {labels[own]!r}: "
                 "pass --class-names FILE, whose names are taken as they are, or put {folder} in the template"

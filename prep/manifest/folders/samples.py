@@ -48,6 +48,10 @@ _CAPTION_FIELD = re.compile(r"(?!neg|foil|num_|n_|has_)(\w+_)?captions?(_?\d+)?"
 _BOX = re.compile(r"(\w+[ ,\t]+)?(-?[\d.]++(e-?\d+)?([ ,\t]+|$)){4,}+([\w-]+( \d)?)?")
 _AT_A_TIME = re.compile(r"[(\[]?\d+:\d\d")
 _APART = "in a tar, a sample's files must follow each other, as `tar --sort=name` puts them"
+_SERIES = (
+    "its sample has several numbered files. --layout tars takes the first; for frames, put them in a folder "
+    "for each clip, list those in a table, and pass --layout frames"
+)
 _FILES_COMPARED = 20
 
 
@@ -86,13 +90,10 @@ def read_subtitle_file(location: str, root: MediaRoot, choice: Choice) -> Reader
         paths = {one: root.find(one, VIDEO_SUFFIXES) for one in ([stem, shorter] if has_tag else [stem])}
         if not (source := next(filter(paths.get, paths), None)):
             raise UsageError(f"no video {stem} is in {root.location}: pass --media-root")
-        text, whole = (
-            loose_file(name, location).text(choice.encoding),
-            Entry(name, source, path=paths[source]),
-        )
+        text = loose_file(name, location).text(choice.encoding)
     except RowError as error:
         raise UsageError(f"{name}: {error.message}") from None
-    entries = partial(read_cues, text, whole, choice.options)
+    entries = partial(read_cues, text, Entry(name, source, path=paths[source]), choice.options)
     return Reader(choice.named_layout("subtitles"), entries, partial(read_blocks, location))
 
 
@@ -186,6 +187,8 @@ def _entries(sample: Sample, prefix: str, choice: Choice, is_exact: bool) -> Ite
             cause = meta.get("error_message") or meta.get("status") or _APART
             raise RowError(Reason.MISSING, f"the sample has no media ({str(cause)[:200]})")
         entry.path, entry.member = sample.media.require()
+        if sample.has_series and sample.texts and not choice.forced:
+            raise RowError(Reason.UNSUPPORTED, _SERIES)
         if is_exact or not choice.names_captions:
             if not ((found := _caption_files(sample, choice)) or notes):
                 advice = "" if is_exact else f", or a .json ({_APART})"
@@ -252,11 +255,8 @@ def _with_fields(
         raise UsageError(f'{name} has only classes: pass --caption-template "a photo of {{label}}"')
     for entry in chain(first, entries):
         captions, cells = [entry.caption], entry.extra or {}
-        if (
-            classes
-            and (codes := str(cells.get("label", "")).split())
-            and all(map(CLASS_CODE.fullmatch, codes))
-        ):
+        codes = str(cells.get("label", "")).split() if classes else []
+        if codes and all(map(CLASS_CODE.fullmatch, codes)):
             cells["label"] = ", ".join(filter(None, map(classes.get, map(class_code, codes))))
         if entry.extra is not None and (is_named or entry.caption is None):
             fields = list(filter(_CAPTION_FIELD.fullmatch, cells))  # PE-Video has `human_caption`

@@ -24,6 +24,7 @@ TEXTS = frozenset([*CAPTIONS, *SUBTITLES, *NOTES])
 _MOST_BYTES = 2**26  # of one such text
 # Beside a caption, a file of any other kind is taken for its media, and is rejected if nothing decodes it.
 _NO_MEDIA = re.compile(r"|\.([ct]sv|jsonl|md|rst|pdf|html?|xml|ya?ml|toml|np[yz]|pt|py|in|zip|tar|gz)")
+_DIGITS = re.compile(r"\d+")
 _NONE = 4  # the rank of what is no medium
 _OWN_MEMBER = re.compile(r"\d{9,}_\d{4,}\.tokens\.npy")
 
@@ -52,6 +53,7 @@ class Sample(NamedTuple):
     name: str  # of its medium, or else its key
     media: File | None
     texts: list[File]  # the plainest name first, so `a.txt` comes before `a.url.txt`
+    has_series: bool = False  # its medium is one of several such as `a.1.jpg` and `a.2.jpg`
 
     def having(self, kinds: tuple[str, ...]) -> list[File]:
         return [file for kind in kinds for file in self.texts if suffix(file.name) == kind]
@@ -138,8 +140,11 @@ def samples(files: Iterator[File], is_exact: bool) -> Iterator[Sample]:
             best, texts = min(own, key=_rank), [file for file in own if suffix(file.name) in TEXTS]
             if is_exact:
                 yield from _exact_samples(own, _rank(best), texts)
+            elif _rank(best) < _NONE:
+                shapes = [_DIGITS.sub("#", file.name) for file in (best, *own)]
+                yield Sample(best.name, best, texts, shapes.count(shapes[0]) > 2)
             else:
-                yield Sample(best.name, best, texts) if _rank(best) < _NONE else Sample(key, None, texts)
+                yield Sample(key, None, texts)
 
 
 def _exact_samples(files: list[File], best: int, texts: list[File]) -> Iterator[Sample]:

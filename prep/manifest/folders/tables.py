@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
-from itertools import chain, islice
+from itertools import chain
 
 from prep.errors import Reason, UsageError
 from prep.manifest.columns import fit_layout
@@ -16,7 +15,6 @@ from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot
 from prep.media.files import suffix
 from prep.media.finding import files_near, without_query
-from prep.media.listing import children
 from prep.media.locations import is_url
 from prep.media.spool import Spool
 
@@ -25,7 +23,6 @@ _HUB_SHARD = re.compile(r"([^/]+?)-\d{5,}-of-(\d{5,})[^/]*$")
 _SHARD_NUMBER = re.compile(r"(?:(?<![a-z0-9])\d+|(?<=part)\d+|part-\d{5}-[^/]*?)(?=(\.[a-z]+)+$)")
 _METADATA = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 _MOST_TRIED = 24
-_MOST_SPLITS = 32  # a folder with more subfolders than this is not divided into splits
 
 _Opened = dict[str, Reader | UsageError]
 
@@ -45,37 +42,22 @@ class Tables:
 
     def several(self, names: list[str]) -> Reader:
         """These files, as one table."""
-        return self._joined(self._in_split(names), {})
+        return self._joined(self._opened(self._in_split(names), {}))
 
     def metadata(self) -> Reader | None:
         """Hugging Face's table at the top, or those in the folders of the splits, whose paths start there."""
-        if name := _metadata_in(self._folder):
-            return self.one(name)
-        below = sorted(
-            islice((name for name, is_folder in children(self._folder) if is_folder), _MOST_SPLITS + 1)
+        found = self._near(lambda name: name.lower() in _METADATA, depth=1)
+        if (first := next(found, None)) and "/" not in first:
+            return self.one(first)
+        names = {name.partition("/")[0]: name for name in reversed([first, *found])} if first else {}
+        return (
+            self._joined({name: self.one(name) for name in sorted(names.values())}, True) if names else None
         )
-        found = {
-            one: _metadata_in(f"{self._folder}/{one}")
-            for one in (below if len(below) <= _MOST_SPLITS else [])
-        }
-        readers = {split: self.one(f"{split}/{name}") for split, name in found.items() if name}
-
-        def entries() -> Iterator[Entry]:
-            for split, reader in readers.items():
-                for entry in reader.entries():
-                    if entry.source and not (is_url(entry.source) or entry.source.startswith("/")):
-                        entry.source = f"{split}/{entry.source}"
-                    entry.split = split
-                    yield entry
-
-        return _as_one(list(readers.values()), entries, has_splits=True) if readers else None
 
     def find(self) -> Reader | UsageError | None:
         """The folder's one table, or why its likeliest file is not one. Raises when there are several."""
         families: dict[str, list[str]] = {}
-        for name in self._in_split(
-            [file[len(self._folder) + 1 :] for file in files_near(self._folder, is_table)]
-        ):
+        for name in self._in_split(list(self._near(is_table))):
             family = _SHARD_NUMBER.sub("#", _HUB_SHARD.sub("*", name))
             families.setdefault(SPLIT_WORD.sub("*", family), []).append(name)
         if len(families) > _MOST_TRIED:
@@ -92,7 +74,7 @@ class Tables:
             raise self._ambiguous([names for names, _ in usable])
         if not usable:
             return min(errors, key=lambda error: isinstance(error, DamagedFile), default=None)
-        return replace(self._joined(*usable[0]), warning=_shortfall(self._folder, usable[0][0]))
+        return replace(self._joined(self._opened(*usable[0])), warning=_shortfall(self._folder, usable[0][0]))
 
     def _in_split(self, names: list[str]) -> list[str]:
         """Without the files whose names put them in another split, unless that leaves none."""
@@ -105,10 +87,15 @@ class Tables:
         except UsageError as error:
             return error
 
-    def _joined(self, names: list[str], opened: _Opened) -> Reader:
+    def _near(self, wanted: Callable[[str], bool], depth: int = 2) -> Iterator[str]:
+        return (file[len(self._folder) + 1 :] for file in files_near(self._folder, wanted, depth))
+
+    def _opened(self, names: list[str], opened: _Opened) -> _Opened:
         rest = [name for name in names if name not in opened]
         with ThreadPoolExecutor(8 if is_url(self._folder) else 1) as pool:
-            opened = opened | dict(zip(rest, pool.map(self._tried, rest), strict=True))
+            return opened | dict(zip(rest, pool.map(self._tried, rest), strict=True))
+
+    def _joined(self, opened: _Opened, are_inside: bool = False) -> Reader:
         readers = [reader for reader in opened.values() if isinstance(reader, Reader)]
         for name, reader in opened.items():
             # A damaged shard costs its own rows. Any other error can be mended.
@@ -116,7 +103,12 @@ class Tables:
                 raise reader
             if isinstance(reader, Reader) and (own := reader.layout.name) != readers[0].layout.name:
                 raise UsageError(f"{name} is {own}, and the others {readers[0].layout.name}: use --append")
-        return _as_one(readers, partial(_entries, opened), has_splits=any(map(_split_of, names)))
+        return replace(
+            readers[0],
+            entries=lambda: chain.from_iterable(_entries(*one, are_inside) for one in opened.items()),
+            content=lambda: chain.from_iterable(reader.content() for reader in readers),
+            has_splits=are_inside or readers[0].has_splits or any(map(_split_of, opened)),
+        )
 
     def _ambiguous(self, families: list[list[str]]) -> UsageError:
         shown = [names[0] + f" and {len(names) - 1:,} like it" * (len(names) > 1) for names in families[:8]]
@@ -131,28 +123,19 @@ class Tables:
         )
 
 
-def _metadata_in(folder: str) -> str | None:
-    return min((name for name, _ in children(folder) if name.lower() in _METADATA), default=None)
-
-
-def _as_one(readers: list[Reader], entries: Callable[[], Iterator[Entry]], has_splits: bool) -> Reader:
-    return replace(
-        readers[0],
-        entries=entries,
-        content=lambda: chain.from_iterable(reader.content() for reader in readers),
-        has_splits=has_splits or readers[0].has_splits,
-    )
-
-
-def _entries(readers: _Opened) -> Iterator[Entry]:
-    for name, reader in readers.items():
-        if isinstance(reader, UsageError):
-            yield Entry(name, name, error=RowError(Reason.DAMAGED, str(reader)))
-            continue
-        split, folder = _split_of(name), name.rpartition("/")[0]
-        for entry in reader.entries():
+def _entries(name: str, reader: Reader | UsageError, is_inside: bool) -> Iterator[Entry]:
+    """A table that `is_inside` the folder of a split gives its paths from there."""
+    if isinstance(reader, UsageError):
+        yield Entry(name, name, error=RowError(Reason.DAMAGED, str(reader)))
+        return
+    split, folder = _split_of(name), name.rpartition("/")[0]
+    for entry in reader.entries():
+        if not is_inside:
             entry.split, entry.folder = entry.split or split, folder
-            yield entry
+        else:
+            is_relative = entry.source and not (is_url(entry.source) or entry.source.startswith("/"))
+            entry.split, entry.source = folder, f"{folder}/{entry.source}" if is_relative else entry.source
+        yield entry
 
 
 def _split_of(name: str) -> str | None:
