@@ -67,11 +67,11 @@ class LocalEngine(ABC):
 
 
 def _start_python(*arguments: str, **options: Any) -> "subprocess.Popen[bytes]":
-    """It has a process group of its own, so that Ctrl-C does not reach the workers."""
+    """Its own process group keeps Ctrl-C from the workers. In its own session, Linux would undo `nice`."""
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "prep.engines.server", *arguments],
         env=_WORKER_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-        start_new_session=True,
+        process_group=0,
         **options,
     )
 

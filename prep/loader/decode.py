@@ -50,8 +50,7 @@ class SampleDecoder:
         shape = (chooser.frames, 3, chooser.size, chooser.size)
         self._transform = None if transform is None else SeededTransform(transform, shape)
         self.shape = self._transform.shape if self._transform else shape
-        self._resamples = bool(chooser.scale or self._transform)
-        self.normalized = not self._resamples and all(
+        self.normalized = not (chooser.scale or self._transform) and all(
             payload.normalized and (recipe.mean, recipe.std) == (shared.mean, shared.std)
             for payload, recipe in zip(self._payloads, recipes, strict=True)
         )
@@ -71,11 +70,17 @@ class SampleDecoder:
         else:
             frames = payload.decode(sample, distinct)
         rows, columns = self._box(taken, *frames.shape[1:3])
-        frames = frames[:, rows, columns]
-        if self._resamples:
+        if self._chooser.scale:
+            from prep.pixels.resize import crop_and_scale  # Loading it takes time.
+
+            scaled = [crop_and_scale(frame, rows, columns, self._chooser.size) for frame in frames]
+            frames = np.stack(scaled) if len(scaled) > 1 else scaled[0][None]
+        else:
+            frames = frames[:, rows, columns]
+        if self._transform:
             clip = torch.from_numpy(frames.copy()).permute(0, 3, 1, 2)
             return self._finish(taken, clip).permute(0, 2, 3, 1).numpy()
-        if len(frames) == 1:
+        if len(frames) == 1 < len(taken.places):
             frames = np.broadcast_to(frames, (len(taken.places), *frames.shape[1:]))
         elif len(frames) < len(taken.places):
             frames = frames[np.searchsorted(distinct, taken.places)]

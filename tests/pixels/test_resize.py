@@ -145,3 +145,18 @@ def test_a_damaged_jpeg_keeps_the_outcome_that_pillow_gives_it(paths, size):
         for end in [min(len(data), 700), len(data)] * 30:
             seen += paths(BytesIO(mangled(data[:end], rng, 3) + data[end:]), recipe)
     assert min(seen.count("decode_jpeg"), seen.count("jpeg_decoder")) > 30
+
+
+def test_the_loaders_resize_gives_torchvisions_bytes():
+    from torch import from_numpy
+    from torchvision.transforms.v2.functional import resized_crop
+
+    rng = random.Random(0)
+    for _ in range(200):
+        width, height, side = (rng.choice([rng.randint(4, 12), rng.randint(13, 300)]) for _ in range(3))
+        (left, right), (top, bottom) = (sorted(rng.sample(range(one + 1), 2)) for one in (width, height))
+        pixels = np.array(picture(rng, width, height))
+        frame = from_numpy(pixels).permute(2, 0, 1)
+        expected = resized_crop(frame, top, left, bottom - top, right - left, [side, side]).permute(1, 2, 0)
+        scaled = resize.crop_and_scale(pixels, slice(top, bottom), slice(left, right), side)
+        assert np.array_equal(scaled, expected)
