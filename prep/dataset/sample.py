@@ -5,9 +5,9 @@ import json
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
-from zlib import crc32
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from prep.dataset.tar import pack_sample, split_sample
 from prep.errors import DatasetError

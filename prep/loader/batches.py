@@ -46,9 +46,10 @@ class HostBatches:
     def assemble(self, jobs: Sequence[SampleRequest], spread: Spread) -> AssembledBatch:
         decoder = self._items.decoder
         out = self._memory.empty((len(jobs), *decoder.shape), decoder.dtype)
+        places = decoder.places_in(out)
 
         def place(slot: int, taken: Taken) -> None:
-            decoder.normalize(decoder.pixels(taken), out[slot])
+            decoder.normalize(decoder.pixels(taken), places[slot])
 
         return AssembledBatch(out, _gather(self._items, jobs, spread, place))
 

@@ -91,14 +91,18 @@ class SampleDecoder:
         rows, columns = self._box(taken, *frames.shape[2:])
         return self._finish(taken, frames[..., rows, columns])
 
-    def normalize(self, pixels: np.ndarray, out: torch.Tensor) -> None:
-        """Write what `pixels` gave into `out`, a [T, 3, H, W] tensor of our dtype."""
+    def places_in(self, out: torch.Tensor) -> np.ndarray:
+        """The memory of a [..., 3, H, W] tensor of our dtype, as `normalize` takes it."""
+        return np.moveaxis(out.view(BITS[out.itemsize]).numpy(), -3, -1)
+
+    def normalize(self, pixels: np.ndarray, place: np.ndarray) -> None:
+        """Write what `pixels` gave into one sample's place."""
         if pixels.dtype == np.float16:
             # torch widens half floats ten times faster than NumPy, but takes no flipped or read-only array.
+            out = torch.from_numpy(place.transpose(0, 3, 1, 2)).view(self.dtype)
             out.copy_(torch.from_numpy(pixels.transpose(0, 3, 1, 2).copy()))
         else:
-            bits = out.view(BITS[out.itemsize]).numpy()
-            lookup(self._table, pixels[None], bits.transpose(0, 2, 3, 1)[None], formula=self._formula)
+            lookup(self._table, pixels[None], place[None], formula=self._formula)
 
     def _box(self, taken: Taken, height: int, width: int) -> tuple[slice, slice]:
         if min(height, width) < self._recipes[taken.choice.dataset].size:

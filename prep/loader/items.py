@@ -96,7 +96,7 @@ class Items:
         """One sample of `Loader`'s batch, under the same names."""
         decoder, taken = self.decoder, self.take(sample, choice)
         pixels = torch.empty(decoder.shape, dtype=decoder.dtype, device="cpu")
-        decoder.normalize(decoder.pixels(taken), pixels)
+        decoder.normalize(decoder.pixels(taken), decoder.places_in(pixels))
         return {"pixel_values": pixels} | {
             name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
             for name, value in self.details(taken).items()

@@ -1,11 +1,12 @@
-"""An epoch of normalized float32 batches from JPEG shards, with two workers each."""
+"""An epoch of normalized float32 batches of clips from JPEG shards, with two workers each."""
 
+import ctypes
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import simplejpeg
@@ -15,14 +16,14 @@ from torchvision.io import decode_jpeg
 
 import prep
 from benchmarks.commands import build, write_manifest
-from benchmarks.harness import Bench, Race
+from benchmarks.harness import Bench
 from benchmarks.profiles import profile
 from benchmarks.workload import members
 from prep.recipe import CLIP_MEAN, CLIP_STD
 
 BATCH, WORKERS, SAMPLES = 32, 2, 2048
-SHAPE = (BATCH, 8, 3, 224, 224)
 FLOOR, SCRIPT, SPDL = "decoding the JPEGs from memory", "webdataset + torchvision", "SPDL + torchvision"
+_FILLED = "the same, and memset on the floats' memory"
 _GAIN = (1 / (255 * torch.tensor(CLIP_STD))).view(3, 1, 1)
 _BIAS = (-torch.tensor(CLIP_MEAN) / torch.tensor(CLIP_STD)).view(3, 1, 1)
 
@@ -43,21 +44,30 @@ def _shuffled(out: Path) -> Any:
     return webdataset.WebDataset(sorted(map(str, out.glob("shards/*.tar"))), shardshuffle=16).shuffle(200)
 
 
-def _decoded(samples: list[dict[str, Any]]) -> tuple[list[torch.Tensor], torch.Tensor]:
-    files = [bytearray(sample[f"{number:03d}.jpg"]) for sample in samples for number in range(8)]
-    ids = np.stack([np.load(BytesIO(sample["tokens.npy"]))[0] for sample in samples])
-    return decode_jpeg([torch.frombuffer(file, dtype=torch.uint8) for file in files]), torch.from_numpy(ids)
+class Work(NamedTuple):
+    """What the peers do to a sample."""
+
+    files: tuple[str, ...] = tuple(f"{number:03d}.jpg" for number in range(8))
+    augment: Callable[[torch.Tensor], torch.Tensor] | None = None
+
+    def buffer(self) -> torch.Tensor:
+        return torch.empty(BATCH, len(self.files), 3, 224, 224)
+
+    def decoded(self, samples: list[dict[str, Any]]) -> tuple[list[torch.Tensor], torch.Tensor]:
+        files = [bytearray(sample[name]) for sample in samples for name in self.files]
+        ids = np.stack([np.load(BytesIO(sample["tokens.npy"]))[0] for sample in samples])
+        frames = decode_jpeg([torch.frombuffer(file, dtype=torch.uint8) for file in files])
+        return list(map(self.augment, frames)) if self.augment else frames, torch.from_numpy(ids)
+
+    def in_shared_memory(self, samples: list[dict[str, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
+        """The frames travel as bytes, in the order in which the decoder wrote them."""
+        frames, ids = self.decoded(samples)
+        return torch.utils.data.default_collate([frame.permute(1, 2, 0) for frame in frames]), ids
 
 
-def _in_shared_memory(samples: list[dict[str, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """The frames travel as bytes, in the order in which the decoder wrote them."""
-    frames, ids = _decoded(samples)
-    return torch.utils.data.default_collate([frame.permute(1, 2, 0) for frame in frames]), ids
-
-
-def _script(out: Path) -> Callable[[], int]:
-    options = {"num_workers": WORKERS, "persistent_workers": True, "collate_fn": _in_shared_memory}
-    batches, buffer = torch.utils.data.DataLoader(_shuffled(out), BATCH, **options), torch.empty(SHAPE)
+def script(out: Path, work: Work) -> Callable[[], int]:
+    options = {"num_workers": WORKERS, "persistent_workers": True, "collate_fn": work.in_shared_memory}
+    batches, buffer = torch.utils.data.DataLoader(_shuffled(out), BATCH, **options), work.buffer()
 
     def step(frames: torch.Tensor, ids: torch.Tensor) -> int:
         normalize_into(buffer.flatten(0, 1), frames.permute(0, 3, 1, 2))
@@ -66,16 +76,16 @@ def _script(out: Path) -> Callable[[], int]:
     return lambda: sum(step(*batch) for batch in batches)
 
 
-def _spdl(out: Path) -> Callable[[], int]:
+def spdl(out: Path, work: Work) -> Callable[[], int]:
     """Threads, as SPDL advises, so nothing travels. torchvision decodes, and the buffers are reused."""
     from spdl.pipeline import PipelineBuilder  # the GPU benchmark imports this file, and runs without SPDL
 
-    buffers = cycle([torch.empty(SHAPE) for _ in range(WORKERS + 4)])
+    buffers = cycle([work.buffer() for _ in range(WORKERS + 4)])
 
     def assemble(samples: list[dict[str, Any]]) -> tuple[torch.Tensor, torch.Tensor]:
         buffer, ids = next(buffers), []
         for clip, sample in zip(buffer, samples, strict=True):
-            frames, row = _decoded([sample])
+            frames, row = work.decoded([sample])
             normalize_into(clip, frames)
             ids.append(row)
         return buffer, torch.cat(ids)
@@ -89,20 +99,28 @@ def _spdl(out: Path) -> Callable[[], int]:
     return lambda: sum(epoch())
 
 
-def _decode_alone(out: Path) -> Callable[[], object]:
+def _decode_alone(out: Path, fill: bool = False) -> Callable[[], object]:
+    """`fill` also has `memset` go over as much memory as the floats take, which fits in no cache."""
     jpegs = [data for name, data in members(out / "shards").items() if name.endswith(".jpg")]
+    floats = np.ones((WORKERS, BATCH, 8 * 3 * 224 * 224 * fill), np.float32)
 
     def share(first: int) -> None:
-        buffer = np.empty((224, 224, 3), np.uint8)
-        for jpeg in jpegs[first::WORKERS]:
+        buffer, clips = np.empty((224, 224, 3), np.uint8), cycle(floats[first])
+        for number, jpeg in enumerate(jpegs[first::WORKERS]):
             simplejpeg.decode_jpeg(jpeg, buffer=buffer)
+            if fill and number % 8 == 7:
+                ctypes.memset((clip := next(clips)).ctypes.data, 0, clip.nbytes)
 
     return lambda: list(ThreadPoolExecutor(WORKERS).map(share, range(WORKERS)))
 
 
 def contenders_on(out: Path) -> dict[str, Callable[[], object]]:
     ours = prep.Loader(out, batch_size=BATCH, num_workers=WORKERS)
-    return {"prep": lambda: sum(len(batch["keys"]) for batch in ours), SCRIPT: _script(out), SPDL: _spdl(out)}
+    return {
+        "prep": lambda: sum(len(batch["keys"]) for batch in ours),
+        SCRIPT: script(out, Work()),
+        SPDL: spdl(out, Work()),
+    }
 
 
 def run(bench: Bench) -> None:
@@ -112,9 +130,15 @@ def run(bench: Bench) -> None:
     contenders = contenders_on(out := make_dataset(bench))
     # The script forks first, or its workers would share the others' buffers and split their huge pages.
     assert [contenders[name]() for name in (SCRIPT, SPDL, "prep")] == [SAMPLES] * 3
-    runs = bench.measure(contenders | {FLOOR: _decode_alone(out)})
-    for title, peer, target in [("Loader", SCRIPT, 3), ("Loader, to SPDL", SPDL, None)]:
-        compared = {name: runs[name] for name in ("prep", peer, FLOOR)}
-        race = Race(title, SAMPLES, "clips", target, compared, {FLOOR: "the floor"})
-        bench.report(race, lambda: profile(lambda: sum(1 for _ in prep.Loader(out, BATCH))))
+    floors = {FLOOR: _decode_alone(out), _FILLED: _decode_alone(out, fill=True)}
+    race = bench.race(
+        "Loader, clips",
+        contenders | floors,
+        items=SAMPLES,
+        unit="clips",
+        aside=dict.fromkeys(floors, "a floor"),
+    )
+    if (share := race.rate("prep") / race.rate(FLOOR)) < 0.9:
+        print(f"\n{profile(lambda: sum(1 for _ in prep.Loader(out, BATCH)))}")
+    bench.note("Loader, clips, to decoding alone (target 90%)", f"{share:.0%}")
     torch.set_num_threads(threads)

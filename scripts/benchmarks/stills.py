@@ -16,12 +16,20 @@ from prep import VideoReader
 _TINY_TARGET = 1.3  # times the CPU time of the bare work
 
 
-def run(bench: Bench) -> None:
+def _tiles(bench: Bench) -> list[np.ndarray]:
     tiles = []
     for clip in bench.videos:
         with VideoReader(clip, size=1000) as reader:
             tiles.append(reader[len(reader) // 2].numpy())
-    large(bench, tiles)
+    return tiles
+
+
+def web_photos(bench: Bench) -> list[tuple[Path, str]]:
+    return _small(bench.scratch, _tiles(bench), (640, 480))
+
+
+def run(bench: Bench) -> None:
+    large(bench, tiles := _tiles(bench))
     web = Workload(bench.scratch / "web", _small(bench.scratch, tiles, (640, 480)), bench.seconds / 2)
     web.aside[DRAFT] = "decodes at half the size, as --decoding fast does"
     web.race(bench, "640x480 stills", STILL_PEERS, 1.1, unit="images", fast=True)

@@ -35,13 +35,14 @@ def lookup(
     With the table's `formula_of`, RGB pixels become planes of floats by arithmetic, to the same bits.
     """
     clips, frames, height, width, channels = source.shape
-    if all(array.strides[2] == width * array.strides[3] for array in (source, out)):
+    if source.strides[2] == width * source.strides[3] and out.strides[2] == width * out.strides[3]:
         # Longer rows cost less to start; these still fit the L1 cache, where each channel reads them again.
         joined = gcd(height, 32)
         height, width = height // joined, width * joined
-        source, out = (array.reshape(clips, frames, height, width, channels) for array in (source, out))
+        shape = clips, frames, height, width, channels
+        source, out = source.reshape(shape), out.reshape(shape)
     period = 1
-    if all(array.strides[3:] == (channels * array.itemsize, array.itemsize) for array in (source, out)):
+    if out.strides[3:] == (channels * out.itemsize, out.itemsize) and source.strides[3:] == (channels, 1):
         # Channels stay interleaved, so a row is one run whose elements take the table's rows in turn.
         source, out = (array.reshape(clips, frames, height, -1, 1) for array in (source, out))
         period, table = channels, np.resize(table, (channels + _LINE // table.itemsize, 256))
