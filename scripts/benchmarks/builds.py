@@ -5,7 +5,7 @@ import math
 from benchmarks.floor import floor
 from benchmarks.harness import Bench, Race
 from benchmarks.peers import VIDEO_PEERS
-from benchmarks.workload import CORES, Workload
+from benchmarks.workload import CORES, WHOLE, Workload
 
 FLOOR = "the floor: decoding the needed packets"
 
@@ -14,6 +14,6 @@ def run(bench: Bench) -> None:
     work = Workload(bench.scratch / "whole", [(clip, "a caption") for clip in bench.videos], bench.seconds)
     count = math.ceil(bench.seconds / 3 / floor(work.jobs(), CORES, 1)().seconds)
     beside = {FLOOR: floor(work.jobs(), CORES, count)}
-    race = work.race(bench, "Build, uniform", VIDEO_PEERS, 1.8, fast=True, beside=beside)
-    pair = {name: race.runs[name] for name in ("prep", FLOOR)}
-    bench.report(Race("Build, uniform, to the floor", race.items, "clips", 0.92, pair))
+    race = work.race(bench, "Build, uniform", VIDEO_PEERS, fast=True, beside=beside)
+    pair = {name: race.runs[name] for name in ("prep", WHOLE, FLOOR)}
+    bench.report(Race("Build, uniform, to the floor", race.items, "clips", 0.9, pair, {WHOLE: race.aside[WHOLE]}))

@@ -29,7 +29,7 @@ from prep.media.ref import MediaRef
 from prep.text.pretrained import load_pretrained
 
 CORES = len(os.sched_getaffinity(0))
-FAST = "prep --decoding fast"
+FAST, WHOLE = "prep --decoding fast", "prep, with its start-up"
 _AROUND = 2  # frames on either side of a wanted one, which a wrong frame would be nearer to
 _CLOSE = 1.25  # PyAV always runs every round; another peer, if its first run is this close to the best
 
@@ -87,12 +87,26 @@ class Workload:
                 contenders[name] = self._repeated(name, run)
         runs = bench.measure(contenders)
         runs |= {name: [run] for name, run in first.items() if name not in runs}
+        runs[WHOLE], self.aside[WHOLE] = runs["prep"], "as a user times it"
+        for name in {"prep", FAST} & runs.keys():
+            runs[name] = self._less_start_up(runs[name])
         race = Race(title, len(self.rows), unit, target, runs, self.aside)
         return bench.report(race, lambda: self.explain(CORES * race.items / race.rate("prep")))
 
     def ours(self, *flags: object, run: Callable[..., Timing] = build) -> Callable[[], Timing]:
         manifest, count = self._repeats
         return lambda: _per_copy(run(manifest, *self._flags, *flags), count)
+
+    def _less_start_up(self, runs: list[Timing]) -> list[Timing]:
+        """What each further copy of the rows costs, as the peers' imports are left out too."""
+        count = self._repeats[1]
+        if count < 2:
+            return runs
+        return [run._replace(seconds=(run.seconds * count - self._one_copy) / (count - 1)) for run in runs]
+
+    @cached_property
+    def _one_copy(self) -> float:
+        return min(build(self._folder / "once.csv", *self._flags).seconds for _ in range(2))
 
     @cached_property
     def _repeats(self) -> tuple[Path, int]:
