@@ -72,6 +72,7 @@ def _application(words: Container[str] | None = None) -> typer.Typer:
 
 def main() -> NoReturn:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # so that clean-up runs
+    gc.set_threshold(10_000)  # At Python's own, collecting takes a tenth of a driver's time.
     try:
         status = _application(sys.argv[1:3])(
             sys.argv[1:] or ["--help"], prog_name="prep", standalone_mode=False

@@ -157,7 +157,10 @@ def _work_unforked() -> NoReturn:
 if __name__ == "__main__":
     if len(sys.argv) == 1:
         _work_unforked()
+    gc.disable()  # Imports make many objects and no garbage.
     import_module(sys.argv[2])
+    gc.freeze()
+    gc.enable()
     with suppress(EOFError, ConnectionError, pickle.UnpicklingError):
         serve(socket.socket(fileno=int(sys.argv[1])))
     os.killpg(0, signal.SIGKILL)

@@ -52,7 +52,7 @@ def _scaled(pixels: np.ndarray, left: int, top: int, across: _Taps, down: _Taps)
     return out[:, : 3 * width].reshape(height, width, 3)
 
 
-@lru_cache(1024)
+@lru_cache(256)
 @kernel(types.int64, types.float64, types.int64, types.int64, types.int64, types.boolean, types.boolean)
 def _taps(length: int, extent: float, scaled: int, first: int, stop: int, cubic: bool, coarse: bool) -> _Taps:
     """For the scaled lines from `first` to `stop`. torch's weights are `coarse`: the largest has 15 bits.

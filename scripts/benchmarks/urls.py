@@ -45,8 +45,9 @@ def _race(bench: Bench, files: list[Path], url: str, delay: float, threads: int)
     """`threads` is img2dataset's count for each of its processes."""
     copies = math.ceil(bench.seconds * CORES * _PER_CORE_SECOND / len(files))
     rows = [(f"{url}/{file.name}?{n}", "a man walks his dog") for n in range(copies) for file in files]
-    few = write_manifest(bench.scratch / "few.csv", rows[: len(files)])
-    many = write_manifest(bench.scratch / "many.csv", rows)
+    (lists := bench.scratch / "lists").mkdir(exist_ok=True)  # beside the images, prep would find them on disk
+    few = write_manifest(lists / "few.csv", rows[: len(files)])
+    many = write_manifest(lists / "many.csv", rows)
     flags = "--download", "--connections", max(CORES * threads, 16)
     commands: dict[str, Callable[[Path], Timing]] = {
         "prep": lambda manifest: build(manifest, *flags),
