@@ -111,7 +111,7 @@ class OpenVideo:
         if self._scanned is None or self._scanned[0] != until:
             scan = scan_from_start(self._pyav.from_start(), until)
             index = build_index(self._pyav.stream, scan)
-            self._pyav.opening = scan.opening
+            self._pyav.kept = index.pts, scan.kept
             self._check_opening(scan, index)
             self._scanned = until, scan, index
         return self._scanned[1:]

@@ -16,4 +16,6 @@ def run(bench: Bench) -> None:
     beside = {FLOOR: floor(work.jobs(), CORES, count)}
     race = work.race(bench, "Build, uniform", VIDEO_PEERS, fast=True, beside=beside)
     pair = {name: race.runs[name] for name in ("prep", WHOLE, FLOOR)}
-    bench.report(Race("Build, uniform, to the floor", race.items, "clips", 0.9, pair, {WHOLE: race.aside[WHOLE]}))
+    bench.report(
+        Race("Build, uniform, to the floor", race.items, "clips", 0.9, pair, {WHOLE: race.aside[WHOLE]})
+    )

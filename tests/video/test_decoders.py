@@ -7,6 +7,8 @@ import pytest
 
 from prep.errors import UsageError
 from prep.video.decode import DECODERS, choose_decoder
+from prep.video.decode.pyav import PyAVDecoder
+from prep.video.index import scan
 from prep.video.media_file import MediaFile
 from prep.video.video import OpenVideo
 from tests.media import write_video
@@ -15,7 +17,8 @@ from tests.video.pictures import decode, plain_checksums
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
-def test_planned_decode_of_real_files_equals_a_plain_decode(corpus, decoder):
+def test_planned_decode_of_real_files_equals_a_plain_decode(corpus, decoder, monkeypatch):
+    monkeypatch.setattr(scan, "_KEPT_BYTES", 1 << 16)  # so that later frames are sought, as in a long file
     wrong, fell_back, videos = [], [], corpus_videos(corpus)
     for path, count in videos.items():
         expected, rng = plain_checksums(path), random.Random(path.name)
@@ -38,6 +41,18 @@ def test_every_frame_alone_and_backwards(tmp_path, decoder, threads):
         found = [decode(video, [frame])[frame] for frame in reversed(range(35))]
         assert not video.fell_back
     assert found[::-1] == plain_checksums(path)
+
+
+@pytest.mark.parametrize("kept", [1, 20_000, scan._KEPT_BYTES])
+def test_only_packets_that_the_scan_did_not_keep_are_read_again(tmp_path, monkeypatch, kept):
+    path, seeks, seek = write_video(tmp_path / "a.mp4", 35), [], PyAVDecoder._seek
+    monkeypatch.setattr(PyAVDecoder, "_seek", lambda self, pts: seeks.append(pts) or seek(self, pts))
+    monkeypatch.setattr(scan, "_KEPT_BYTES", kept)
+    with OpenVideo(MediaFile(path)) as video:
+        assert [decode(video, [frame])[frame] for frame in (34, 0, 20)] == [
+            plain_checksums(path)[n] for n in (34, 0, 20)
+        ]
+    assert bool(seeks) == (kept < 1 << 20)
 
 
 @pytest.mark.parametrize(

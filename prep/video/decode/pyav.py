@@ -84,7 +84,10 @@ class PyAVDecoder(Cursor):
         self._notes = read_notes(source, self.stream)
         self._context: VideoCodecContext | None = None
         self._unread = True
-        self.opening: av.Packet | None = None  # the stream's first packet
+        self.kept: tuple[object, list[av.Packet]] = (
+            None,
+            [],
+        )  # an index's `pts`, and the stream's first packets
 
     def from_start(self) -> VideoStream:
         """The stream, at its first packet and with a decoder that has seen nothing."""
@@ -121,6 +124,12 @@ class PyAVDecoder(Cursor):
                         return notes.attach(output.picture)
         raise MediaError(Reason.DAMAGED, "no frame of the video decodes")
 
+    def packets(self, index: FrameIndex, numbers: list[int]) -> Iterator[av.Packet]:
+        scanned, kept = self.kept
+        if scanned is index.pts and numbers[-1] < len(kept):
+            return map(kept.__getitem__, numbers)
+        return super().packets(index, numbers)
+
     def decode(self, index: FrameIndex, run: PacketRun) -> Iterator[Output]:
         for output in self._decode(index, run):
             if output.picture is not None and (index.turns or any(self._notes)):
@@ -139,11 +148,12 @@ class PyAVDecoder(Cursor):
 
     def _reset(self, first: av.Packet) -> VideoCodecContext:
         context = self._context = self._context or configure(self.stream, self.threads, deblock=self.deblock)
-        skips_opening = self.opening and self.opening.pts != first.pts
+        opening = next(iter(self.kept[1]), None)
+        skips_opening = opening and opening.pts != first.pts
         if skips_opening and not context.is_open and context.name in NAMES_ITS_ENCODER:
             context.skip_frame = "ALL"
             with suppress(av.FFmpegError):
-                context.decode(self.opening)
+                context.decode(opening)
                 context.decode(None)
             context.skip_frame = "DEFAULT"
         context.flush_buffers()

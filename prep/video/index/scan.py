@@ -1,4 +1,4 @@
-"""Indexing packets without decoding them. Only a few numbers are kept of each."""
+"""Indexing packets without decoding them. Past the first megabytes, only a few numbers are kept of each."""
 
 from array import array
 from collections.abc import Iterator
@@ -20,6 +20,7 @@ MAX_REORDER = 16
 _ENTRY, _HIDDEN, _DISCARDED, _DAMAGED, _BIDIRECTIONAL = 1, 2, 4, 8, 16
 # These formats only count their packets in decoding order, so their times say nothing about showing order.
 _COUNTED = ("avi", "asf", "h264", "hevc", "m4v", "mpegvideo")
+_KEPT_BYTES, _LEAST_WEIGHT = 8 << 20, 1 << 10
 NEVER_REORDERED = ("vp8", "vp9", "av1")
 
 
@@ -30,7 +31,7 @@ class Scan:
     last_use: array = field(default_factory=lambda: array("q"))
     flags: bytearray = field(default_factory=bytearray)
     orientations: dict[int, Orientation] = field(default_factory=dict)  # by packet
-    opening: av.Packet | None = None
+    kept: list[av.Packet] = field(default_factory=list)  # the first ones, which need no second reading
     last_duration: int = 0
     complete: bool = True  # it ran to the end of the stream
     cut_short: bool = False
@@ -66,7 +67,7 @@ def scan_packets(
 ) -> Scan:
     scan, classify = Scan(), require_classifier(stream)
     length = None if until is None else until / float(stream.time_base or 1)
-    started, beyond, latest = False, 0, -(2**63)
+    started, beyond, latest, weight = False, 0, -(2**63), 0
     try:
         for packet in packets:
             role, pts = classify(packet), packet.pts
@@ -88,7 +89,9 @@ def scan_packets(
                 beyond += length is not None and pts - origin > length
                 if pts > latest:
                     latest, scan.last_duration = pts, packet.duration or 0
-            scan.opening = scan.opening or packet
+            if weight < _KEPT_BYTES:
+                scan.kept.append(packet)
+                weight += packet.size + _LEAST_WEIGHT
             number = len(scan.pts)
             check_frame_count(number + 1)
             if role.orientation:
