@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from prep.comparing.figures import Runs, difference, recall
 from prep.comparing.heads import Training, run
 from prep.comparing.options import MODEL, TEXT_MODEL, CompareOptions
 from prep.comparing.pairs import Vectors
+from prep.comparing.result import Comparison
 from prep.curate.choose import Sieve
 from prep.curate.copies import similarity
 from prep.curate.options import SelectOptions
@@ -29,42 +29,6 @@ from prep.progress import Progress
 
 Location = str | os.PathLike[str]
 _MOST_TESTED = 10_000
-
-
-@dataclass(frozen=True)
-class Comparison:
-    selections: list[dict[str, Any]]  # as `prep compare --json` prints them
-    tested: int  # samples
-    notes: tuple[str, ...]
-
-    def __repr__(self) -> str:
-        return "\n".join([*self.lines(), *self.notes])
-
-    def lines(self) -> Iterator[str]:
-        yield f"Recall@1 in %, both ways, on {self.tested:,} test samples. In brackets are 95% intervals."
-        best = max(one["recall@1"] for one in self.selections) or 1
-        for number, one in enumerate(self.selections):
-            yield ""
-            yield f"{one['name']}: {one['samples']:,} samples"
-            yield f"  {_shown(one):<17} {'#' * round(40 * one['recall@1'] / best)}".rstrip()
-            if number:
-                yield f"  {_verdict(one['to_first'], 'the first')}"
-                random = f"a random part of that size, at {_shown(one['random'])}"
-                yield f"  {_verdict(one['to_random'], random)}"
-
-
-def _shown(figures: dict[str, Any]) -> str:
-    return "{:.1f} ({:.1f}-{:.1f})".format(
-        *(100 * one for one in (figures["recall@1"], *figures["interval"]))
-    )
-
-
-def _verdict(found: dict[str, Any], other: str) -> str:
-    relation = "within noise of" if found["verdict"] == "within noise" else f"{found['verdict']} than"
-    return (
-        "{:+.1f} ({:+.1f} to {:+.1f}): ".format(*(100 * one for one in (found["gain"], *found["interval"])))
-        + f"{relation} {other}"
-    )
 
 
 class _Part(NamedTuple):
@@ -107,9 +71,9 @@ def compare(selections: Sequence[Location], *, progress: bool = False, **flags: 
         _part(name, reader, share, weights, distinct, None if at else options.sweep, options)
         for at, (name, reader, (weights, distinct)) in enumerate(zip(names, readers, rules, strict=True))
     ]
-    tested = _part(
-        options.test, test_reader, _MOST_TESTED / len(test_reader), None, None, None, options
-    ).numbers
+    with closing(SampleTable(test_reader)) as table:
+        tested = np.flatnonzero(_drawn(table, _MOST_TESTED / len(test_reader)))
+    _require_pairs(options.test, tested, thinned=len(test_reader) > _MOST_TESTED)
     if share < 1:
         shown.tell(f"Each selection was thinned to {share:.2%} of its samples: see --samples.")
     _tell_of_judges(readers, options, shown)
@@ -197,12 +161,9 @@ def _part(
     sweep: str | None,
     options: CompareOptions,
 ) -> _Part:
-    """A sample is drawn by its key, so selections of one dataset keep the same ones."""
     _, times, groups = ask_rules(reader, None, weights, [distinct] if distinct else [])
     with closing(SampleTable(reader)) as table:
-        drawn = table.groups("compare", "key") % 2**32 < share * 2**32
-        drawn &= table.numbers("compare", "captions") > 0
-        swept = table.numbers("--sweep", sweep) if sweep else None
+        drawn, swept = _drawn(table, share), table.numbers("--sweep", sweep) if sweep else None
     if swept is not None and len(np.unique(swept[~np.isnan(swept)])) < 2:
         raise UsageError(f"--sweep {sweep!r:.200} cannot rank {name}: it has fewer than two different values")
     if len(options.weights) > 1 or len(options.distinct) > 1:
@@ -210,19 +171,23 @@ def _part(
             f", {flag} {one}" for flag, one in (("weights", weights), ("distinct", distinct)) if one
         )
     times = np.ones(len(reader)) if times is None else times
-    part = _Part(
-        name,
-        reader,
-        np.arange(len(reader)),
-        times,
-        (distinct, numbered(groups[0])) if distinct else None,
-        swept,
-    )
-    if len((part := part.only(drawn & (times > 0))).numbers) < 2:
-        raise UsageError(
-            f"{name} has fewer than two samples with a caption" + " in its thinned part" * (share < 1)
-        )
+    apart = (distinct, numbered(groups[0])) if distinct else None
+    part = _Part(name, reader, np.arange(len(reader)), times, apart, swept).only(drawn & (times > 0))
+    _require_pairs(name, part.numbers, thinned=share < 1)
     return part
+
+
+def _drawn(table: SampleTable, share: float) -> np.ndarray:
+    """Of the samples with a caption. Their keys decide, so selections of one dataset keep the same ones."""
+    chosen = table.groups("compare", "key") % 2**32 < share * 2**32
+    return chosen & (table.numbers("compare", "captions") > 0)
+
+
+def _require_pairs(name: str, numbers: np.ndarray, *, thinned: bool) -> None:
+    if len(numbers) < 2:
+        raise UsageError(
+            f"{name} has fewer than two samples with a caption" + " in its thinned part" * thinned
+        )
 
 
 def _without_leaks(
@@ -272,11 +237,13 @@ def _cuts(first: _Part, options: CompareOptions) -> list[tuple[str, float, np.nd
 
 
 def _tell_of_judges(readers: list[Selection], options: CompareOptions, progress: Progress) -> None:
-    for model in sorted({options.model, options.text_model} - {MODEL, TEXT_MODEL}):
-        heads = [
-            (one.name, one.first_head(reader.shards)) for reader in readers for one in annotations_of(reader)
-        ]
-        origins = [(name, head[0]) for name, head in heads if head]
+    if not (models := sorted({options.model, options.text_model} - {MODEL, TEXT_MODEL})):
+        return
+    heads = (
+        (one.name, one.first_head(reader.shards)) for reader in readers for one in annotations_of(reader)
+    )
+    origins = [(name, head[0]) for name, head in heads if head]
+    for model in models:
         # The name may be that of a column of vectors, which a model wrote, or the user.
         record = next((origin for name, origin in origins if name == model), None) or model_record(model)
         if "model" not in record:
