@@ -127,11 +127,11 @@ class Concepts:
             else map(self._numbers.get, every, repeat(-1))
         )
         bounds = np.concatenate([np.arange(len(simple)), np.cumsum([len(simple), *map(len, others)])])
-        lists = pa.LargeListArray.from_arrays(bounds, np.fromiter(numbers, np.int64))
+        lists = pa.LargeListArray.from_arrays(bounds, np.fromiter(numbers, np.int32))
         places = np.argsort(np.argsort(~plain.to_numpy(zero_copy_only=False), kind="stable"), kind="stable")
-        words = lists.take(places[found.indices.to_numpy()])
-        owners = split.value_parent_indices().take(words.value_parent_indices())
-        return words.flatten().to_numpy(), owners.to_numpy()
+        words = lists.take(places).take(found.indices)
+        lengths = np.diff(words.offsets.to_numpy()[split.offsets.to_numpy()])
+        return words.values.to_numpy().astype(np.int64), np.arange(len(texts)).repeat(lengths)
 
     def _split(self, piece: str) -> list[str]:
         words = _WORD.findall(unicodedata.normalize("NFKC", piece).casefold())
@@ -162,7 +162,6 @@ def balance_dataset(reader: Selection, options: BalanceOptions, progress: Progre
         cap = options.cap or _default_cap(counts)
         with np.errstate(divide="ignore"):
             missed = np.log1p(-np.minimum(1, cap / counts))  # the logarithm of 1 - share
-        weights = partial(_weights, file, offsets, missed)
 
         origin: Origin = {
             "kind": "balance",
@@ -171,12 +170,12 @@ def balance_dataset(reader: Selection, options: BalanceOptions, progress: Progre
         }
         origin |= {"captions": list(options.captions), "counts": hashlib.sha256(counts.data).hexdigest()[:16]}
         name, epoch, unmatched = options.name, 0.0, 0
-        for shard in reader.shards:
-            own = weights(shard)
-            epoch, unmatched = epoch + float(own.sum()), unmatched + int((own == 0).sum())
 
         def work(shard: ShardInfo) -> Iterator[pa.Table]:
-            yield pa.table({name: weights(shard)})
+            nonlocal epoch, unmatched
+            own = _weights(file, offsets, missed, shard)
+            epoch, unmatched = epoch + float(own.sum()), unmatched + int((own == 0).sum())
+            yield pa.table({name: own})
 
         annotator = Annotator(name, origin, (name,), lambda *_: work, "balance", "Writing")
         annotate_dataset(reader, annotator, JobOptions.model_validate({"replace": True}), progress)

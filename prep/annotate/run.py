@@ -85,7 +85,9 @@ def annotate_dataset(
                 while outdated:
                     annotation.remove(outdated.pop())
                 annotation.write(shard, origin, table)
-        complete = annotation.origin(reader.shards) == origin
+        names = {shard.name for shard in own}
+        others = [shard for shard in reader.shards if shard.name not in names]
+        complete = not others or annotation.origin(others) == origin
     return AnnotationResult(count, complete, annotator.name, tuple(progress.notes))
 
 

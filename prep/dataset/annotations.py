@@ -123,7 +123,10 @@ class Annotation:
         with self.store.create(files[0]) as file:
             table = table.replace_schema_metadata({"prep": record})
             try:
-                pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+                # With dictionaries, vectors take four times as long to write, and a fifth more room.
+                pq.write_table(
+                    table, file, compression="zstd", use_dictionary=False, write_page_checksum=True
+                )
             except pa.ArrowNotImplementedError as error:
                 raise UsageError(f"the columns of {self.name} cannot be stored: {error}") from None
         self._remove(set(replaced) - {files[0]})
