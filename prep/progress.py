@@ -27,6 +27,7 @@ class Stage:
     rejected: int = 0
     started: float = field(default_factory=time.monotonic)
     detail: str = ""  # how far the work is within a batch
+    around: tuple[str, ...] = ()  # the larger steps that `detail` is part of
     lasting: bool = False  # whether finer steps leave `detail` as it is
 
     def advance(self, count: int) -> None:
@@ -50,7 +51,7 @@ class Stage:
                 parts.append(f"{timedelta(seconds=round((self.total - self.before - done) / rate))} left")
         if self.rejected or self.unit == "clips":
             parts.append(f"{self.rejected:,} rejected")
-        return ", ".join(filter(None, [*parts, self.detail]))
+        return ", ".join(filter(None, [*parts, *self.around, self.detail]))
 
 
 class Progress:
@@ -63,6 +64,16 @@ class Progress:
         """Say how far a slow batch is. A `lasting` detail stays until the next one, or the batch's end."""
         if self._stage and (lasting or not self._stage.lasting):
             self._stage.detail, self._stage.lasting = detail, lasting
+
+    @contextmanager
+    def within(self, detail: str) -> Iterator[None]:
+        """Say what the steps meanwhile are part of."""
+        stage = self._stage or Stage("", "", None, 0)
+        stage.around, stage.detail = (*stage.around, detail), ""
+        try:
+            yield
+        finally:
+            stage.around = stage.around[:-1]
 
     def tell(self, message: str) -> None:
         """Keep what the user must hear at the end, even when no progress is shown."""

@@ -39,6 +39,9 @@ def test_a_status_moves_within_a_batch_and_estimates_nothing_before_one_is_done(
         monkeypatch.setattr("prep.progress.time", SimpleNamespace(monotonic=lambda: stage.started + 100))
         progress.step("layer 3/12")
         assert stage.status() == "0/8 samples, 0:01:40 so far, layer 3/12"
+        with progress.within("8/32 frames"):
+            progress.step("layer 1/12")
+            assert stage.status().endswith("so far, 8/32 frames, layer 1/12")
         progress.step("token 2/64", lasting=True)
         progress.step("layer 1/30")
         assert stage.status().endswith("token 2/64")

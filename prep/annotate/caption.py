@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,9 @@ from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError
 from prep.progress import Progress
+
+if TYPE_CHECKING:
+    from prep.annotate.models import ModelFiles
 
 # A column's name in braces, or in doubled ones to be left as text. Other braces, as in JSON, are text.
 _SLOT = re.compile(r"\{\{(\w[\w .-]*)\}\}|\{(\w[\w .-]*)\}")
@@ -86,11 +89,27 @@ def _filled(cells: dict[str, str], slot: re.Match[str]) -> str:
     return cells[slot[2]] if slot[2] else f"{{{slot[1]}}}"
 
 
+def _writer(files: "ModelFiles", options: RunOptions, progress: Progress) -> Any:
+    """Such models are trained in bfloat16, and many would not fit in float32 to be compared with it."""
+    import torch
+
+    from prep.annotate.layers import quicker_precisions
+    from prep.annotate.models import choose_device, placed
+
+    load, precision = partial(files.weights, "AutoModelForImageTextToText"), options.precision
+    if precision == "auto":
+        model = load(torch.bfloat16)
+        if "bfloat16" in quicker_precisions(model, choose_device(options.device)):
+            return placed(lambda _: model, options.device, "bfloat16", progress)
+        del model
+    return placed(load, options.device, "float32" if precision == "auto" else precision, progress)
+
+
 def _load(origin: Origin, name: str, progress: Progress, reader: Selection, options: RunOptions) -> ShardWork:
-    from prep.annotate.models import ModelFiles, inference, placed
+    from prep.annotate.models import ModelFiles, inference
 
     files, medium = ModelFiles(origin["model"]), _medium(reader)
-    model = placed(partial(files.weights, "AutoModelForImageTextToText"), options, progress)
+    model = _writer(files, options, progress)
     # Generation carries on from the end of a row, so the shorter prompts of a batch are padded at the start.
     processor = files.load("AutoProcessor", padding_side="left")
     if not (hasattr(processor, f"{medium}_processor") and processor.chat_template):

@@ -93,6 +93,7 @@ def _load_frames(
     from prep.annotate.encoders import load_encoder
 
     encoder = load_encoder(model, reader, options, progress, texts=False)
+    encoder.hasten(reader, frames=True, captions=None)
 
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
         for views in encoder.views(reader, shard):
@@ -112,13 +113,20 @@ def _load_texts(
     """`score` names the column of mean scores. Without it, no frames are looked at."""
     from prep.annotate.encoders import load_encoder
 
+    # A run that read stored embeddings of another precision than its own has both, as in "float32+int8".
+    own, _, reused = options.precision.partition("+")
+    options = options.model_copy(update={"precision": own})
     encoder = load_encoder(model, reader, options, progress, frames=score is not None)
-    stored = None if encoder.adapts_texts else stored_views(reader, origin, options.precision)
+    stored = stored_views(reader, origin, reused or own) if score and not encoder.adapts_texts else None
     views_of = stored[0] if stored else partial(encoder.views, reader)
     captions_of: Callable[[ShardInfo], list[list[Caption]]] = partial(own_captions, reader)
     if origin["captions"] != [OWN]:
         captions_of = (columns := CaptionColumns(table := SampleTable(reader), origin["captions"])).of
         weakref.finalize(columns, table.close)
+    encoder.hasten(reader, frames=bool(score) and not stored, captions=captions_of)
+    precision = encoder.precision
+    if stored and stored[1] not in ("float32", precision):
+        precision += f"+{stored[1]}"
 
     def work(shard: ShardInfo) -> Iterator[pa.Table]:
         captions, first = captions_of(shard), 0
@@ -126,7 +134,7 @@ def _load_texts(
             last = first + (_WITHOUT_FRAMES if views is None else len(views))
             found = _of_captions(encoder, captions[first:last], views)
             means = {score: mean_scores(found[CAPTIONS])} if score else {}
-            yield pa.table(means | found, metadata={PRECISION: encoder.precision})
+            yield pa.table(means | found, metadata={PRECISION: precision})
             first = last
 
     return work

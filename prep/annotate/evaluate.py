@@ -73,9 +73,8 @@ def evaluate_dataset(reader: Selection, model: Model, options: EvalOptions, prog
     with progress.stage("Loading the model"):
         from prep.annotate.encoders import load_encoder
 
-        # A figure is compared with those that others publish, so speed is not worth a change in it.
-        exact = options.replace(precision="float32") if options.precision == "auto" else options
-        encoder = load_encoder(model, reader, exact, progress)
+        # It is not hastened: a figure is compared with those that others publish.
+        encoder = load_encoder(model, reader, options, progress)
     of_captions = _features(encoder, captions.texts, [["", ""]], progress)
     of_labels = _features(encoder, labels.texts, templates, progress)
 

@@ -11,13 +11,12 @@ from typing import Any
 
 import torch
 
-from prep.annotate.options import ModelOptions
+from prep.annotate.layers import use_int8
 from prep.errors import PrepError, UsageError
 from prep.progress import Progress
 from prep.text.folder import cached_during_outage
 
 _UNUSED_WEIGHTS = ("logit_scale", "logit_bias", "mask_token", "pooler.dense.weight", "pooler.dense.bias")
-_SMALL = 5_000_000  # With fewer weights, a model is quick anyway, and rounding shows more in its vectors.
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -29,23 +28,12 @@ def choose_device(name: str | None) -> torch.device:
     return device
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    """Elsewhere it is emulated, and slower than float32.
-
-    int8 is no way out there: with AVX2 alone it saves a tenth of SigLIP's time, at a cosine of 0.94.
-    """
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def placed(load: Callable[[torch.dtype], Any], options: ModelOptions, progress: Progress) -> Any:
+def placed(load: Callable[[torch.dtype], Any], device: str | None, precision: str, progress: Progress) -> Any:
     """A model on its device and in its precision, which tells `progress` of each layer that it passes."""
-    device, auto = choose_device(options.device), options.precision == "auto"
-    quick = auto and has_bfloat16(device)
-    model = load(torch.bfloat16 if quick else torch.float32 if auto else getattr(torch, options.precision))
-    if quick and sum(weights.numel() for weights in model.parameters()) < _SMALL:
-        model = load(torch.float32)
+    place = choose_device(device)
+    model = load(torch.float32 if precision == "int8" else getattr(torch, precision))
+    if precision == "int8":
+        use_int8(model)
 
     def passing(where: str, *_: Any) -> None:
         progress.step(where)
@@ -55,8 +43,8 @@ def placed(load: Callable[[torch.dtype], Any], options: ModelOptions, progress: 
             tower = "text " if "text" in name else "vision " if "vis" in name else ""
             for number, layer in enumerate(layers, 1):
                 layer.register_forward_hook(partial(passing, f"{tower}layer {number}/{len(layers)}"))
-    with inference(device):
-        return model.to(device).eval()
+    with inference(place):
+        return model.to(place).eval()
 
 
 @contextmanager

@@ -24,7 +24,8 @@ class ModelOptions(Options):
     batch_size: Annotated[_Count, _BATCH] = 16
     device: _Device = None
     precision: Annotated[
-        Literal["auto", "float32", "bfloat16", "float16"], Flag("auto, float32, bfloat16 or float16.", "TYPE")
+        Literal["auto", "float32", "bfloat16", "float16", "int8"],
+        Flag("float32, bfloat16, float16, int8, or auto: the quickest that agrees with float32.", "TYPE"),
     ] = "auto"
     processor: Any = None  # for a model object that takes other tensors than the dataset's
 
@@ -74,6 +75,10 @@ class ScoreOptions(RunOptions):
 
 class CaptionOptions(RunOptions):
     batch_size: Annotated[_Count, _BATCH] = 4
+    precision: Annotated[
+        Literal["auto", "float32", "bfloat16", "float16"],
+        Flag("float32, bfloat16, float16, or auto: bfloat16 where it is quicker.", "TYPE"),
+    ] = "auto"
     name: Annotated[str, _NAME] = "generated_caption"
     prompt: Annotated[
         str | None,

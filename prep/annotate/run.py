@@ -3,10 +3,11 @@
 import json
 import re
 import time
-from collections.abc import Generator, Iterable
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterable
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 import duckdb
 import numpy as np
@@ -18,7 +19,7 @@ from prep.annotate.task import shard_columns, shards_on_ray
 from prep.dataset.annotations import SCORE, Annotation, annotations_of
 from prep.dataset.caption_lists import sample_fields
 from prep.dataset.info import ShardInfo
-from prep.dataset.lock import locked
+from prep.dataset.lock import DatasetLock, locked
 from prep.dataset.origin import Origin, model_name, same_model
 from prep.dataset.reader import Selection
 from prep.dataset.table import SampleRow
@@ -73,10 +74,9 @@ def annotate_dataset(
         head = annotation.first_head([one for one in reader.shards if stored.get(one.name) == origin])
         schema = head[1] if head and not anew else None
         count, total = (sum(shard.samples for shard in some) for some in (shards, own))
-        with closing(_results(reader, annotator, shards, options, progress, total)) as results:
-            for shard, table in results:
-                if not resumed and (precision := (table.schema.metadata or {}).get(PRECISION.encode())):
-                    origin, resumed = origin | {PRECISION: precision.decode()}, True
+        written, make = origin, partial(_results, reader, annotator, progress=progress, total=total)
+        with closing(_in_one_precision(make, shards, options, origin, annotation, reader, lock)) as results:
+            for shard, written, table in results:
                 if origin["kind"] == "score" and "captions" not in origin:  # Releases stored only the mean.
                     table = table.select(["key", annotator.name])
                 _require_free(sample_fields(origin, table.schema), taken, origin)
@@ -84,11 +84,38 @@ def annotate_dataset(
                 lock.check()
                 while outdated:
                     annotation.remove(outdated.pop())
-                annotation.write(shard, origin, table)
+                annotation.write(shard, written, table)
         names = {shard.name for shard in own}
         others = [shard for shard in reader.shards if shard.name not in names]
-        complete = not others or annotation.origin(others) == origin
+        complete = not others or annotation.origin(others) == written
     return AnnotationResult(count, complete, annotator.name, tuple(progress.notes))
+
+
+def _in_one_precision(
+    make: Callable[[list[ShardInfo], RunOptions], Generator[tuple[ShardInfo, pa.Table], None, None]],
+    shards: list[ShardInfo],
+    options: RunOptions,
+    origin: Origin,
+    annotation: Annotation,
+    reader: Selection,
+    lock: DatasetLock,
+) -> Generator[tuple[ShardInfo, Origin, pa.Table], None, None]:
+    """Under `auto`, parts and workers may choose differently. The first shard that is stored settles it."""
+    left, is_shared = {shard.name: shard for shard in shards}, Part.parse(options.part).of > 1
+    while left:
+        with closing(make([*left.values()], options)) as results:
+            for shard, table in results:
+                made = (table.schema.metadata or {}).get(PRECISION.encode(), b"").decode()
+                chosen = made if options.precision == "auto" else ""
+                with ExitStack() as until_stored:
+                    if chosen and PRECISION not in origin and is_shared:
+                        until_stored.enter_context(lock.alone())
+                        others = (old for old, _ in annotation.heads(reader.shards) if PRECISION in old)
+                        origin = next((old for old in others if not _differences(old, origin)), origin)
+                    if chosen and (origin := {PRECISION: chosen} | origin)[PRECISION] != chosen:
+                        options = options.model_copy(update={"precision": origin[PRECISION]})
+                        break
+                    yield left.pop(shard.name), origin, table
 
 
 def _trial(
@@ -115,14 +142,12 @@ def _results(
     progress: Progress,
     total: int,
 ) -> Generator[tuple[ShardInfo, pa.Table], None, None]:
-    if not shards:
-        return
     with progress.stage("Loading the model" if "model" in annotator.origin else "Starting"):
         work = None if options.engine == "ray" else annotator.load(reader, options)
     before = total - sum(shard.samples for shard in shards)
     with progress.stage(annotator.activity, "samples", total, before) as stage:
         if work is None:
-            stage.detail = "starting workers"
+            stage.detail = "starting workers" + " and loading the model" * ("model" in annotator.origin)
             yield from shards_on_ray(reader, annotator, shards, options, stage.advance)
         else:
             yield from ((shard, shard_columns(reader, shard, work, stage.advance)) for shard in shards)

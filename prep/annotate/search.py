@@ -29,7 +29,7 @@ def search_dataset(
     with progress.stage("Loading the model"):
         from prep.annotate.encoders import load_encoder
 
-        running = ModelOptions(device=options.device, precision="float32", processor=options.processor)
+        running = ModelOptions(device=options.device, processor=options.processor)
         [query] = load_encoder(model, reader, running, progress, frames=False).texts([text])
     query /= np.linalg.norm(query)
     numbers, cosines = np.empty(0, np.int64), np.empty(0, np.float32)

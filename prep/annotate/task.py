@@ -4,7 +4,8 @@ import pickle
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cache
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,11 +13,18 @@ from prep.annotate.annotator import Annotator, ShardWork, shard_keys
 from prep.annotate.options import RunOptions
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
-from prep.engines.engine import Job, Task, run_tasks
+from prep.engines.engine import Job, run_tasks
 from prep.engines.open import open_ray
 from prep.errors import MediaError, PrepError, UsageError
 
 _TIMEOUT = 3600  # for one batch, and the first may have to wait for a large model's download
+_REPORTS = 16  # of its progress that a worker makes within a shard
+
+
+class _ShardTask(NamedTuple):
+    subject: str
+    items: list[range]  # of its samples
+    shard: ShardInfo
 
 
 def shard_columns(
@@ -26,6 +34,10 @@ def shard_columns(
     for batch in work(shard):
         batches.append(batch)
         advance(len(batch))
+    return _joined(reader, shard, batches)
+
+
+def _joined(reader: Selection, shard: ShardInfo, batches: list[pa.Table]) -> pa.Table:
     try:
         table = pa.concat_tables(batches, promote_options="permissive")
     except pa.ArrowException as error:
@@ -65,36 +77,53 @@ def shards_on_ray(
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"{annotator.name} cannot be sent to Ray's workers: {error}") from None
         on_gpu = options.device == "cuda" or (options.device is None and engine.has_gpu())
-        tasks = (Task(shard.name, [shard]) for shard in shards)
+        reports = 1 if annotator.origin["kind"] == "table" else _REPORTS
+        tasks = (_ShardTask(shard.name, _stretches(shard.samples, reports), shard) for shard in shards)
         with (
             engine.workers(Job(__name__, settings, _TIMEOUT, gpu_share=on_gpu), options.workers) as workers,
             closing(run_tasks(workers, tasks)) as outcomes,
         ):
-            for _, shard, result in outcomes:
+            for (_, _, shard), stretch, result in outcomes:
                 if isinstance(result, MediaError):
                     raise PrepError(
                         f"the worker for {shard.name} was lost ({result.reason}); the same command resumes"
                     )
                 if isinstance(result, PrepError):
                     raise result
-                advance(shard.samples)
-                yield shard, result
+                advance(len(stretch))
+                if result is not None:
+                    yield shard, result
+
+
+def _stretches(samples: int, most: int) -> list[range]:
+    """A task's items. The first is empty, and says that the model is loaded. The last brings the columns."""
+    step = -(-samples // most)
+    return [range(0), *(range(first, min(first + step, samples)) for first in range(0, samples, step))]
 
 
 def load(settings: bytes) -> None:
     """A model is loaded only after the fork, which CUDA and torch's threads do not survive."""
 
 
-def run_task(task: Task, settings: bytes, beat: Callable[[], None]) -> Iterator[tuple[int, Any]]:
+def run_task(task: _ShardTask, settings: bytes, beat: Callable[[], None]) -> Iterator[tuple[int, Any]]:
+    shard, batches, done, index = task.shard, [], 0, 0
     result: pa.Table | PrepError
     try:
         reader, work = _loaded(settings)
-        result = shard_columns(reader, task.items[0], work, lambda _: beat())
+        for batch in chain([None], work(shard)):
+            if batch is not None:
+                batches.append(batch)
+                done += len(batch)
+                beat()
+            while index < len(task.items) - 1 and task.items[index].stop <= done:
+                yield index, None
+                index += 1
+        result = _joined(reader, shard, batches)
     except PrepError as error:
         result = error
     except Exception as error:  # noqa: BLE001  A user's function may raise anything, and the caller must hear it.
-        result = PrepError(f"a worker failed on {task.subject}: {type(error).__name__}: {error}")
-    yield 0, result
+        result = PrepError(f"a worker failed on {shard.name}: {type(error).__name__}: {error}")
+    yield from ((last, result) for last in range(index, len(task.items)))
 
 
 @cache

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -104,7 +104,12 @@ class Vectors:
         from prep.annotate.encoders import load_encoder
 
         options = ModelOptions(device=self._options.device)
-        return load_encoder(model, reader, options, self._progress, frames=not reads, texts=reads)
+        with self._progress.stage("Loading the model"):
+            encoder = load_encoder(model, reader, options, self._progress, frames=not reads, texts=reads)
+            encoder.hasten(
+                reader, frames=not reads, captions=partial(own_captions, reader) if reads else None
+            )
+        return encoder
 
 
 def _texts(part: Selection, shard: ShardInfo) -> list[list[str]]:

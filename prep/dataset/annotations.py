@@ -74,9 +74,12 @@ class Annotation:
         found = self._inherited.head(self._view.parent_shard(shard))
         return None if found and self._misses_captions(shard, found[0]) else found
 
+    def heads(self, shards: Sequence[ShardInfo]) -> Iterator[tuple[Origin, pa.Schema]]:
+        """Those of the shards that have current columns, read as they are needed."""
+        return filter(None, map(self.head, self._listed(shards)))
+
     def first_head(self, shards: Sequence[ShardInfo]) -> tuple[Origin, pa.Schema] | None:
-        """That of the first shard that has current columns."""
-        return next(filter(None, map(self.head, self._listed(shards))), None)
+        return next(self.heads(shards), None)
 
     def read(self, shard: ShardInfo, fields: Sequence[str] | None = None) -> tuple[Origin, pa.Table] | None:
         """`key` and those of `fields` that there are, or all. None if the shard has no current columns."""

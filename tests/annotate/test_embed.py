@@ -82,13 +82,6 @@ def test_a_model_that_cannot_serve_is_refused(out, tiny, tmp_path):
     assert not (out / "annotations").exists()
 
 
-def test_half_precision_gives_nearly_the_same_unit_vectors(out, tiny):
-    prep("embed", out, "--model", tiny("xclip"), "--precision", "bfloat16")
-    found, (expected, _) = vectors(out), their_results(tiny("xclip"), map(frames, samples(out)))
-    assert 1e-4 < np.abs(found - expected).max() < 0.1
-    np.testing.assert_allclose(np.linalg.norm(found, axis=1), 1, atol=1e-6)
-
-
 @pytest.mark.parametrize("kind", ["clip", "xclip"])
 def test_a_trained_model_gets_the_crop_of_the_processor_saved_with_it(kind, seven_clips, tiny, tmp_path):
     folder, out = shutil.copytree(tiny(kind), tmp_path / "trained"), tmp_path / "out"
@@ -140,29 +133,6 @@ def test_a_repeated_frame_or_caption_goes_through_the_model_once(out, tiny, monk
         "pixel_values": 6 * 4,
         "input_ids": 9,
     }  # Of 7 clips and 10 captions, one each is a copy.
-
-
-def test_auto_is_bfloat16_where_that_is_quick_and_a_run_keeps_its_precision(out, tiny, monkeypatch):
-    command, (exact, _) = (
-        ("embed", out, "--model", tiny("clip")),
-        their_results(tiny("clip"), map(frames, samples(out))),
-    )
-
-    def rounded(name):
-        return (np.abs(stored(out, name)[name] - exact).max(1) > 1e-4).tolist()
-
-    prep(*command, "--name", "slow", "--part", "0/3")
-    monkeypatch.setattr("prep.annotate.models.has_bfloat16", lambda _: True)
-    prep(*command, "--name", "small")
-    monkeypatch.setattr("prep.annotate.models._SMALL", 0)
-    prep(*command, "--name", "slow")
-    prep(*command, "--name", "quick", "--part", "0/3")
-    monkeypatch.undo()
-    assert "precision (bfloat16)" in prep(*command, "--name", "quick", "--precision", "float32", status=2)
-    assert "Embedded 4 samples" in prep(*command, "--name", "quick")
-    assert [rounded(name) for name in ("slow", "small", "quick")] == [[False] * 7, [False] * 7, [True] * 7]
-    prep(*command, "--name", "quick", "--precision", "float32", "--replace")
-    assert not any(rounded("quick"))
 
 
 def test_models_run_under_tf32_and_leave_it_as_it_was(out, tiny):

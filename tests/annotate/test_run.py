@@ -279,13 +279,16 @@ def test_a_file_that_is_not_ours_is_never_overwritten(out):
 
 # One cluster serves all the calls, as an engine leaves a connection alone that it did not make.
 ON_RAY = """
-import sys, prep
+import sys, prep, prep.progress
 from prep.engines.open import open_ray
 
 data, offset, on_ray = prep.open(sys.argv[1]), 5, {"engine": "ray", "workers": 1}
 engine = open_ray(None, 1)
 engine.has_gpu()
+steps, advance = [], prep.progress.Stage.advance
+prep.progress.Stage.advance = lambda stage, count: (steps.append(count), advance(stage, count))
 data.embed(sys.argv[2], name="far", **on_ray)
+assert steps == [0, 1, 1, 1] * 2 + [0, 1], steps  # Each shard says when it begins, and how far it is.
 data.annotate(lambda batch: [len(group) + offset for group in batch["captions"]], name="count", **on_ray)
 data.annotate(sys.argv[3], **on_ray)
 try:

@@ -26,9 +26,12 @@ def load_encoder(
     frames: bool = True,
     texts: bool = True,
 ) -> Encoder:
-    """Refuses a model that cannot take what is asked for. A model object gets the tensors of `reader`."""
+    """Refuses a model that cannot take what is asked for. A model object gets the tensors of `reader`.
+
+    `auto` is float32 until `hasten` is called.
+    """
     if not is_name(model):
-        return LiveEncoder(model_object(model), reader, options, frames=frames, texts=texts)
+        return LiveEncoder(model_object(model), reader, options, progress, frames=frames, texts=texts)
     if options.processor is not None:
         raise UsageError("processor is for a model object: a folder has its own")
     if _is_of_open_clip(name := os.fspath(model)):

@@ -19,11 +19,16 @@ from prep.annotate.models import inference
 from prep.dataset.info import ShardInfo
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
+from prep.dataset.view import Caption
 from prep.errors import PrepError, UsageError
+from prep.progress import Progress
 
 _TEXTS_AT_ONCE = 128
 _FRAMES_ON_A_CPU = 8  # at once. More would leave its cache, and take fresh memory in every layer.
 _REMEMBERED = 16_384  # frames, and as many texts
+
+Captions = Callable[[ShardInfo], list[list[Caption]]]
+_Batch = tuple[np.ndarray, list[int], list[bytes]]  # all frames, each clip's count, and each frame's digest
 
 
 class Encoder:
@@ -34,25 +39,24 @@ class Encoder:
     adapts_texts = False  # When it does, a stored embedding is not enough to compare a clip with a text.
     block = 256, 8192  # the samples and texts to compare at once
 
-    def __init__(self, name: str, device: torch.device, dtype: torch.dtype, batch_size: int) -> None:
+    def __init__(
+        self, name: str, device: torch.device, dtype: torch.dtype, batch_size: int, progress: Progress
+    ) -> None:
         self.name, self.device, self.dtype, self._batch_size = name, device, dtype, batch_size
-        self.precision = str(dtype).removeprefix("torch.")
-        self._frames, self._texts = _Memory(), _Memory()
+        self.precision, self._progress = str(dtype).removeprefix("torch."), progress
         self._width: int | None = None
+        self._forget()
+
+    def hasten(self, reader: Selection, *, frames: bool, captions: Captions | None) -> None:
+        """Under `auto`, leave float32 for the quickest precision that agrees with it on some of these."""
 
     def views(self, reader: Selection, shard: ShardInfo) -> Iterator[np.ndarray]:
         """Those of each batch of the shard, as float32 `[B, K, D]`."""
 
-        def prepare(samples: list[Sample]) -> tuple[np.ndarray, list[int], list[bytes]]:
-            clips = [self._fit(reader, sample) for sample in samples]
-            pixels = np.ascontiguousarray(np.concatenate(clips))
-            digests = [] if self.sees_clips else [hashlib.sha256(frame).digest() for frame in pixels]
-            return pixels, list(map(len, clips)), digests
+        def prepare(samples: list[Sample]) -> _Batch:
+            return self._prepared([self._fit(reader, sample) for sample in samples])
 
-        for batch in prepared_batches(reader, shard, prepare, self._batch_size, self.device):
-            with self._running():
-                views = self._views(*batch)
-            yield views
+        return map(self._views_of, prepared_batches(reader, shard, prepare, self._batch_size, self.device))
 
     def texts(self, texts: Sequence[str]) -> np.ndarray:
         """Float32 features `[N, D]` for `cosines`. They are embeddings once they are normalized."""
@@ -88,6 +92,18 @@ class Encoder:
 
     def _running(self) -> AbstractContextManager[None]:
         return inference(self.device)
+
+    def _forget(self) -> None:
+        self._frames, self._texts = _Memory("frames", self._progress), _Memory("texts", self._progress)
+
+    def _prepared(self, clips: list[np.ndarray]) -> _Batch:
+        pixels = np.ascontiguousarray(np.concatenate(clips))
+        digests = [] if self.sees_clips else [hashlib.sha256(frame).digest() for frame in pixels]
+        return pixels, list(map(len, clips)), digests
+
+    def _views_of(self, batch: _Batch) -> np.ndarray:
+        with self._running():
+            return self._views(*batch)
 
     def _views(self, pixels: np.ndarray, counts: list[int], digests: list[bytes]) -> np.ndarray:
         if self.sees_clips:
@@ -131,7 +147,8 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 class _Memory:
     """The vectors of the inputs that were met last."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: str, progress: Progress) -> None:
+        self._unit, self._progress = unit, progress
         self._known: OrderedDict[Hashable, np.ndarray] = OrderedDict()
 
     def recall(
@@ -144,8 +161,11 @@ class _Memory:
         """A vector for each key. `make` gives those at up to `size` places that hold new ones."""
         places = {key: place for place, key in enumerate(keys) if key not in self._known}
         new = sorted(places, key=order)
-        for some in (new[first : first + size] for first in range(0, len(new), size)):
-            self._known.update(zip(some, map(np.copy, make([places[key] for key in some])), strict=True))
+        for first in range(0, len(new), size):
+            some = new[first : first + size]
+            with self._progress.within(f"{first}/{len(new)} {self._unit} of this batch" * (len(new) > size)):
+                made = make([places[key] for key in some])
+            self._known.update(zip(some, map(np.copy, made), strict=True))
         vectors = np.stack([self._known[key] for key in keys])
         for key in keys:
             self._known.move_to_end(key)

@@ -17,13 +17,21 @@ from prep.errors import UsageError
 from prep.pixels.normalize import Normalize
 from prep.processor.processor import Processor
 from prep.processor.view import central, choose_places
+from prep.progress import Progress
 
 
 class LiveEncoder(Encoder):
     """The model may be in the middle of training. It is not moved or cast, and gets its modes back."""
 
     def __init__(
-        self, model: Any, reader: Selection, options: ModelOptions, *, frames: bool, texts: bool
+        self,
+        model: Any,
+        reader: Selection,
+        options: ModelOptions,
+        progress: Progress,
+        *,
+        frames: bool,
+        texts: bool,
     ) -> None:
         name, self._model, self._given = type(model).__name__, model, options.processor is not None
         of_images, of_videos = (hasattr(model, f"encode_{what}") for what in ("image", "video"))
@@ -34,6 +42,10 @@ class LiveEncoder(Encoder):
             )
         if self._given and not isinstance(options.processor, Processor):
             raise UsageError("processor must be a prep.Processor, such as the training loader's `processor`")
+        if options.precision == "int8":
+            raise UsageError(
+                f"int8 would change the layers of {name}: give a model's folder, or another precision"
+            )
         self._processor = options.processor or Processor.from_pretrained(reader.store.root)
         recipe = self._processor.recipe
         self._normalize = Normalize(recipe.mean, recipe.std)
@@ -48,7 +60,7 @@ class LiveEncoder(Encoder):
             raise UsageError(f"{name} is on {largest.device}, and prep does not move it to {options.device}")
         # Some models keep their embeddings in float32, and all else in half.
         halves = [one.dtype for one in weights if one.dtype in (torch.float16, torch.bfloat16)]
-        super().__init__(name, largest.device, [*halves, torch.float32][0], options.batch_size)
+        super().__init__(name, largest.device, [*halves, torch.float32][0], options.batch_size, progress)
         self._autocast = getattr(torch, options.precision) if options.precision.endswith("16") else None
         self.precision = options.precision if self._autocast else self.precision
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from prep.annotate.encoders.encoder import Encoder
-from prep.annotate.models import first_line, placed
+from prep.annotate.encoders.loaded import LoadedEncoder
+from prep.annotate.models import first_line
 from prep.annotate.options import ModelOptions
 from prep.errors import PrepError, UsageError
 from prep.progress import Progress
@@ -25,7 +25,7 @@ _OF_A_RUN = (
 )
 
 
-class OpenClipEncoder(Encoder):
+class OpenClipEncoder(LoadedEncoder):
     """`name` is `ARCHITECTURE:TAG`, `ARCHITECTURE:CHECKPOINT`, `hf-hub:ID`, a folder or a checkpoint."""
 
     def __init__(self, name: str, options: ModelOptions, progress: Progress) -> None:
@@ -33,10 +33,13 @@ class OpenClipEncoder(Encoder):
             import open_clip
         except ImportError:
             raise UsageError(f"{name} needs open_clip: pip install 'clip-prep[open-clip]'") from None
-        quiet = logging.root.manager.disable
+        super().__init__(name, partial(self._loaded, open_clip), options, progress)
+
+    def _loaded(self, library: Any, dtype: torch.dtype) -> Any:
+        name, quiet = self.name, logging.root.manager.disable
         logging.disable(logging.ERROR)  # It logs each error that it then raises.
         try:
-            self._model = placed(partial(self._load, open_clip, name), options, progress)
+            return self._load(library, name, dtype)
         except PrepError:
             raise
         except pickle.UnpicklingError:
@@ -48,8 +51,6 @@ class OpenClipEncoder(Encoder):
             raise UsageError(f"cannot load the model {name!r}: {cause or first_line(error)}") from None
         finally:
             logging.disable(quiet)
-        weights = next(self._model.parameters())
-        super().__init__(name, weights.device, weights.dtype, options.batch_size)
 
     def _load(self, library: Any, name: str, dtype: torch.dtype) -> Any:
         architecture, checkpoint, settings = _arguments(library, name)

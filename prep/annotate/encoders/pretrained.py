@@ -1,14 +1,14 @@
 """Models of the transformers library: CLIP, SigLIP, X-CLIP, DINOv2, and sentence models such as MiniLM."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from prep.annotate.encoders.encoder import Encoder
-from prep.annotate.models import ModelFiles, placed
+from prep.annotate.encoders.loaded import LoadedEncoder
+from prep.annotate.models import ModelFiles
 from prep.annotate.options import ModelOptions
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
@@ -19,20 +19,31 @@ from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.processor import Processor
 from prep.progress import Progress
 
+# The towers whose vector comes from one token, and that token.
+_POOLED = {"clip": ("vision_model", 0), "siglip": ("text_model", -1), "dinov2": ("encoder", 0)}
 
-class _Pretrained(Encoder):
+
+def _model(files: ModelFiles, dtype: torch.dtype) -> Any:
+    """Where only one token is read, the last MLP gets only that one, which saves a twentieth of the work."""
+    model = files.weights("AutoModel", dtype)
+    if pooled := _POOLED.get(model.config.model_type):
+        *_, last = (one for name, one in getattr(model, pooled[0]).named_modules() if name.endswith(".mlp"))
+        last.register_forward_pre_hook(lambda _, inputs: inputs[0][:, pooled[1], None])
+    return model
+
+
+class _Pretrained(LoadedEncoder):
     def __init__(self, files: ModelFiles, options: ModelOptions, progress: Progress) -> None:
         self._load_processor(files)
-        self._model = placed(partial(files.weights, "AutoModel"), options, progress)
-        super().__init__(files.name, self._model.device, self._model.dtype, options.batch_size)
+        super().__init__(files.name, partial(_model, files), options, progress)
 
     def _load_processor(self, files: ModelFiles) -> None:
         self._processor = Processor.from_pretrained(files.name)
-        self._normalize = Normalize(self._processor.recipe.mean, self._processor.recipe.std)
+        self._normalize = cache(partial(Normalize, self._processor.recipe.mean, self._processor.recipe.std))
 
     def _pixels(self, frames: torch.Tensor) -> torch.Tensor:
         """Frames stay uint8 until they are on the model's device."""
-        return self._normalize.to(self.device, self.dtype)(frames, "HWC")
+        return self._normalize(self.dtype).to(self.device)(frames, "HWC")
 
 
 class FrameEncoder(_Pretrained):
@@ -85,7 +96,7 @@ class PictureEncoder(_Pretrained):
 
     def _load_processor(self, files: ModelFiles) -> None:
         self._images = files.load("AutoImageProcessor", backend="pil")
-        self._normalize = Normalize(self._images.image_mean, self._images.image_std)
+        self._normalize = cache(partial(Normalize, self._images.image_mean, self._images.image_std))
 
     def _resize(self, pictures: np.ndarray) -> np.ndarray:
         options = {"do_rescale": False, "do_normalize": False, "input_data_format": "channels_last"}
