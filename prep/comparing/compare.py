@@ -4,7 +4,6 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,7 +214,7 @@ def _not_in(chosen: Selection, test: Selection, options: CompareOptions, progres
     """As `select --not-in`, and with `--similar auto` where both have embeddings that it knows."""
     flags = dict[str, Any]()
     with suppress(UsageError):
-        if all(similarity(one, "auto", options.model) for one in (chosen, test)) and find_spec("faiss"):
+        if all(similarity(one, "auto", options.model) for one in (chosen, test)):
             flags = {"similar": "auto", "model": options.model}
     with ExitStack() as stack:
         scratch = Store(stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-")))
