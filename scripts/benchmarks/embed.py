@@ -1,85 +1,96 @@
-"""`prep embed` against the bare model in float32, which is given pixels that are ready on its device.
+"""`prep embed` against plain transformers in float32: the loaded model, the whole command, and the cosine.
 
-The models have the sizes of CLIP ViT-B/32 and DINOv2 ViT-S/14, and random weights. They are the quickest of
-their families, so preparing frames weighs the most. Loading the model is not timed on either side. No two
-frames are the same, as prep would embed those once.
+The model is SigLIP base from the hub. The pictures are frames of the clips, and no two are the same, as prep
+would embed those once. `--seconds` is how long the loaded peer runs. A command gets four times the work.
 """
 
-import dataclasses
 import math
 import shutil
+import sys
+from itertools import islice
 from pathlib import Path
 from timeit import timeit
 
 import av
 import numpy as np
 import torch
-import transformers as hf
 from PIL import Image
 
-from benchmarks.commands import build
+from benchmarks import commands
 from benchmarks.harness import Bench, Timing
-from prep import Processor
-from prep.annotate.embed import embedder
-from prep.annotate.models import choose_device, has_bfloat16, inference
-from prep.annotate.options import EmbedOptions
-from prep.annotate.run import annotate_dataset
+from benchmarks.plain_embed import BATCH, Plain
+from prep import build_dataset
+from prep.annotate.encoders import load_encoder
+from prep.annotate.options import ModelOptions
+from prep.dataset.embeddings import embeddings, find_embeddings
 from prep.dataset.reader import Selection
 from prep.progress import Progress
 
-MOST_FRAMES = 8000
+MODEL = "google/siglip-base-patch16-224"
+MOST_BATCHES = 8
 
 
 def run(bench: Bench) -> None:
-    clip, dino = bench.scratch / "clip", bench.scratch / "dinov2"
-    hf.CLIPModel(hf.CLIPConfig()).save_pretrained(clip)
-    Processor().save_pretrained(clip)
-    hf.Dinov2Model(hf.Dinov2Config(hidden_size=384, num_attention_heads=6)).save_pretrained(dino)
-    hf.BitImageProcessor(size={"shortest_edge": 256}).save_pretrained(dino)
-    for title, folder in (("CLIP ViT-B/32", clip), ("DINOv2 ViT-S/14", dino)):
-        _race(bench, title, folder)
+    plain, blank = Plain(MODEL), torch.zeros(BATCH, 3, 224, 224)
+    once = min(timeit(lambda: plain.embed(blank.to(plain.model.device)), number=1) for _ in range(2))
+    batches = min(math.ceil(bench.seconds / once), MOST_BATCHES)
+    _dataset(bench, out := bench.scratch / "out", 4 * batches * BATCH)
+    _race_models(bench, plain, out, batches)
+    _race_commands(bench, out)
 
 
-def _race(bench: Bench, title: str, folder: Path) -> None:
-    device = choose_device(None)
-    options = EmbedOptions(batch_size=128 if device.type == "cuda" else 16)
-    model = hf.AutoModel.from_pretrained(folder, dtype=torch.float32).to(device)
-    pixels = torch.randn(options.batch_size, 3, 224, 224).to(device)
+def _race_models(bench: Bench, plain: Plain, out: Path, batches: int) -> None:
+    """The peer's pixels are ready on its device. prep reads and decodes its own."""
+    pixels, whole = list(islice(plain.batches(out), batches)), Selection(out)
+    some = whole.only(np.arange(batches * BATCH))
+    encoder = load_encoder(MODEL, whole, ModelOptions(batch_size=BATCH), Progress(False), texts=False)
+    encoder.hasten(whole, frames=True, captions=None)
 
-    def bare(batches: int) -> None:
-        with inference(device):
-            for _ in range(batches):
-                output = getattr(model, "get_image_features", model)(pixel_values=pixels).pooler_output
-        output.cpu()
+    def ours() -> None:
+        encoder._forget()
+        for shard in some.shards:
+            list(encoder.views(some, shard))
 
-    bare(1)
-    batches = math.ceil(bench.seconds / timeit(lambda: bare(1), number=1))
-    count = min(batches, MOST_FRAMES // options.batch_size) * options.batch_size
-    reader = _dataset(bench, count)
-    annotator = embedder(reader, folder, options, Progress(False))
+    next(encoder.views(some, some.shards[0]))
+    contenders = {
+        f"prep, in {encoder.precision}": ours,
+        "transformers": lambda: list(map(plain.embed, pixels)),
+    }
+    bench.race(f"SigLIP on {encoder.device.type}", contenders, items=len(some), unit="pictures", target=3)
+
+
+def _race_commands(bench: Bench, out: Path) -> None:
+    theirs = bench.scratch / "plain.npy"
+
+    def timed(finished: commands.Finished) -> Timing:
+        return Timing(finished.seconds, finished.own_mb)
 
     def ours() -> Timing:
-        """A model that is loaded anew remembers no frame."""
-        shutil.rmtree(reader.store.url("annotations"), ignore_errors=True)
-        work = annotator.load(reader, options)
-        loaded = dataclasses.replace(annotator, load=lambda *_: work)
-        return Timing(timeit(lambda: annotate_dataset(reader, loaded, options, Progress(False)), number=1))
+        shutil.rmtree(out / "annotations", ignore_errors=True)
+        return timed(commands.prep("embed", out, "--model", MODEL, "--batch-size", max(BATCH, 16)))
 
-    ours()
-    contenders = {"prep embed": ours, "the bare model in float32": lambda: bare(count // options.batch_size)}
-    title = f"Embedding, {title}, on {device.type} {'with' if has_bfloat16(device) else 'without'} bfloat16"
-    bench.race(title, contenders, items=count, unit="frames", target=3)
+    script = sys.executable, "-m", "benchmarks.plain_embed", MODEL, out, theirs
+    contenders = {"prep embed": ours, "a transformers script": lambda: timed(commands.execute(*script))}
+    count = len(reader := Selection(out))
+    title = f"The whole command, on {count} pictures"
+    bench.race(title, contenders, items=count, unit="pictures", target=2, rounds=1)
+    cosines = (np.concatenate(list(embeddings(reader)[1])) * np.load(theirs)).sum(1)
+    figure = f"{cosines.mean():.5f} on average and {cosines.min():.5f} at worst"
+    precision = find_embeddings(reader)[1]["precision"]
+    bench.note(f"The cosine of prep's {precision} to the script's float32 (target 0.995)", figure)
 
 
-def _dataset(bench: Bench, count: int) -> Selection:
-    """The default recipe's JPEG frames: one of a video's, shifted by another distance each time."""
-    (folder := bench.scratch / f"photos-{count}").mkdir(exist_ok=True)
-    with av.open(bench.videos[0]) as video:
-        frame = next(video.decode(video=0)).to_ndarray(format="rgb24", width=224, height=224)
-    for number in range(count):
-        Image.fromarray(np.roll(frame, divmod(number, 224), (0, 1))).save(folder / f"{number}.jpg")
-    (manifest := folder / "photos.csv").write_text(
-        "image,caption\n" + "".join(f"{n}.jpg,a\n" for n in range(count))
-    )
-    build(manifest)
-    return Selection(manifest.with_suffix(".out"))
+def _dataset(bench: Bench, out: Path, count: int) -> None:
+    """Every clip in turn gives its next frame, shifted in case it stands still."""
+    each, rows = -(-count // len(bench.videos)), []
+    for path in bench.videos:
+        with av.open(path) as video:
+            frames = [
+                one.to_ndarray(format="rgb24", width=224, height=224)
+                for one in islice(video.decode(video=0), each)
+            ]
+        rows += [(at, np.roll(frames[at % len(frames)], at, 1)) for at in range(each)]
+    (folder := bench.scratch / "pictures").mkdir()
+    for number, (_, pixels) in enumerate(sorted(rows, key=lambda row: row[0])[:count]):
+        Image.fromarray(pixels).save(folder / f"{number}.jpg", quality=95)
+    build_dataset([{"image": str(folder / f"{number}.jpg"), "caption": "a"} for number in range(count)], out)
