@@ -27,7 +27,7 @@ from prep.dataset.info import ShardInfo
 from prep.dataset.lock import require_own_folder
 from prep.dataset.origin import Origin, same_model
 from prep.dataset.reader import Selection
-from prep.dataset.view import CaptionFiles
+from prep.dataset.view import Caption, CaptionFiles
 from prep.errors import UsageError
 from prep.media.store import Store
 from prep.progress import Progress
@@ -147,7 +147,7 @@ def _without_repeats(tables: list[SampleTable], scratch: str, progress: Progress
         shared, files = reader.only(numbers), CaptionFiles(Store(f"{scratch}/{at}"), {})
         added = defaultdict[int, set[str]](set)
         for shard, start in zip(shared.shards, shared.starts, strict=False):
-            changed, keys = {}, shared.index(shard)["key"]
+            changed, keys = dict[str, list[Caption]](), shared.index(shard)["key"]
             for number, key, captions in zip(
                 numbers[start:], keys, own_captions(shared, shard), strict=False
             ):
