@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from itertools import islice, product
+from itertools import islice, product, repeat
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -68,6 +68,21 @@ class MediaRoot:
             scheme, _, rest = self._prefix.partition("://")
             return f"{scheme}://{posixpath.normpath(rest + (quote(name) if self._web else name))}"
         return self._prefix + (quote(name) if self._web else name)
+
+    def as_given(self, entries: list[Entry], layout: Layout) -> Any:
+        """What `locate` gives each, if all are web addresses, or all plain paths that need no search."""
+        names = [entry.source for entry in entries if not entry.path]
+        if not all(map(str.startswith, names, repeat(("https://", "http://")))):
+            text, kinds = "\0".join(["", *names]), {name[name.rfind(".") :].lower() for name in names}
+            is_tidy = text.isascii() and not any(part in text for part in ("\0.", "/.", "//", "\\"))
+            if layout.frame_rate or kinds - MEDIA_SUFFIXES or not (is_tidy and self._prefix.isprintable()):
+                return None
+            is_sought = layout.anywhere or layout.clips or any(one.folder or one.url for one in entries)
+            if any(name[0] != "/" for name in names) and (is_sought or self._web or not self._is_bare):
+                return None
+            names = [name if name[0] == "/" else self._prefix + name for name in names]
+        refs = map(tuple.__new__, repeat(MediaRef), zip(names, repeat(None)))
+        return list(refs) if len(names) == len(entries) else None
 
     def locate(self, entry: Entry, layout: Layout) -> tuple[MediaRef, Any]:
         """The media, and any span that its name gives. A file wins over a member, and that over a URL."""

@@ -2,19 +2,20 @@
 
 import hashlib
 import json
-import posixpath
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, compress, count, islice, repeat
+from operator import attrgetter, lt
 from typing import Any
 
 from prep.errors import Reason, UsageError
 from prep.manifest.entries import (
     MAX_CAPTION_BYTES,
     MAX_NESTING,
+    Cells,
     Entry,
     Reader,
     RowError,
@@ -24,12 +25,11 @@ from prep.manifest.entries import (
 )
 from prep.manifest.layouts import Choice
 from prep.manifest.locating import MediaRoot, Moved
-from prep.manifest.rows import Record, Rejection, Unselected
+from prep.manifest.rows import Record, Rejection, Unselected, batches
 from prep.manifest.times import parse_span, positive
-from prep.media.files import is_video_name, read_blocks
-from prep.media.finding import unread_archive, without_query
+from prep.media.files import read_blocks
+from prep.media.finding import unread_archive
 from prep.media.locations import absolute
-from prep.media.parquet import ParquetCell
 from prep.media.ref import MediaRef
 
 _MAX_SOURCE = 8192  # characters; servers refuse longer URLs
@@ -42,9 +42,7 @@ class Manifest:
         if self.options.split is not None and not reader.has_splits:
             raise UsageError(f"{name} has no split or subset column, so --split cannot select from it")
         self.layout, self.layout_text = reader.layout.name, reader.layout.toml
-        # The file calls its media images, so names without an extension are too. Reading a row that names a
-        # video takes this back, which makes it final only once the rows have been read.
-        self.stills = reader.layout.holds == "stills"
+        self.stills = reader.layout.holds == "stills"  # it calls its media images
         self.given, self.typed, self.warning = reader.given, reader.typed, reader.warning
         self._reader, self._root, self._layout = reader, root, reader.layout
         chunk = positive(reader.layout.time_rate) if reader.layout.inclusive else None
@@ -88,27 +86,7 @@ class Manifest:
 
         Without `locate` no media is looked for, and a record's location is its source.
         """
-        return (row for row, _ in self._rows(locate))
-
-    def identified_rows(
-        self, earlier_roots: Collection[str] = ()
-    ) -> Iterator[tuple[Record | Rejection | Unselected, int, list[int]]]:
-        """Each row with a 64-bit identity, by which `--append` knows it again. An unselected row has 0.
-
-        The identity stays the same when the row moves in the file, or when its missing media arrives. That of
-        a row inside an archive has the archive's path, so those that it had under `earlier_roots` follow.
-        """
-        for row, entry in self._rows(locate=True):
-            if isinstance(row, Unselected):
-                yield row, 0, []
-                continue
-            tar = entry.path if entry.member else None
-            if isinstance(entry.member, ParquetCell):
-                file = posixpath.basename(without_query(tar or ""))  # its folder and its signature may change
-                yield row, _identity(row, entry, file), []
-            else:
-                before = (self.as_under(root, tar) for root in earlier_roots) if tar else ()
-                yield row, _identity(row, entry, tar), [_identity(row, entry, old) for old in before if old]
+        return (row for rows, _ in self.batches(locate) for row in rows)
 
     def as_under(self, root: str, location: str) -> str | None:
         """Where a file under this media root would have been under another. None when it is not under it."""
@@ -118,71 +96,93 @@ class Manifest:
         folder = "/".join(new)
         return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
-    def _rows(self, locate: bool) -> Iterator[tuple[Record | Rejection | Unselected, Entry]]:
+    def batches(self, locate: bool = True) -> Iterator[tuple[list[Any], list[Entry]]]:
+        """The same rows some hundreds at a time, beside the entries that they were made from."""
         # Not on opening, so that a build which has its plan already can carry on.
         if doubt := self._reader.doubt:
             raise UsageError(doubt)
         wanted = None if self.options.split is None else split_name(self.options.split)
-        limit, taken = self.options.limit, 0
+        limit, taken, first = self.options.limit, count(), 0
         splits: set[str] = set()
-        for number, entry in enumerate(self._reader.entries()):
-            # A row too broken to show its split is reported under any split.
-            if wanted is not None and not (entry.error and entry.split is None):
-                split = split_name(entry.split)
-                if len(splits) < 20 or split == wanted:
-                    splits.add(split)
-                if split != wanted:
-                    yield Unselected(number), entry
-                    continue
-            if taken == limit or not entry.is_kept:
-                yield Unselected(number), entry
-                continue
-            taken += 1
-            yield self._check(number, entry, locate), entry
+
+        def is_in_split(entry: Entry) -> bool:
+            if entry.error and entry.split is None:  # too broken to show its split, so reported under any
+                return True
+            if (split := split_name(entry.split)) == wanted or len(splits) < 20:
+                splits.add(split)
+            return split == wanted
+
+        for entries in batches(self._reader.entries()):
+            chosen = [(wanted is None or is_in_split(entry)) and entry.is_kept for entry in entries]
+            chosen = [one and next(taken) < limit for one in chosen] if limit else chosen
+            numbers, own = (list(compress(each, chosen)) for each in (count(first), entries))
+            checked = iter(self._check(numbers, own, locate) if own else ())
+            yield [next(checked) if one else Unselected(n) for n, one in enumerate(chosen, first)], entries
+            first += len(entries)
         if wanted is not None and wanted not in splits:
             found = ", ".join(repr(split[:40]) for split in sorted(splits))
             raise UsageError(f"no row of {self.name} is in split {self.options.split!r}; it has {found}")
 
-    def _check(self, number: int, entry: Entry, locate: bool) -> Record | Rejection:
-        start = end = None
-        caption = extra = ""
-        error, source, layout, uncaptioned = entry.error, entry.source, self._layout, self.options.uncaptioned
-        try:
-            if error is None or (uncaptioned and error.reason is Reason.EMPTY_CAPTION):
-                if entry.start is not None or entry.end is not None:
-                    start, end = parse_span(entry.start, entry.end, self._reader.decimal_comma)
-                    entry.start, entry.end = start, end
-                caption = "" if error else _caption(entry.caption, uncaptioned)
-                extra = _extra(entry.extra) if entry.extra else "{}"
-                if len(source) > _MAX_SOURCE or "\0" in source:
-                    raise malformed("the media cell is not a name, an id or a URL")
-                if not (source.isascii() and caption.isascii() and extra.isascii()):
-                    self._require_text(source + caption + extra)
-                if entry.path or not locate:
-                    media = MediaRef(entry.path or source, entry.member)
-                elif self._moved.is_likely and (moved := self._moved.find(source)):
-                    media = moved
-                else:
-                    media, span = self._root.locate(entry, layout)
-                    start, end = span or (start, end)
-                if not (path := media.location).isascii() and _printable(path) != path:
-                    raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
-                self.stills = self.stills and not is_video_name(media.name)
-                video = layout.video_of(entry) if layout.video else entry.video
-                return Record(number, source, media, caption, start, end, extra, None, video, self._slack)
-        except RowError as raised:
-            error = raised
-        source, message = (
-            _printable(entry.source[:_MAX_SOURCE]),
-            _printable(f"{entry.place}: {error.message}"),
-        )
-        # With a record it can be tried again, once the archive has been fetched anew.
-        lost = Record(number, source, error.media, caption, start, end, extra) if error.media else None
-        return Rejection(number, source, start, end, error.reason, message, lost)
+    def _check(self, numbers: list[int], entries: list[Any], locate: bool) -> list[Any]:
+        """Each step takes whole columns. Where it cannot vouch for one, it goes through that cell by cell."""
+        layout, uncaptioned = self._layout, self.options.uncaptioned
+        texts = [None if entry.error else entry.caption for entry in entries]
+        for entry in filter(attrgetter("error"), entries):
+            if uncaptioned and entry.error.reason is Reason.EMPTY_CAPTION:
+                entry.error = None
+            else:
+                entry.start = entry.end = None
 
-    def _require_text(self, text: str) -> None:
+        def each(step: Callable[..., Any], failed: Any, *columns: Iterable[Any]) -> list[Any]:
+            results, cells = list[Any](), map(step, *columns)
+            while len(results) < len(entries):
+                try:
+                    results.extend(cells)
+                except RowError as error:
+                    entries[len(results)].error = entries[len(results)].error or error.with_traceback(None)
+                    results.append(failed)
+            return results
+
+        sources, cells = [entry.source for entry in entries], [entry.extra or {} for entry in entries]
+        starts, ends = [entry.start for entry in entries], [entry.end for entry in entries]
+        commas = repeat(self._reader.decimal_comma)
+        spans = _plain_spans(starts, ends) or each(parse_span, (None, None), starts, ends, commas)
+        for entry, span in zip(entries, spans, strict=True):
+            entry.start, entry.end = span
+        captions = _plain_captions(texts) or each(_caption, "", texts, repeat(uncaptioned))
+        extras = _plain_extras(cells) or each(_extra, "", cells)
+        text = "".join(sources + captions + extras)
+        if max(map(len, sources)) > _MAX_SOURCE or "\0" in text or not _is_text(text):
+            each(self._require_text, None, sources, captions, extras)
+        if not (media := locate and not self._moved.is_likely and self._root.as_given(entries, layout)):
+            media, spans = zip(
+                *each(self._locate, (None, (None, None)), entries, repeat(locate)), strict=True
+            )
+        videos = each(layout.video_of, None, entries) if layout.video else map(attrgetter("video"), entries)
+        starts, ends = zip(*spans, strict=True)
+        columns = numbers, sources, media, captions, starts, ends, extras, repeat(None), videos
+        records = map(tuple.__new__, repeat(Record), zip(*columns, repeat(self._slack)))
+        return [
+            _rejection(one, e, e.error) if e.error else one for one, e in zip(records, entries, strict=True)
+        ]
+
+    def _locate(self, entry: Entry, locate: bool) -> tuple[MediaRef, Any]:
+        span = None
+        if entry.path or entry.error or not locate:
+            media = MediaRef(entry.path or entry.source, entry.member)
+        elif self._moved.is_likely and (moved := self._moved.find(entry.source)):
+            media = moved
+        else:
+            media, span = self._root.locate(entry, self._layout)
+        if not _is_text(media.location):
+            raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
+        return media, span or (entry.start, entry.end)
+
+    def _require_text(self, source: str, caption: str, extra: str) -> None:
+        if len(source) > _MAX_SOURCE or "\0" in source:
+            raise malformed("the media cell is not a name, an id or a URL")
         try:
-            text.encode()
+            (text := source + caption + extra).encode()
         except UnicodeEncodeError as error:
             # Bytes that did not decode are kept as the surrogates in this range.
             if not "\udc80" <= (half := text[error.start]) <= "\udcff":
@@ -191,6 +191,38 @@ class Manifest:
             raise malformed(
                 f"the row is not {encoding} text; name the file's encoding with --encoding"
             ) from None
+
+
+def _rejection(record: Record, entry: Entry, error: RowError) -> Rejection:
+    source, message = map(_printable, (entry.source[:_MAX_SOURCE], f"{entry.place}: {error.message}"))
+    # With a record it can be tried again, once the archive has been fetched anew.
+    lost = Record(record.row, source, error.media, *record[3:7]) if error.media else None
+    return Rejection(record.row, source, entry.start, entry.end, error.reason, message, lost)
+
+
+def _plain_spans(starts: list[Any], ends: list[Any]) -> list[Any] | None:
+    with suppress(RowError, TypeError, ValueError, OverflowError):
+        if {*(cells := starts + ends)} <= {None, ""}:
+            return [(None, None)] * len(starts)
+        if {*map(type, cells)} <= {int, float} or not "".join(cells).strip("0123456789."):
+            starts, ends = list(map(float, starts)), list(map(float, ends))
+            if all(map(lt, starts, ends)) and parse_span(min(starts), max(ends), False):
+                return list(zip(map(abs, starts), ends, strict=True))
+    return None
+
+
+def _plain_captions(cells: list[Any]) -> list[str] | None:
+    texts = list(map(str.strip, cells)) if {*map(type, cells)} == {str} else [""]
+    is_plain = all(texts) and 4 * max(map(len, texts)) <= MAX_CAPTION_BYTES and "\0" not in "".join(texts)
+    return texts if is_plain else None
+
+
+def _plain_extras(cells: list[Cells]) -> list[str] | None:
+    with suppress(RecursionError):
+        texts = _TO_JSON(cells)[1:-1].replace("}, {", "}\n{").split("\n")  # too many, if a cell has that
+        depth = sum(max(map(str.count, texts, repeat(bracket))) for bracket in "[{")
+        return texts if len(texts) == len(cells) and depth <= MAX_NESTING else None
+    return None
 
 
 def _extra(cells: dict[str, Any]) -> str:
@@ -208,15 +240,6 @@ def _extra(cells: dict[str, Any]) -> str:
     return text
 
 
-def _identity(row: Record | Rejection, entry: Entry, container: str | None) -> int:
-    caption = entry.caption.strip() if isinstance(entry.caption, str) else entry.caption
-    # A clip that is cut already keeps the times that it had while its file was missing.
-    cut = isinstance(row, Record) and row.start is None and row.end is None
-    start, end = (entry.start, entry.end) if cut else (row.start, row.end)
-    identity = ascii((entry.source, container, start, end, caption)).encode()
-    return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest()) or 1
-
-
 def _caption(cell: Any, may_be_empty: bool) -> str:
     if type(cell) is not str:
         if isinstance(cell, bool | dict | list):
@@ -230,6 +253,10 @@ def _caption(cell: Any, may_be_empty: bool) -> str:
     if "\0" in caption:
         raise malformed("the caption has a NUL byte; if the file is UTF-16, pass --encoding utf-16")
     return caption
+
+
+def _is_text(text: str) -> bool:
+    return text.isascii() or _printable(text) == text
 
 
 def _printable(text: str) -> str:

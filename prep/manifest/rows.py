@@ -1,5 +1,7 @@
 """What becomes of each numbered row of a manifest."""
 
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 from prep.errors import Reason
@@ -12,6 +14,12 @@ PASSING = frozenset({
     Reason.NEEDS_DOWNLOAD, Reason.DOWNLOAD_FAILED, Reason.OPTED_OUT, Reason.NEEDS_FRAMES,
     Reason.TRUNCATED, Reason.DAMAGED, Reason.TOO_LARGE,
 })  # fmt: skip
+BATCH = 512  # rows that are handled at once. More would leave the processor's cache
+
+
+def batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    rest = iter(items)
+    return iter(lambda: list(islice(rest, BATCH)), [])
 
 
 class Record(NamedTuple):

@@ -7,28 +7,21 @@ import random
 from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import count, islice, repeat
-from typing import Any, NamedTuple, TypeVar
+from itertools import count, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_digest
 
 from prep.builder.plan.tasks import MediaTask, load_json, stored_lines, tasks_of
-from prep.manifest.rows import Record
+from prep.manifest.rows import BATCH, Record
 from prep.media.disk import read_at, temporary_file
 from prep.recipe import Recipe
 
-_Item = TypeVar("_Item")
-_BATCH = 512  # rows that are handled at once. More would leave the processor's cache
 # A video is decoded once, so its clips can be spread only over shards that are open together.
 _MEDIA_TO_MIX = 256
 _MAX_OPEN_SHARDS = 32
 _SAMPLE, _TASK = 1, 2
-
-
-def batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
-    rest = iter(items)
-    return iter(lambda: list(islice(rest, _BATCH)), [])
 
 
 class Ordered(NamedTuple):
@@ -77,7 +70,7 @@ class Grouping:
         order, starts = self._sorted = self._sorted or self._sort(shuffle)
         first = 0
         while first < len(order):
-            end = min(first + _BATCH, len(order))
+            end = min(first + BATCH, len(order))
             end += int(starts[end:].argmax())
             yield self._in_samples(self._read(order[first:end].astype(np.int64)), starts[first:end])
             first = end

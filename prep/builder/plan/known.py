@@ -13,8 +13,8 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
+from prep.builder.plan.digests import UNKNOWN, Digests, Row, stamp_now, with_all_names
 from prep.builder.plan.grouping import Grouping
 from prep.builder.plan.identity import RowOrigin
 from prep.builder.plan.namesakes import Namesakes
@@ -25,56 +25,15 @@ from prep.builder.receipts import media_key, numbers_with_receipts, seen_rows, s
 from prep.errors import MediaError, Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection, Unselected
-from prep.media.frame_folder import FrameFolder
-from prep.media.identity import Identity, file_stamp, stamp_of
+from prep.media.identity import Identity
 from prep.media.locations import is_url
-from prep.media.members import Archives
-from prep.media.ref import GivenBytes, MediaRef
-from prep.media.store import Store
+from prep.media.ref import MediaRef
 
 # Runs the tasks that a function gives, which it may call twice, and gives their outcomes.
 Ask = Callable[[Callable[[], Iterable[MediaTask]]], AbstractContextManager[Iterable[tuple[Any, Any, Any]]]]
-Row = Record | Rejection
 
-_UNKNOWN = -1  # a stamp that equals none
 _ANOTHER_NAME = 2**32 - 1  # the `row` of a note that a known row was met again, under another name or stamp
 _MASK = 2**64 - 1
-
-
-class Digests:
-    """What a planning notes of a row."""
-
-    def __init__(self) -> None:
-        self._versions: dict[str, str] = {}
-
-    def of(self, record: Record) -> tuple[int, int]:
-        """Its `text` and its `place`. A member's changes with its container, or is 0 if none can tell."""
-        text = xxh3_64_intdigest(f"{record.start or 0.0} {record.end} {record.caption}".encode())
-        location, member = media = record.media
-        if member is None or isinstance(member, GivenBytes):  # the location of those is a digest
-            return text, xxh3_64_intdigest(location.encode())
-        if isinstance(member, FrameFolder):  # to tell would take a look at every frame
-            return text, 0
-        if location not in self._versions:
-            files = Archives(location).streams if media.is_streamed else [location]
-            stamps = [_stamp(MediaRef(file), container=True) for file in files]
-            self._versions[location] = "" if {None, _UNKNOWN} & {*stamps} else str(stamps)
-        version = self._versions[location]
-        return text, xxh3_64_intdigest(ascii((version, *media.stored())).encode()) if version else 0
-
-
-def _stamp(media: MediaRef, container: bool = False) -> int | None:
-    """The stamp that a worker would give it now, or None when it is gone."""
-    if media.member or (media.needs_download and not container):
-        return 0
-    if not media.is_remote:
-        return file_stamp(media.location)
-    try:
-        return stamp_of(Store(media.location).version("")) or _UNKNOWN
-    except FileNotFoundError:
-        return None
-    except OSError:
-        return _UNKNOWN
 
 
 class KnownRows:
@@ -111,25 +70,25 @@ class KnownRows:
         self.new -= sum(self.flags)
 
     def _sort_out(self, unread: Grouping) -> None:
-        rows = self._manifest.identified_rows(self._names.roots)
+        rows = with_all_names(self._manifest, self._names.roots)
         with ThreadPoolExecutor(32) as threads:
             while chunk := list(islice(rows, 1024)):
                 media = list({row.media for row, *_ in chunk if isinstance(row, Record)})
                 are_local = all(one.member or one.needs_download or not one.is_remote for one in media)
-                stamps = dict(zip(media, (map if are_local else threads.map)(_stamp, media), strict=True))
-                for row, name, earlier in chunk:
+                stamps = dict(zip(media, (map if are_local else threads.map)(stamp_now, media), strict=True))
+                for row, name, names in chunk:
                     if isinstance(row, Unselected):
                         self.flags.append(False)
                         continue
                     self.new += 1
                     stamp = stamps[row.media] if isinstance(row, Record) else None
-                    self.flags.append(self._is_known(self._checked(row), [name, *earlier], stamp, unread))
+                    self.flags.append(self._is_known(self._checked(row), name, names, stamp, unread))
 
-    def _is_known(self, row: Row, names: list[int], stamp: int | None, unread: Grouping) -> bool:
+    def _is_known(self, row: Row, name: int, names: list[int], stamp: int | None, unread: Grouping) -> bool:
         """False too for a row that is left in doubt."""
         if isinstance(row, Record):
             text, place = self._digests.of(row)
-            at = _find(self._files, _mixed(stamp, place)) if place and stamp not in (None, _UNKNOWN) else None
+            at = _find(self._files, _mixed(stamp, place)) if place and stamp not in (None, UNKNOWN) else None
             if (
                 at is not None
                 and _find(self._contents, _mixed(text, int(self._media_of_files[at]))) is not None
@@ -147,9 +106,9 @@ class KnownRows:
         if released is not None:
             if self._namesakes.is_unchanged(row, released):
                 return True
-            self._namesakes.add(row, names[0], released)
+            self._namesakes.add(row, name, released)
         if at is None and _find(self._texts, text) is not None:
-            self._doubts[row.row] = names[0], text, place, stamp, is_named
+            self._doubts[row.row] = name, text, place, stamp, is_named
             unread.add([row])
         return False
 
@@ -188,8 +147,8 @@ def retried_rows(plan: Plan, manifest: Manifest, source: RowOrigin) -> Iterator[
     seen = seen_rows(plan)
     names, everything = _Names(plan, source, seen), np.concatenate(seen)
     media: dict[int, MediaRef] = {}  # where this manifest has it, for the rows whose clips wait
-    for row, name, earlier in manifest.identified_rows(names.roots):
-        if isinstance(row, Unselected) or (number := names.waiting.take([name, *earlier])) is None:
+    for row, name, all_names in with_all_names(manifest, names.roots):
+        if isinstance(row, Unselected) or (number := names.waiting.take(all_names)) is None:
             continue
         if has_clips[number] and isinstance(row, Record):
             media[number] = row.media

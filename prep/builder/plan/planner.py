@@ -2,34 +2,37 @@
 
 import hashlib
 import json
-import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import chain
-from typing import IO
+from typing import IO, Any
+
+import numpy as np
 
 from prep.builder.context import Context
 from prep.builder.plan import cuts
-from prep.builder.plan.grouping import Grouping, Ordered, batches, place
+from prep.builder.plan.digests import Digests, Row, named
+from prep.builder.plan.grouping import Grouping, Ordered, place
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
-from prep.builder.plan.known import Digests, KnownRows, Row, retried_rows
+from prep.builder.plan.known import KnownRows, retried_rows
 from prep.builder.plan.stored import Block, Plan, Planning, packed_block, planning_file
 from prep.builder.plan.survey import Survey
 from prep.builder.plan.tasks import MediaTask
+from prep.builder.plan.upgrade import SEEN
 from prep.builder.receipts import numbered_files
 from prep.builder.runner import Outcomes
 from prep.builder.sweep import is_swept
 from prep.dataset.info import SHARD_FOLDERS
 from prep.errors import DatasetError, PrepError, Reason, UsageError
-from prep.manifest.rows import PASSING, Record, Rejection, Unselected
+from prep.manifest.rows import PASSING, Record, Rejection, Unselected, batches
 from prep.progress import Stage
 from prep.recipe import Recipe
 
 # Up to here, a first build without media goes on: it takes no time, and gives every row its rejection.
 _FEW_ROWS = 1000
-_SEEN = struct.Struct("<IIQQQQ")  # one of `upgrade.SEEN`
+_Named = list[tuple[Any, int]]  # a batch of rows, with their names
 
 
 def group_rows(
@@ -74,25 +77,24 @@ class Planner:
             )
 
     def add_retry(self) -> None:
-        self._add(retried_rows(self._plan, self._context.manifest, self._source), [], retried=sorted(PASSING))
+        rows = retried_rows(self._plan, self._context.manifest, self._source)
+        self._add(batches(rows), [], retried=sorted(PASSING))
 
-    def _new_rows(self, known: KnownRows | None, is_new_source: bool) -> Iterator[tuple[Row, int]]:
+    def _new_rows(self, known: KnownRows | None, is_new_source: bool) -> Iterator[_Named]:
         """Each under the number that it gets in the dataset, with its name."""
         if known and not known.new and not is_new_source:
             return
-        first = self._plan.rows
-        for row, name, _ in self._context.manifest.identified_rows():
-            if known and known.flags[row.row]:
-                continue
-            number, self._rows = first + self._rows, self._rows + 1
-            if isinstance(row, Unselected):
-                self._unselected += 1
-            else:
-                yield row if row.row == number else row._replace(row=number), name
+        for rows in named(self._context.manifest):
+            if known:
+                new = enumerate(one for one in rows if not known.flags[one[0].row])
+                first = self._plan.rows + self._rows
+                rows = [(row._replace(row=first + at), name) for at, (row, name) in new]
+            selected = [one for one in rows if type(one[0]) is not Unselected]
+            self._rows += len(rows)
+            self._unselected += len(rows) - len(selected)
+            yield selected
 
-    def _add(
-        self, rows: Iterable[tuple[Row, int]], notes: list[tuple[int, ...]], retried: list[Reason]
-    ) -> None:
+    def _add(self, rows: Iterable[_Named], notes: list[tuple[int, ...]], retried: list[Reason]) -> None:
         plan, context, number = self._plan, self._context, self._number
         _require_free_names(plan)
         survey, digest = Survey(context.manifest, context.execution.download), hashlib.sha256()
@@ -142,25 +144,20 @@ class Planner:
 
     def _noting(
         self,
-        rows: Iterable[tuple[Row, int]],
+        rows: Iterable[_Named],
         notes: list[tuple[int, ...]],
         file: IO[bytes],
         see: Callable[[bytes], None],
         stage: Stage,
     ) -> Iterator[list[Row]]:
         """The rows, once the planning's `.rows` has what an append will know them by."""
-        pack, digests, is_cut = _SEEN.pack, self._digests.of, self._settings.recipe.cut != "none"
-        file.write(data := b"".join(pack(*note) for note in notes))
+        file.write(data := np.array(notes, SEEN).tobytes())
         see(data)
-        for batch in batches(rows):
-            noted = []
-            for row, name in batch:
-                if isinstance(row, Rejection):
-                    noted.append(pack(row.row, 0, name, 0, 0, 0))
-                elif not is_cut or row.clip is None:  # a clip's span is not its row's
-                    text, where = digests(row)
-                    noted.append(pack(row.row, 0, name, text, where, 0))
-            file.write(data := b"".join(noted))
+        for batch in rows:
+            whole = batch
+            if self._settings.recipe.cut != "none":  # a clip's span is not its row's
+                whole = [one for one in batch if getattr(one[0], "clip", None) is None]
+            file.write(data := self._digests.seen(whole))
             see(data)
             stage.done += len(batch)
             yield [row for row, _ in batch]

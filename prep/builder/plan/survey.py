@@ -10,6 +10,7 @@ from prep.builder.plan.tasks import MediaTask, PlannedSample
 from prep.errors import Reason
 from prep.manifest.manifest import Manifest
 from prep.manifest.rows import Record, Rejection
+from prep.media.files import is_video_name
 from prep.media.ref import GivenBytes, MediaRef
 from prep.recipe import Recipe
 from prep.values import STILL_SUFFIXES, VIDEO_SUFFIXES
@@ -103,7 +104,8 @@ class Survey:
         self._counts[extension] += len(files)
 
     def _by_name(self, extension: str) -> list[tuple[MediaRef, str]]:
-        is_still = extension in STILL_SUFFIXES or (extension in _EITHER and self._manifest.stills)
+        are_stills = self._manifest.stills and not any(map(is_video_name, self._counts))
+        is_still = extension in STILL_SUFFIXES or (extension in _EITHER and are_stills)
         is_stray = not extension and len(self._counts) > 1  # it is taken to be like the others
         return [(self._examples[extension][0], "still" if is_still or is_stray else "video")]
 

@@ -14,7 +14,7 @@ from prep.errors import Reason
 from prep.manifest.rows import PASSING
 
 VERSION = 3
-# What a planning notes of each row, as digests. `name` is from `Manifest.identified_rows`, `text` is of the
+# What a planning notes of each row, as digests. `name` is from `digests.named`, `text` is of the
 # span and caption, and `place` is where the media was. `media` and `stamp` are 0 until it has been read.
 SEEN = np.dtype(
     [("row", "<u4"), ("stamp", "<u4"), *((name, "<u8") for name in ("name", "text", "place", "media"))]

@@ -4,13 +4,23 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import dropwhile, islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 from prep.errors import UsageError
 from prep.manifest.cells import needs
-from prep.manifest.entries import MAX_ROW_CHARACTERS, NoRows, RowError, Rows, Table, malformed, read_lines
+from prep.manifest.entries import (
+    MAX_ROW_CHARACTERS,
+    Cells,
+    NoRows,
+    RowError,
+    Rows,
+    Table,
+    malformed,
+    read_lines,
+)
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import without_caption_number
 from prep.media.files import MEDIA_SUFFIXES, suffix
@@ -43,7 +53,8 @@ def open_delimited(location: str, name: str, choice: Choice) -> Table:
             matched = partial(_matched_rows, location, name, pattern, choice.encoding)
             return Table(list(pattern.groupindex), matched, layout, typed=False)
     header = _find_header(name, head, choice)
-    cells = (cell for _, row in _split_rows(iter(head), header) if isinstance(row, list) for cell in row)
+    first = (row for _, row in _split_rows(iter(head), name, header) if isinstance(row, dict))
+    cells = (cell for row in first for cell in row.values())
     decimal_comma = header.separator == ";" or any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
     rows = partial(_rows, location, name, header, choice.encoding)
     return Table(header.columns, rows, header.layout, decimal_comma, typed=False)
@@ -154,56 +165,59 @@ def _without_header(file: str, separator: str, cells: Sequence[str], numbered: L
 
 
 def _rows(location: str, name: str, header: _Header, encoding: str | None) -> Rows:
-    lines = dropwhile(lambda line: line[0] <= header.line, read_lines(location, encoding))
-    columns = list(header.columns)
-    for number, cells in _split_rows(lines, header):
-        place = f"{name}, line {number}"
-        if isinstance(cells, RowError):
-            yield place, cells
-        elif cells == columns:
-            yield place, malformed("the header is repeated")
-        else:
-            yield place, dict(zip(columns, cells, strict=True))
+    return _split_rows(islice(read_lines(location, encoding), header.line, None), name, header)
 
 
-def _split_rows(lines: Iterator[_Line], header: _Header) -> Iterator[tuple[int, list[str] | RowError]]:
-    """Each row's cells, as many as the header has. Blank rows are not rows."""
+def _split_rows(lines: Iterator[_Line], name: str, header: _Header) -> Rows:
+    """The csv module splits many lines at once. Only if each is not one whole row are they gone through."""
+    waiting, (_, separator, columns, _) = deque[_Line](), header
+    while not waiting.extend(islice(lines, _HEAD_LINES)) and waiting:
+        with suppress(csv.Error):
+            numbers, texts = zip(*waiting, strict=True)
+            split = list(csv.reader(texts, delimiter=separator, strict=True, skipinitialspace=True))
+            rows = list(zip(*[map(str.strip, chain.from_iterable(split))] * len(columns), strict=False))
+            if (
+                [*map(len, split)] == [len(columns)] * len(texts)
+                and all(map(any, rows))
+                and columns not in rows
+            ):
+                waiting.clear()
+                places = [f"{name}, line {number}" for number in numbers]
+                yield from zip(places, map(dict, map(zip, repeat(columns), rows)), strict=True)
+        while waiting:
+            number, line = waiting.popleft()
+            if row := line if isinstance(line, RowError) else _row(line, waiting, lines, header):
+                yield f"{name}, line {number}", row
+
+
+def _row(line: str, waiting: deque[_Line], rest: Iterator[_Line], header: _Header) -> Cells | RowError | None:
+    """None for a blank one. Quotes may take in further lines."""
     separator, width = header.separator, len(header.columns)
-    returned: deque[_Line] = deque()
-
-    def next_line() -> _Line | None:
-        return returned.popleft() if returned else next(lines, None)
-
-    for number, line in iter(next_line, None):
-        if isinstance(line, RowError):
-            yield number, line
-            continue
-        cells: list[str] | None = line.split(separator)
-        if '"' in line:
-            borrowed: list[_Line] = []
-            quoted = _unquote(line, iter(next_line, None), borrowed, separator)
-            if borrowed and not (quoted and _fits(quoted, width) and not _are_rows(line, borrowed, header)):
-                # A stray quote costs its own line, and the lines that it took in are read again.
-                returned.extendleft(reversed(borrowed))
-                quoted = None
-            # Plain TSV has no quoting, so there a quote that does not parse is just a character.
-            if quoted or separator != "\t":
-                cells = quoted
-        if cells is None:
-            problem = "a quote is not closed, or text follows a closing quote"
-            yield number, malformed(problem, _media_in(line, header))
-            continue
-        cells = list(map(str.strip, cells))
-        if not any(cells):
-            continue
-        if len(cells) == width:
-            yield number, cells
-        elif _fits(cells, width):
-            yield number, cells[:width]
-        else:
-            advice = f"; put quotes around a cell that holds {separator!r}" if len(cells) > width else ""
-            message = f"the row has {len(cells)} cells where {width} are expected{advice}"
-            yield number, malformed(message, _media_in(line, header))
+    cells = line.split(separator)
+    if '"' in line:
+        borrowed: list[_Line] = []
+        more = iter(lambda: waiting.popleft() if waiting else next(rest, None), None)
+        quoted = _unquote(line, more, borrowed, separator)
+        if borrowed and not (quoted and _fits(quoted, width) and not _are_rows(line, borrowed, header)):
+            # A stray quote costs its own line, and the lines that it took in are read again.
+            waiting.extendleft(reversed(borrowed))
+            quoted = None
+        # Plain TSV has no quoting, so there a quote that does not parse is just a character.
+        if not quoted and separator != "\t":
+            return malformed(
+                "a quote is not closed, or text follows a closing quote", _media_in(line, header)
+            )
+        cells = quoted or cells
+    if not any(cells := list(map(str.strip, cells))):
+        return None
+    if not _fits(cells, width):
+        advice = f"; put quotes around a cell that holds {separator!r}" if len(cells) > width else ""
+        message = f"the row has {len(cells)} cells where {width} are expected{advice}"
+        return malformed(message, _media_in(line, header))
+    is_header = tuple(cells[:width]) == header.columns
+    return (
+        malformed("the header is repeated") if is_header else dict(zip(header.columns, cells, strict=False))
+    )
 
 
 def _unquote(first: str, more: Iterator[_Line], borrowed: list[_Line], separator: str) -> list[str] | None:
@@ -227,7 +241,7 @@ def _unquote(first: str, more: Iterator[_Line], borrowed: list[_Line], separator
 
 
 def _fits(cells: list[str], width: int) -> bool:
-    return len(cells) >= width and not any(cell.strip() for cell in cells[width:])
+    return len(cells) >= width and not "".join(cells[width:]).strip()
 
 
 def _are_rows(first: str, borrowed: list[_Line], header: _Header) -> bool:

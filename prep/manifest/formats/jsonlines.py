@@ -6,6 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import msgspec
+
 from prep.errors import UsageError
 from prep.manifest.entries import (
     ROWS_CHECKED,
@@ -46,7 +48,10 @@ def parse_object(text: str) -> dict[str, Any] | RowError:
 def parse_value(text: str) -> Any:
     """The value of a JSON text, or a `RowError` that says why it has none."""
     try:
-        return DECODER.decode(text)
+        try:
+            return msgspec.json.decode(text)  # four times as fast, but strict
+        except (msgspec.DecodeError, UnicodeError):
+            return DECODER.decode(text)
     except RecursionError:
         return nested_too_deeply()
     except json.JSONDecodeError as error:

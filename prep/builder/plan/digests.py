@@ -1,0 +1,132 @@
+"""What a planning notes of each row, by which an append or a retry knows it again."""
+
+import hashlib
+import posixpath
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from prep.builder.plan.upgrade import SEEN
+from prep.manifest.entries import Entry
+from prep.manifest.manifest import Manifest
+from prep.manifest.rows import Record, Rejection, Unselected
+from prep.media.finding import without_query
+from prep.media.frame_folder import FrameFolder
+from prep.media.identity import file_stamp, stamp_of
+from prep.media.members import Archives
+from prep.media.parquet import ParquetCell
+from prep.media.ref import GivenBytes, MediaRef
+from prep.media.store import Store
+
+Row = Record | Rejection
+UNKNOWN = -1  # a stamp that equals none
+_PACK = msgspec.msgpack.Encoder().encode
+
+
+def named(manifest: Manifest) -> Iterator[list[tuple[Row | Unselected, int]]]:
+    """Batches of rows, each with a name that stays when it moves in the file, or its media arrives."""
+    for rows, entries in manifest.batches():
+        yield list(zip(rows, map(_name, _identities(rows, entries)), strict=True))
+
+
+def with_all_names(manifest: Manifest, roots: Collection[str]) -> Iterator[tuple[Any, int, list[int]]]:
+    """Each row with its name, and with all that it may have had: in a release, or in an archive elsewhere."""
+    for rows, entries in manifest.batches():
+        for row, entry, own in zip(rows, entries, _identities(rows, entries), strict=True):
+            tar = None if isinstance(entry.member, ParquetCell) else own[1]
+            before = filter(None, (manifest.as_under(root, tar) for root in roots if tar))
+            forms = [own, *((own[0], old, *own[2:]) for old in before)]
+            yield row, _name(own), [name(form) for form in forms for name in (_released_name, _name)]
+
+
+def _identities(rows: list[Any], entries: list[Entry]) -> list[tuple[Any, ...]]:
+    # A clip that is cut already keeps the times that it had while its file was missing.
+    timed = [
+        entry if type(row) is not Record or row.start is row.end is None else row
+        for row, entry in zip(rows, entries, strict=True)
+    ]
+    return [
+        (
+            entry.source,
+            _container(entry) if entry.member else None,
+            times.start,
+            times.end,
+            entry.caption.strip() if type(entry.caption) is str else entry.caption,
+        )
+        for entry, times in zip(entries, timed, strict=True)
+    ]
+
+
+def _container(entry: Entry) -> str | None:
+    """A Parquet file's folder and its signature may change."""
+    is_cell = isinstance(entry.member, ParquetCell)
+    return posixpath.basename(without_query(entry.path or "")) if is_cell else entry.path
+
+
+def _name(identity: tuple[Any, ...]) -> int:
+    try:
+        return xxh3_64_intdigest(_PACK(identity))
+    except (UnicodeError, OverflowError, RecursionError, TypeError):
+        return _released_name(identity)
+
+
+def _released_name(identity: tuple[Any, ...]) -> int:
+    """It takes any value, and ten times as long."""
+    return int.from_bytes(hashlib.blake2b(ascii(identity).encode(), digest_size=8).digest()) or 1
+
+
+class Digests:
+    def __init__(self) -> None:
+        self._versions: dict[str, str] = {}
+
+    def seen(self, rows: list[tuple[Any, int]]) -> bytes:
+        """The notes of rows with their names, as `SEEN`."""
+        notes, records = np.zeros(len(rows), SEEN), [row for row, _ in rows if type(row) is Record]
+        notes["row"], notes["name"] = [row[0] for row, _ in rows], [name for _, name in rows]
+        usable = np.array([type(row) is Record for row, _ in rows], bool)
+        notes["text"][usable], notes["place"][usable] = self._columns(records)
+        return notes.tobytes()
+
+    def of(self, record: Record) -> tuple[int, int]:
+        """Its `text` and its `place`."""
+        (text,), (place,) = self._columns([record])
+        return text, place
+
+    def _columns(self, records: list[Record]) -> tuple[list[int], list[int]]:
+        texts = [f"{one.start or 0.0} {one.end} {one.caption}" for one in records]
+        places = [
+            self._of_member(one.media) if one.media.member else xxh3_64_intdigest(one.media.location.encode())
+            for one in records
+        ]
+        return list(map(xxh3_64_intdigest, map(str.encode, texts))), places
+
+    def _of_member(self, media: MediaRef) -> int:
+        """It changes with the container, or is 0 if none can tell."""
+        location, member = media
+        if isinstance(member, GivenBytes):  # the location of those is a digest
+            return xxh3_64_intdigest(location.encode())
+        if isinstance(member, FrameFolder):  # to tell would take a look at every frame
+            return 0
+        if location not in self._versions:
+            files = Archives(location).streams if media.is_streamed else [location]
+            stamps = [stamp_now(MediaRef(file), container=True) for file in files]
+            self._versions[location] = "" if {None, UNKNOWN} & {*stamps} else str(stamps)
+        version = self._versions[location]
+        return xxh3_64_intdigest(ascii((version, *media.stored())).encode()) if version else 0
+
+
+def stamp_now(media: MediaRef, container: bool = False) -> int | None:
+    """The stamp that a worker would give it now, or None when it is gone."""
+    if media.member or (media.needs_download and not container):
+        return 0
+    if not media.is_remote:
+        return file_stamp(media.location)
+    try:
+        return stamp_of(Store(media.location).version("")) or UNKNOWN
+    except FileNotFoundError:
+        return None
+    except OSError:
+        return UNKNOWN
