@@ -28,6 +28,7 @@ from prep.values import VIDEO_SUFFIXES
 
 _WATCH_PAGE = re.compile(r"https?://([\w-]+\.)?(youtube\.com|youtu\.be)/", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+)#\d+")
+_TELLING = re.compile(r"(?!\d+\.)[^.]{8}")  # unlike `0.jpg` and `image.jpg`
 _IN_FOLDER = re.compile(r"[/\\]")
 _FOREIGN = re.compile(r"[/\\]|~[/\\]|[A-Za-z]:[/\\]|\w+://")
 
@@ -219,11 +220,11 @@ class Moved:
 
     @cached_property
     def is_likely(self) -> bool:
-        """A URL's name may be some file's by chance, so that takes a root which was named, or many such."""
+        """A URL's name may be a file's by chance, so that takes a root which was named, or many that tell."""
         first = list(filter(self._may_be_old, islice(self._sources(), ROWS_CHECKED)))
         if not (names := {_steps(url)[-1] for url in first if is_url(url)}):
             return bool(first) and not any(map(self._is_there, first))
-        near = files_near(self._root.folder, names.__contains__)
+        near = files_near(self._root.folder, set(filter(_TELLING.match, names)).__contains__)
         return not is_url(self._root.location) and (self._is_named or 2 * len(list(near)) > len(names))
 
     def _is_there(self, source: str) -> bool:

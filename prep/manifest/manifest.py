@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -78,7 +77,8 @@ class Manifest:
                         return f" {path} has a row's name: if it is meant, pass --media-root {folder}."
         return (
             f" Names are looked for under {self.media_root}; --media-root names another folder. If the files "
-            "are called otherwise, make their names from cells, as in --media-column 'clip_{id:06}'."
+            "are called otherwise, make their names from cells, as in --media-column 'clip_{id:06}'. "
+            "If they are folders of frames, pass --layout frames."
         )
 
     def rows(self, *, locate: bool = True) -> Iterator[Record | Rejection | Unselected]:
@@ -87,14 +87,6 @@ class Manifest:
         Without `locate` no media is looked for, and a record's location is its source.
         """
         return (row for rows, _ in self.batches(locate) for row in rows)
-
-    def as_under(self, root: str, location: str) -> str | None:
-        """Where a file under this media root would have been under another. None when it is not under it."""
-        old, new = root.split("/"), self.media_root.split("/")
-        while min(len(old), len(new)) > 1 and old[-1] == new[-1] and re.search(r"[*?\[{]", new[-1]):
-            del old[-1], new[-1]  # the pattern of a glob
-        folder = "/".join(new)
-        return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
     def batches(self, locate: bool = True) -> Iterator[tuple[list[Any], list[Entry]]]:
         """The same rows some hundreds at a time, beside the entries that they were made from."""
@@ -146,7 +138,7 @@ class Manifest:
         sources, cells = [entry.source for entry in entries], [entry.extra or {} for entry in entries]
         starts, ends = [entry.start for entry in entries], [entry.end for entry in entries]
         commas = repeat(self._reader.decimal_comma)
-        spans = _plain_spans(starts, ends) or each(parse_span, (None, None), starts, ends, commas)
+        spans: Any = _plain_spans(starts, ends) or each(parse_span, (None, None), starts, ends, commas)
         for entry, span in zip(entries, spans, strict=True):
             entry.start, entry.end = span
         captions = _plain_captions(texts) or each(_caption, "", texts, repeat(uncaptioned))
@@ -159,8 +151,7 @@ class Manifest:
                 *each(self._locate, (None, (None, None)), entries, repeat(locate)), strict=True
             )
         videos = each(layout.video_of, None, entries) if layout.video else map(attrgetter("video"), entries)
-        starts, ends = zip(*spans, strict=True)
-        columns = numbers, sources, media, captions, starts, ends, extras, repeat(None), videos
+        columns = numbers, sources, media, captions, *zip(*spans, strict=True), extras, repeat(None), videos
         records = map(tuple.__new__, repeat(Record), zip(*columns, repeat(self._slack)))
         return [
             _rejection(one, e, e.error) if e.error else one for one, e in zip(records, entries, strict=True)

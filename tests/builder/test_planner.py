@@ -15,10 +15,11 @@ from prep.builder.execution import Execution
 from prep.builder.plan.identity import DatasetSettings, RowOrigin
 from prep.builder.plan.planner import Planner
 from prep.builder.plan.stored import Plan
+from prep.builder.plan.survey import Survey
 from prep.media.store import Store
 from prep.progress import Progress
 from tests.built import write_manifest
-from tests.manifest.reading import manifest
+from tests.manifest.reading import manifest, put
 
 ROWS = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 3), st.integers(0, 2)), min_size=1, max_size=40)
 
@@ -27,9 +28,13 @@ def planned(folder, rows, **recipe):
     """A row is a video's number, a start, and which spelling of the video's name it has."""
     spellings = ("{}.mp4", "./{}.mp4", f"{folder}/{{}}.mp4")
     lines = [(spellings[how].format(video), f"row {n}", start) for n, (video, start, how) in enumerate(rows)]
-    source = manifest(write_manifest(folder / "m.csv", lines))
-    chosen = DatasetSettings(recipe=Recipe(frames=8, **recipe), tokenizer="", decoder="pyav", device="cpu")
-    context = Context(source, chosen, 8, "", None, Execution(), None, Progress(False))
+    return plan_of(write_manifest(folder / "m.csv", lines), folder, Recipe(frames=8, **recipe))
+
+
+def plan_of(table, folder, recipe):
+    source = manifest(table)
+    chosen = DatasetSettings(recipe=recipe, tokenizer="", decoder="pyav", device="cpu")
+    context = Context(source, chosen, 8, "", None, Execution(download=True), None, Progress(False))
     Planner(Plan(Store(folder)), context, RowOrigin.of(source)).add_rows(True)
     return Plan(Store(folder))
 
@@ -54,6 +59,15 @@ def test_each_span_is_one_sample_and_each_video_one_task(rows, shard_size, shuff
         assert [task.subject.location for task in tasks] == list(dict.fromkeys(name for name, _ in expected))
     in_some = [sample for sample in found.values() if sample.position // shard_size in some]
     assert [sample for task in chosen for sample in task.items] == in_some
+
+
+@pytest.mark.parametrize(("last", "frames"), [("b.jpg", 1), ("b.mp4?size=1", 8)])
+@pytest.mark.parametrize("form", ["{}\ts3://b/{}\n", "caption,image\n{},s3://b/{}\n"])
+def test_a_table_of_images_that_names_a_video_is_not_all_stills(tmp_path, monkeypatch, form, last, frames):
+    monkeypatch.setattr(Survey, "_look_for", lambda *_: None)
+    monkeypatch.setattr(Survey, "_kinds", lambda *_: defaultdict(list))
+    table = put(tmp_path, {"m": form.format("one", "a.gif") + form.splitlines()[-1].format("two", last)})
+    assert plan_of(table, tmp_path, Recipe()).settings.recipe.frames == frames
 
 
 def test_a_plan_of_a_later_version_is_refused(tmp_path):

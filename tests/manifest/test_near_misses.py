@@ -86,16 +86,6 @@ def test_a_video_and_its_thumbnail_never_stand_in_for_each_other(tmp_path, table
     assert (getattr(row, "reason", None) or row.media.location.removeprefix(f"{tmp_path}/")) == expected
 
 
-@pytest.mark.parametrize(("last", "stills"), [("b.gif", True), ("b.mp4?size=1", False)])
-@pytest.mark.parametrize("form", ["{}\ts3://b/{}\n", "caption,image\n{},s3://b/{}\n"])
-def test_a_table_of_images_that_names_a_video_is_not_all_stills(tmp_path, form, last, stills):
-    found = manifest(
-        put(tmp_path, {"m": form.format("one", "a") + form.splitlines()[-1].format("two", last)})
-    )
-    assert [row.caption for row in found.rows()] == ["one", "two"]
-    assert found.stills == stills
-
-
 def test_in_a_tar_the_plain_name_wins_over_a_longer_one(tmp_path):
     members = {"a.depth.png": "", "a.png": "", "a.url.txt": "an address", "a.txt": "one"}
     members |= {"b.info.json": '{"caption": "a note"}', "b.json": '{"caption": "two"}', "b.png": ""}

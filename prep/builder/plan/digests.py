@@ -2,6 +2,7 @@
 
 import hashlib
 import posixpath
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -37,9 +38,18 @@ def with_all_names(manifest: Manifest, roots: Collection[str]) -> Iterator[tuple
     for rows, entries in manifest.batches():
         for row, entry, own in zip(rows, entries, _identities(rows, entries), strict=True):
             tar = None if isinstance(entry.member, ParquetCell) else own[1]
-            before = filter(None, (manifest.as_under(root, tar) for root in roots if tar))
+            before = filter(None, (as_under(root, manifest.media_root, tar) for root in roots if tar))
             forms = [own, *((own[0], old, *own[2:]) for old in before)]
             yield row, _name(own), [name(form) for form in forms for name in (_released_name, _name)]
+
+
+def as_under(root: str, now: str, location: str) -> str | None:
+    """Where a file under the media root `now` would have been under `root`. None if it is not."""
+    old, new = root.split("/"), now.split("/")
+    while min(len(old), len(new)) > 1 and old[-1] == new[-1] and re.search(r"[*?\[{]", new[-1]):
+        del old[-1], new[-1]  # the pattern of a glob
+    folder = "/".join(new)
+    return "/".join(old) + location[len(folder) :] if f"{location}/".startswith(f"{folder}/") else None
 
 
 def _identities(rows: list[Any], entries: list[Entry]) -> list[tuple[Any, ...]]:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from prep.builder.plan.digests import as_under
 from prep.builder.plan.stored import Plan, Planning, planning_file
 from prep.builder.plan.tasks import BuiltSample, MediaTask, PlannedSample
 from prep.builder.plan.upgrade import VERSION
@@ -60,7 +61,7 @@ class Namesakes:
         # Rejected and dropped rows have no sample to compare. If no other is the same, this is another batch.
         for media in self._rows.keys() - trials.keys() if same or not trials else ():
             root = self._plan.planning_of(self._rows[media][0][2]).source.media_root
-            old = self._manifest.as_under(root, media.location)
+            old = as_under(root, self._manifest.media_root, media.location)
             if not (old and media.differs_from(MediaRef(old))):
                 same[media] = None
         for media, identity in same.items():

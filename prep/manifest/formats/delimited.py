@@ -126,9 +126,11 @@ def _find_header(file: str, head: list[tuple[int, str]], choice: Choice) -> _Hea
     for number, line in head if choice.options.uncaptioned else []:  # a single column
         if choice.match([cell := line.strip('" \n,;\t')]):
             return _Header(number, next((one for one in ",;" if one in line), "\t"), (cell,))
+    if choice.options.uncaptioned and "media" not in choice.named and suffix(file) in (".txt", ".lst", ""):
+        return _Header(0, "\t", ("media",))
     raise NoRows(
         f"{file} is not a table with a media and a caption column; it starts {first[:60]!r}. For a list of "
-        "files pass --uncaptioned, and for other lines give their pattern as `line` in a --layout file"
+        "files in a .txt pass --uncaptioned, and for other lines give a pattern as `line` in a --layout file"
     )
 
 
@@ -170,8 +172,8 @@ def _rows(location: str, name: str, header: _Header, encoding: str | None) -> Ro
 
 def _split_rows(lines: Iterator[_Line], name: str, header: _Header) -> Rows:
     """The csv module splits many lines at once. Only if each is not one whole row are they gone through."""
-    waiting, (_, separator, columns, _) = deque[_Line](), header
-    while not waiting.extend(islice(lines, _HEAD_LINES)) and waiting:
+    _, separator, columns, _ = header
+    while waiting := deque(islice(lines, _HEAD_LINES)):
         with suppress(csv.Error):
             numbers, texts = zip(*waiting, strict=True)
             split = list(csv.reader(texts, delimiter=separator, strict=True, skipinitialspace=True))
