@@ -4,7 +4,7 @@
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from prep.pixels.normalize import Normalize
 
 T = TypeVar("T")
 SampleRequest = tuple[Callable[[], Sample], Choice]  # how to get a sample, and what to take from it
-Spread = Callable[[Callable[[int], Any], int], Iterable[Any]]  # calls a function on range(n), in threads
+Spread = Callable[[Callable[[range], list[Any]], int], list[Any]]  # as `Threads.spread`
 
 
 @dataclass(slots=True)
@@ -148,12 +148,15 @@ def _gather(
 ) -> dict[str, Any]:
     """Read each job's sample and have `place` deal with its pixels. Gives the rest of the batch."""
 
-    def take(slot: int) -> dict[str, Any]:
-        read, choice = jobs[slot]
-        place(slot, taken := items.take(read(), choice))
-        return items.details(taken)
+    def take(slots: range) -> list[dict[str, Any]]:
+        # A step at a time for all of them: a decoder drives Python's own code out of the processor's caches.
+        samples = [jobs[slot][0]() for slot in slots]
+        run = [items.take(sample, jobs[slot][1]) for slot, sample in zip(slots, samples, strict=True)]
+        for slot, taken in zip(slots, run, strict=True):
+            place(slot, taken)
+        return list(map(items.details, run))
 
-    return collate(list(spread(take, len(jobs))))
+    return collate(spread(take, len(jobs)))
 
 
 def ahead(items: Iterator[T], count: int) -> Iterator[T]:
@@ -185,9 +188,9 @@ class Threads:
     def start(self, function: Callable[..., T], *arguments: Any) -> Callable[[], T]:
         return self._pool.submit(function, *arguments).result if self._pool else partial(function, *arguments)
 
-    def spread(self, function: Callable[[int], T], count: int) -> list[T]:
-        """`function` of each number below `count`. A thread takes a run of them, since a task has a cost."""
+    def spread(self, function: Callable[[range], list[T]], count: int) -> list[T]:
+        """What `function` gives for the numbers below `count`. It gets runs, since a task has a cost."""
         length = min(8, -(-count // max(1, self._count))) or 1
         runs = [range(first, min(first + length, count)) for first in range(0, count, length)]
-        results: list[Callable[[], list[Any]]] = [self.start(list, map(function, run)) for run in runs]
+        results = [self.start(function, run) for run in runs]
         return [value for result in results for value in result()]

@@ -155,25 +155,32 @@ def _stream_line(
 def _stream_computed(_: Any, mean: Any, std: Any, source: Any, step: Any, out: Any, x: Any) -> Any:
     """Fill the cache line at `out[x]` by vector arithmetic, which is quicker than sixteen lookups."""
     offsets = [lane * step.literal_value for lane in range(_LINE // 4)]
-    lowest, word = min(offsets), ir.IntType(64)
-    span = ir.VectorType(ir.IntType(8), max(offsets) - lowest + 1)
-    line, picks = ir.VectorType(ir.FloatType(), len(offsets)), ir.VectorType(ir.IntType(32), len(offsets))
+    # Four pixels a load, which must not reach past the last one. Each then stays in its part of a register.
+    starts = [min(*offsets[lane : lane + 4], max(offsets) - 15) for lane in range(0, len(offsets), 4)]
+    lanes = [lane // 4 * 16 + offset - starts[lane // 4] for lane, offset in enumerate(offsets)]
+    word, piece, line = ir.IntType(64), ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.FloatType(), 16)
+
+    def picked(builder: Any, one: Any, other: Any, picks: Any) -> Any:
+        return builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, out = (
             context.make_array(signature.args[n])(context, builder, arguments[n]).data for n in (2, 4)
         )
         mean, std = (
-            builder.shuffle_vector(
-                builder.insert_element(line(None), value, word(0)), line(None), picks(None)
-            )
+            picked(builder, builder.insert_element(line(None), value, word(0)), line(None), [0] * 16)
             for value in arguments[:2]
         )
         x = arguments[5]
-        first = builder.gep(source, [builder.add(builder.mul(x, word(step.literal_value)), word(lowest))])
-        pixels = builder.load(builder.bitcast(first, span.as_pointer()), align=1)
-        values = builder.shuffle_vector(pixels, pixels, picks([offset - lowest for offset in offsets]))
-        values = builder.uitofp(values, line)
+        first = builder.gep(source, [builder.mul(x, word(step.literal_value))])
+        places = [builder.bitcast(builder.gep(first, [word(start)]), piece.as_pointer()) for start in starts]
+        pieces = [builder.load(place, align=1) for place in places]
+        halves = [picked(builder, *pieces[at : at + 2], range(32)) for at in (0, 2)]
+        pixels = picked(builder, *halves, range(64))
+        widened = picked(
+            builder, pixels, pixels.type(None), [n for lane in lanes for n in (lane, 64, 64, 64)]
+        )
+        values = builder.sitofp(builder.bitcast(widened, ir.VectorType(ir.IntType(32), 16)), line)
         most, rest = (
             builder.fmul(values, line([part] * line.count)) for part in (_MOST_OF_A_STEP, _REST_OF_A_STEP)
         )
