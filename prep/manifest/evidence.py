@@ -172,8 +172,9 @@ def _columns_of_times(
     """Those of the rows without a span that have no role, and that the rows with one do not fill."""
     taken = {column for one in timed for column, cell in (one.extra or {}).items() if cell not in _UNFILLED}
     used = [*layout.caption, *(getattr(layout, role) or "" for role in ROLES)]
-    captions, done = Counter(id(entry.extra) for entry in entries), set(map(id, timed))
-    bare = [(entry, entry.extra) for entry in entries if entry.extra and id(entry) not in done]
+    captions = Counter(id(entry.extra) for entry in entries)
+    rest = (one for one in entries if not timed or (is_blank(one.start) and is_blank(one.end)))
+    bare = [(entry, entry.extra) for entry in rest if entry.extra]
     found, numbers = [], {}
     for path in dict.fromkeys(path for _, row in bare for path in paths(row)):
         if {path, path.partition(".")[0]} & taken or path in used + needs(used) or says(path, "no_moment"):

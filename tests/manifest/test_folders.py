@@ -41,6 +41,11 @@ def test_text_files_beside_media(tmp_path):
     assert read(tmp_path) == [("a.mp4", "one", None, None), "empty_caption", ("sub/b.JPG", "two", None, None)]
 
 
+def test_a_folder_that_is_named_after_a_file_does_not_part_it_from_its_caption(tmp_path):
+    put(tmp_path, {"a.mp4": "", "a.out/b.jpg": "", "a.out/b.txt": "two", "a.txt": "one"})
+    assert sorted(row[:2] for row in read(tmp_path)) == [("a.mp4", "one"), ("a.out/b.jpg", "two")]
+
+
 def test_hugging_face_metadata(tmp_path):
     put(tmp_path, {"metadata.csv": "file_name,text\na.mp4,one\n", "a.mp4": ""})
     assert read(tmp_path) == [("a.mp4", "one", None, None)]

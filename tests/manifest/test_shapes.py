@@ -189,11 +189,11 @@ RIGHT = {
     ),
     "URLs that end alike": (
         {
-            "m.csv": "url,text\ns3://a/1.jpg,one\ns3://b/1.jpg,two\ns3://b/2.jpg,three\n",
-            "x/1.jpg x/2.jpg": "",
+            "m.csv": "url,text\ns3://a/red-kite.jpg,one\ns3://b/red-kite.jpg,two\ns3://b/old-boat.jpg,three\n",
+            "x/red-kite.jpg x/old-boat.jpg": "",
         },
         {},
-        [("s3://a/1.jpg", "one"), ("s3://b/1.jpg", "two"), ("x/2.jpg", "three")],
+        [("s3://a/red-kite.jpg", "one"), ("s3://b/red-kite.jpg", "two"), ("x/old-boat.jpg", "three")],
     ),
     "the other form of Unicode": (
         {"m.csv": "video,text\né/é.mp4,one\nü,two\n", "é/e\u0301.mp4 u\u0308.mp4": ""},

@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import PurePosixPath
 from typing import Any
@@ -14,12 +13,12 @@ from prep.manifest.cells import Captions, class_code, needs, words
 from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, split_name
 from prep.manifest.folders.samples import about_frames
-from prep.manifest.folders.sidecars import files_in, loose_files, samples
+from prep.manifest.folders.sidecars import files_in
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import MediaRoot
 from prep.media.archives import without_ending
 from prep.media.clips import folder_of_frames, frames_at
-from prep.media.files import MEDIA_SUFFIXES, suffix
+from prep.media.files import MEDIA_SUFFIXES, standing, suffix
 from prep.media.finding import files_near
 from prep.media.frame_folder import FRAME_SUFFIXES
 from prep.media.ref import MediaRef
@@ -75,18 +74,18 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             doubt = about_frames(root, clip, levels if captions.templates else "--layout classes")
     doubt = doubt or (None if is_forced else _about_the_rest(root, first if is_packed else None))
 
+    cells = {own: {"label": label, "folder": "/".join(own)} for own, label in labels.items()}
+    texts = {own: captions.take(row) for own, row in cells.items()}
+
     def entries() -> Iterator[Entry]:
         for archive, path, steps, media in files():
             own = classes[steps]
             split = next((step for step in steps if SPLIT_WORD.fullmatch(step) and step not in own), None)
-            entry = Entry(path, path, path=media.location, member=media.member)
-            entry.split = split or _split_of(archive)
-            if own:
-                entry.extra = {"label": labels[own], "folder": "/".join(own)}
-            else:
-                entry.error = RowError(Reason.EMPTY_CAPTION, "it is not in the folder of a class")
-            texts = captions.take(entry.extra) if entry.extra else []
-            yield from (replace(entry, caption=text) for text in texts or [None])
+            for text in texts.get(own) or [None]:
+                entry = Entry(path, path, text, extra=cells.get(own), split=split or _split_of(archive))
+                entry.path, entry.member = media
+                entry.error = None if own else RowError(Reason.EMPTY_CAPTION, "it is in no folder of a class")
+                yield entry
         for archive, error in root.archives.problems.items():
             yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
 
@@ -108,12 +107,7 @@ def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[s
     elif is_packed:
         found = root.clips.each(rate) if rate else root.archives.sorted_members()
     else:
-        every = samples(loose_files(root), is_exact=True)
-        found = (
-            ("", one.name, one.media.require())
-            for one in every
-            if one.media and suffix(one.name) in MEDIA_SUFFIXES
-        )
+        found = (("", path, MediaRef(root.join(path))) for path in _without_twins(root.listing.starting("")))
     for archive, path, media in found:
         steps = tuple(path.split("/"))
         # A clip that is in no class's folder is named after its class itself.
@@ -121,11 +115,19 @@ def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[s
         yield archive, path, steps if is_own else steps[:-1], media
 
 
+def _without_twins(paths: Iterator[str]) -> Iterator[str]:
+    """The media, without a video's thumbnail or a picture's copy in a rare format."""
+    media = (path for path in paths if suffix(path) in MEDIA_SUFFIXES)
+    for _, run in groupby(media, lambda path: path.rpartition(".")[0]):
+        twins = list(run)
+        yield from (one for one in twins if not twins[1:] or standing(one) == min(map(standing, twins)))
+
+
 def _about_the_rest(root: MediaRoot, folders: list[_Path] | None) -> str | None:
     """Loose folders are read, or else archives. An archive that was unpacked beside itself loses nothing."""
     unread = [root.join("/".join(one)) for one in folders or () if not _ABOUT.fullmatch(one[0])]
     for archive in root.archives.locations if folders is None else ():
-        media = (file.name for file in files_in(archive, []) if suffix(file.name) in MEDIA_SUFFIXES)
+        media = (file.name for file in files_in(archive, []) if file.kind in MEDIA_SUFFIXES)
         if (name := next(media, None)) and not root.listing.named(PurePosixPath(name).stem):
             unread.append(archive)
     advice = "pass --layout classes to leave it out, and add it with --append as a source of its own"

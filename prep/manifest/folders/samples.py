@@ -151,8 +151,8 @@ def _content(folder: str, names: list[str]) -> Iterator[bytes]:
     """Only the name, size and start of each archive, since reading all of them could take hours."""
     for location in (f"{folder}/{name}" for name in names):
         if not is_archive(location) and is_folder(location):
-            texts = (file for file in files_in(location, []) if suffix(file.name) in TEXTS)
-            yield from (ascii(file.name).encode() + file.read() for file in texts)
+            texts = (file for file in files_in(location, []) if file.kind in TEXTS)
+            yield from (ascii(file.name).encode() + (file.read() or b"") for file in texts)
             continue
         with reading(location), open_stored(location) as file:
             yield file.read(2**14) + ascii((location.rpartition("/")[2], file.seek(0, 2))).encode()
@@ -176,8 +176,8 @@ def _wanted(choice: Choice) -> str:
 def _entries(sample: Sample, prefix: str, choice: Choice, is_exact: bool) -> Iterator[Entry]:
     entry = Entry(prefix + sample.name, prefix + sample.name)
     try:
-        notes = {suffix(file.name): file.text("utf-8") for file in reversed(sample.having(NOTES))}
-        if isinstance(meta := parse_object(notes.get(".json") or "{}"), RowError):
+        notes = {file.kind: file.text("utf-8") for file in reversed(sample.having(NOTES))}
+        if isinstance(meta := parse_object(notes[".json"]) if notes.get(".json") else {}, RowError):
             raise meta
         if isinstance(url := meta.get("url"), str) and url:
             entry.source = url
@@ -198,7 +198,7 @@ def _entries(sample: Sample, prefix: str, choice: Choice, is_exact: bool) -> Ite
             entry.caption = meta.pop("caption", None)
             for file in found:
                 text, entry.place = file.text(choice.encoding), prefix + file.name
-                if suffix(file.name) in SUBTITLES or choice.reader == "subtitles":
+                if file.kind in SUBTITLES or choice.reader == "subtitles":
                     yield from read_cues(text, entry, choice.options)
                     return
                 entry.caption = text or entry.caption or text
