@@ -29,7 +29,7 @@ def show_preview(manifest: "Manifest", seen: "Preview") -> None:
 def _preview_fields(manifest: "Manifest", seen: "Preview") -> Iterator[tuple[str, str]]:
     yield "Layout", manifest.layout
     yield "Media root", manifest.media_root
-    yield "Rows", f"{seen.rows:,}" + (f", {seen.unselected:,} not selected" if seen.unselected else "")
+    yield "Rows", f"{seen.rows:,}" + (f" ({seen.unselected:,} not selected)" if seen.unselected else "")
     if manifest.warning:
         yield "Warning", manifest.warning
     for record in seen.records:

@@ -43,7 +43,7 @@ def describe(info: DatasetInfo) -> Iterator[tuple[str, str]]:
     yield "Samples", f"{counts.samples:,} with {captions}, in {shards} ({size})"
     if counts.uncaptioned:
         yield "Uncaptioned", counted(counts.uncaptioned, "sample")
-    yield "Rows", f"{counts.rows:,}" + (f", {counts.unselected:,} not selected" if counts.unselected else "")
+    yield "Rows", f"{counts.rows:,}" + (f" ({counts.unselected:,} not selected)" if counts.unselected else "")
     reasons = _tally(counts.reasons)
     yield "Rejected", f"{counts.rejected:,} ({reasons}), listed in {REJECTED_FILE}" if reasons else "0"
     frames = f"{recipe.frames} at {recipe.size} px"
