@@ -93,13 +93,13 @@ def _writer(files: "ModelFiles", options: RunOptions, progress: Progress) -> Any
     """Such models are trained in bfloat16, and many would not fit in float32 to be compared with it."""
     import torch
 
-    from prep.annotate.layers import quicker_precisions
+    from prep.annotate.layers import has_bfloat16, quicker_precisions
     from prep.annotate.models import choose_device, placed
 
     load, precision = partial(files.weights, "AutoModelForImageTextToText"), options.precision
-    if precision == "auto":
+    if precision == "auto" and has_bfloat16(device := choose_device(options.device)):
         model = load(torch.bfloat16)
-        if "bfloat16" in quicker_precisions(model, choose_device(options.device)):
+        if "bfloat16" in quicker_precisions(model, device):
             return placed(lambda _: model, options.device, "bfloat16", progress)
         del model
     return placed(load, options.device, "float32" if precision == "auto" else precision, progress)

@@ -107,13 +107,19 @@ def quicker_precisions(model: nn.Module, device: torch.device) -> list[str]:
     if not (width := _width(model)):
         return []
     if device.type != "cpu":
-        return ["bfloat16"] * (device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0))
-    halves = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return ["bfloat16"] * has_bfloat16(device)
     found, best = list[str](), min(_seconds(kind, width) for kind in ["float32", *["packed"] * _ON_X86])
-    for precision in ["bfloat16"] * halves + ["int8"] * _ON_X86:
+    for precision in ["bfloat16"] * has_bfloat16(device) + ["int8"] * _ON_X86:
         if (seconds := _seconds(precision, width)) * _WORTH < best:
             found, best = [precision, *found], seconds
     return found
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    has_onednn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def _stacked(model: nn.Module) -> list[nn.Linear]:

@@ -7,7 +7,10 @@ import torch
 from torch import nn
 
 from prep.annotate import layers
-from prep.annotate.encoders import loaded
+from prep.annotate.encoders import load_encoder, loaded
+from prep.annotate.options import ModelOptions
+from prep.dataset.reader import Selection
+from prep.progress import Progress
 from tests.annotate.tiny import stored, their_results
 from tests.built import frames, samples
 from tests.commands import prep_here as prep
@@ -95,6 +98,19 @@ def test_auto_takes_the_first_precision_that_agrees_with_float32(kind, out, tiny
         found = errors(out, name, tiny(kind))
         assert found.max() < 1e-5 if expected == "float32" else 1e-4 < found.min() <= found.max() < 0.1
         np.testing.assert_allclose(np.linalg.norm(stored(out, name)[name], axis=1), 1, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["clip", "bert"])
+def test_a_text_is_padded_alike_beside_any_other(kind, seven_clips, tiny):
+    options, widths = ModelOptions(precision="int8"), []
+    encoder = load_encoder(tiny(kind), Selection(seven_clips), options, Progress(False), frames=False)
+    words = next(one for one in encoder._model.modules() if getattr(one, "num_embeddings", 0) == 64)
+    words.register_forward_pre_hook(lambda _, inputs: widths.append(tuple(inputs[0].shape)))
+    texts = ["a dog", "a " * 9, "the green cat sleeps", "the blue boat sinks the red cat"]
+    together = encoder.texts(texts)
+    assert widths == [(2, 8), (2, 12)]
+    encoder._forget()
+    np.testing.assert_allclose([encoder.texts([one])[0] for one in texts], together, atol=1e-6)
 
 
 def test_a_run_resumes_in_its_precision_on_any_machine(out, tiny, machine):

@@ -17,9 +17,9 @@ from prep.dataset.reader import Selection
 from prep.errors import PrepError
 from prep.progress import Progress
 
-_CHECKED = 8  # frames, and as many texts
+_CHECKED = 8  # frames or clips, and as many texts
 _LEAST_COSINE = 0.998  # of those few, so that the others keep 0.995
-_FEW = 32  # With fewer frames, the check takes longer than it saves.
+_FEW = 32  # With fewer, the check takes longer than it saves.
 
 
 class LoadedEncoder(Encoder):
@@ -32,11 +32,11 @@ class LoadedEncoder(Encoder):
         self._use("float32" if options.precision == "auto" else options.precision)
 
     def hasten(self, reader: Selection, *, frames: bool, captions: Captions | None) -> None:
-        size = len(reader.whole) * (reader.recipe.frame_count if frames else 1)
+        size = len(reader.whole) * (reader.recipe.frame_count if frames and not self.sees_clips else 1)
         is_open = self._options.precision == "auto" and size >= _FEW
         if not (is_open and (quicker := quicker_precisions(self._model, self.device))):
             return
-        numbers = evenly_spaced(len(reader), _CHECKED // (1 + self.sees_clips)) if frames else []
+        numbers = evenly_spaced(len(reader), _CHECKED) if frames else []
         clips = [self._fit(reader, reader.sample(number)) for number in numbers]
         if not self.sees_clips:  # The mean of a clip's frames is closer than each of them.
             clips = [clip[None, len(clip) // 2] for clip in clips]
@@ -72,8 +72,7 @@ class LoadedEncoder(Encoder):
 def _some_texts(reader: Selection, captions: Captions) -> list[str]:
     """Short and long ones, of the first shard that has any."""
     for shard in reader.shards:
-        if texts := sorted(
-            {one.text for own in captions(shard) for one in own}, key=lambda one: (len(one), one)
-        ):
-            return [texts[at] for at in evenly_spaced(len(texts), _CHECKED)]
+        if texts := {one.text for own in captions(shard) for one in own}:
+            rising = sorted(sorted(texts), key=len)
+            return [rising[at] for at in evenly_spaced(len(rising), _CHECKED)]
     return []

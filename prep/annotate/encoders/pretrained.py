@@ -1,6 +1,9 @@
 """Models of the transformers library: CLIP, SigLIP, X-CLIP, DINOv2, and sentence models such as MiniLM."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from functools import cache, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,13 +59,17 @@ class FrameEncoder(_Pretrained):
         return self._model.get_image_features(pixel_values=self._pixels(pixels)).pooler_output
 
     def _read(self, texts: list[str]) -> Any:
-        inputs = dict(self._processor(texts))
+        inputs = {name: values.to(self.device) for name, values in self._processor(texts).items()}
+
+        def read(rows: list[int], length: int) -> torch.Tensor:
+            some = {name: values[rows, :length] for name, values in inputs.items()}
+            return self._model.get_text_features(**some).pooler_output
+
         # CLIP takes its vector at the text's end, which nothing later reaches. SigLIP reads its padding.
+        lengths = [most := inputs["input_ids"].shape[1]] * len(texts)
         if "attention_mask" in inputs and self._model.config.model_type != "siglip":
-            length = int(inputs["attention_mask"].sum(1).max()) + 1
-            inputs = {name: values[:, :length] for name, values in inputs.items()}
-        inputs = {name: values.to(self.device) for name, values in inputs.items()}
-        return self._model.get_text_features(**inputs).pooler_output
+            lengths = (inputs["attention_mask"].sum(1) + 1).tolist()
+        return _by_length(read, lengths, most)
 
 
 class VideoEncoder(FrameEncoder):
@@ -77,6 +84,14 @@ class VideoEncoder(FrameEncoder):
         return fit_videos([clip], None, recipe, None, self._processor._view)[0]
 
     def _see(self, pixels: torch.Tensor) -> Any:
+        """A CPU takes one clip at a time, which fits its cache, and rounds alike in any batch."""
+        views, size = [], 1 if pixels.is_cpu else len(pixels)
+        for number, clips in enumerate(pixels.split(size)):
+            with self._progress.within(f"{number}/{len(pixels)} clips of this batch" * (len(pixels) > size)):
+                views.append(self._see_together(clips))
+        return torch.cat(views)
+
+    def _see_together(self, pixels: torch.Tensor) -> torch.Tensor:
         model = self._model
         output = model.get_video_features(self._pixels(pixels))
         patches = model.prompts_visual_layernorm(output.last_hidden_state[:, 1:])
@@ -125,17 +140,30 @@ class SentenceEncoder(_Pretrained):
         self._length = ((steps and files.settings("sentence_bert_config.json")) or {}).get("max_seq_length")
 
     def _read(self, texts: list[str]) -> Any:
-        most = min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings)
-        inputs = self._tokenizer(
-            texts,
-            padding=True,
-            truncation=True,
-            max_length=self._length or most,
-            return_attention_mask=True,
-            return_tensors="pt",
-        ).to(self.device)
-        tokens, mask = self._model(**inputs).last_hidden_state.float(), inputs["attention_mask"][..., None]
-        return tokens[:, 0] if self._first else (tokens * mask).sum(1) / mask.sum(1)
+        most = self._length or min(
+            self._tokenizer.model_max_length, self._model.config.max_position_embeddings
+        )
+        words = self._tokenizer(texts, truncation=True, max_length=most, return_attention_mask=True)
+
+        def read(rows: list[int], length: int) -> torch.Tensor:
+            some = {name: [values[row] for row in rows] for name, values in words.items()}
+            inputs = self._tokenizer.pad(some, "max_length", length, return_tensors="pt").to(self.device)
+            tokens, mask = (
+                self._model(**inputs).last_hidden_state.float(),
+                inputs["attention_mask"][..., None],
+            )
+            return tokens[:, 0] if self._first else (tokens * mask).sum(1) / mask.sum(1)
+
+        return _by_length(read, list(map(len, words["input_ids"])), most)
+
+
+def _by_length(read: Callable[[list[int], int], torch.Tensor], lengths: list[int], most: int) -> torch.Tensor:
+    """A text is padded by its own length alone. In a low precision, its neighbours would change it."""
+    groups = defaultdict(list)
+    for row, length in enumerate(lengths):
+        groups[min(-(-length // 8) * 8, most)].append(row)
+    features = torch.cat([read(rows, length) for length, rows in groups.items()])
+    return features[np.argsort([*chain(*groups.values())]).tolist()]
 
 
 _KINDS: dict[str, type[_Pretrained]] = {
