@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
 from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain
@@ -21,6 +21,7 @@ _TWINS = re.compile(r"(\w*)(?:[sb]|in)(\w*) \1(?:e|out)\2|(f|frame)\d \3\d")  # 
 _CLOCK = re.compile(r"(\d+:)+\d\d([.,;]\d+)?|PT\d[\d.HMS]+|(\d+[HM])+[\d.]+S", re.IGNORECASE)  # timecodes too
 _UNFILLED: Any = (None, "", 0, -1, "0", "0.0", "-1", "-1.0", "-", "NA", "N/A", "nan", "NaN", "null", [])
 _SHORTEST_IN_FRAMES = 8  # of a usual clip. Shorter spans are seconds
+_MOST_COLUMNS = 1000  # that are watched; each row may have keys of its own
 _BRIEFEST = 4  # seconds of a video whose clips would not all lie in its first one
 
 Measure = Callable[[list[Entry]], list[float | None]]  # the lengths of those of their videos that are at hand
@@ -34,32 +35,25 @@ class _Span(NamedTuple):
 
 def watched(rows: Rows, media: str, check: Callable[[list[Cells]], None]) -> Rows:
     """The same rows. After the last, some from all over are checked, with each first to fill a column."""
-    spread, fillers, known, step, number, has_video = list[Cells](), list[Cells](), set[str](), 1, 0, False
+    spread, fillers, step, number = list[Cells](), list[Cells](), 1, 0
+    known, has_video = set[str](), False
     unfilled: Cells = {}  # the columns that no row has filled, each with its latest cell
-    for number, item in enumerate(rows):
-        if type(row := item[1]) is dict:
+    for number, (place, row) in enumerate(rows):
+        if type(row) is dict:
             if not number % step:
                 spread.append(dict(row))
                 spread, step = (spread, step) if len(spread) < 2 * ROWS_CHECKED else (spread[::2], 2 * step)
-            if (
-                not has_video
-                and type(name := row.get(media)) is str
-                and name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
-            ):
+            name = None if has_video else row.get(media)
+            if type(name) is str and name[name.rfind(".") :].lower() in VIDEO_SUFFIXES:
                 known, has_video = set(), True  # what stills have filled says nothing of videos
-            if (
-                not (known.issuperset(row) and unfilled.items() <= row.items())
-                and len(fillers) < ROWS_CHECKED
-            ):
-                new = {
-                    column: cell for column, cell in row.items() if column in unfilled or column not in known
-                }
-                fillers += [dict(row)] * (
-                    number >= ROWS_CHECKED and any(one not in _UNFILLED for one in new.values())
-                )
-                unfilled = {column: cell for column, cell in (unfilled | new).items() if cell in _UNFILLED}
-                known.update(row)
-        yield item
+            if not (known.issuperset(row) and unfilled.items() <= row.items()):
+                new = {one: row[one] for one in row if one in unfilled or one not in known}
+                if number >= ROWS_CHECKED > len(fillers) and any(x not in _UNFILLED for x in new.values()):
+                    fillers.append(dict(row))
+                if len(known) < _MOST_COLUMNS:
+                    unfilled = {one: cell for one, cell in (unfilled | new).items() if cell in _UNFILLED}
+                    known.update(row)
+        yield place, row
     if number >= ROWS_CHECKED:
         check(spread + fillers)
 
@@ -69,10 +63,8 @@ def about_times(
 ) -> str | None:
     files = [entry.member.name if entry.member else entry.source for entry in entries]
     kinds = {suffix(file) in STILLS for file in files if suffix(file) in MEDIA_SUFFIXES}
-    are_stills = (
-        suffix(one) in STILLS or (layout.holds == "stills" and not is_video_name(one)) for one in files
-    )
-    entries = [entry for entry, is_still in zip(entries, are_stills, strict=True) if not is_still]
+    is_video = is_video_name if layout.holds == "stills" else lambda file: suffix(file) not in STILLS
+    entries = list(compress(entries, map(is_video, files)))
     if layout.whole or kinds == {True}:
         return None
     begun = [entry for entry in entries if not is_blank(entry.start)]

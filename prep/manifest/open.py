@@ -36,6 +36,7 @@ def open_manifest(source: Any, options: ManifestOptions) -> Manifest:
     if isinstance(source, str | os.PathLike):
         found = _Source(absolute(source), choice)
         name, root, reader = without_query(found.location).rpartition("/")[2], found.root, found.read()
+        reader = replace(reader, given=root.clips.read) if reader.layout.reader == "table" else reader
     else:
         from prep.manifest.formats.objects import NAME, GivenRows  # it imports Pillow
 

@@ -7,18 +7,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import groupby, islice, pairwise
+from operator import itemgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
 
 from prep.errors import MediaError, Reason
 from prep.media.archives import without_ending
 from prep.media.frame_folder import FORMATS, FRAME_SUFFIXES, FrameFolder, numbers_in, series_of
 from prep.media.listing import composed, database
 from prep.media.members import Archives, member_path
-from prep.media.ref import MediaRef
+from prep.media.ref import GivenBytes, MediaRef
+from prep.media.spool import Spool
 from prep.media.stream import stream_members
 
 _FOLDERS_SEEN, _FRAMES_SEEN = 5, 12
+_SPOOLED = "frames:"
 _WHITE = 240
 _LARGEST_FRAME = 4096 * 2304  # pixels; larger pictures are taken for photos
 
@@ -27,66 +32,116 @@ def frames_at(folder: str, rate: float) -> MediaRef:
     return MediaRef(folder, FrameFolder(f"{folder.rpartition('/')[2]}.mov", rate))
 
 
+class _Clip(NamedTuple):
+    archive: str
+    path: str
+    location: str  # of its first frame's archive, or else a digest of its frames
+    places: str  # as `FrameFolder.packed`
+
+    def media(self, rate: float) -> MediaRef:
+        name = f"{self.path.rpartition('/')[2]}.mov"
+        if self.location.startswith(_SPOOLED):
+            return MediaRef(f"{self.location}@{rate}", GivenBytes(0, name))
+        return MediaRef(self.location, FrameFolder(name, rate, 0, self.places))
+
+
 class PackedClips:
-    """The folders of pictures in zips and plain tars. An archive with pictures at its top is one too."""
+    """The folders of pictures in archives. An archive with pictures at its top is one too.
+
+    A `tar.gz` has a clip's frames in any order and cannot be read again for each, so they wait in a spool.
+    """
 
     def __init__(self, archives: Archives) -> None:
-        self._archives = archives
+        self._archives, self._spool = archives, Spool()
 
     def each(self, rate: float) -> Iterator[tuple[str, str, MediaRef]]:
         """Each with its archive and its path."""
-        return (_clip(one, rate) for (one,) in self._clips.execute("SELECT fields FROM clips ORDER BY rowid"))
+        return ((one.archive, one.path, one.media(rate)) for one in self._where("1 = ?", 1))
 
     def find(self, name: str, rate: float) -> MediaRef:
         """The one whose path ends so. Raises `MediaError` when there is none, or several."""
-        rows = self._clips.execute("SELECT fields FROM clips WHERE name = ?", [_last(name)])
         found = [
-            (f"{path} in {archive}", media)
-            for archive, path, media in (_clip(one, rate) for (one,) in rows)
-            if any(f"/{place}{path}".endswith(f"/{name}") for place in ("", f"{without_ending(archive)}/"))
+            one
+            for one in self._where("name = ?", _last(name))
+            if any(
+                f"/{top}{one.path}".endswith(f"/{name}") for top in ("", f"{without_ending(one.archive)}/")
+            )
         ]
         if not found:
             raise self._archives.absent(f"no folder of frames called {name!r}")
         if len(found) > 1:
-            cause = f"{name!r} can be {found[0][0]} or {found[1][0]}: give its folder in the row"
-            raise MediaError(Reason.MALFORMED_ROW, cause)
-        return found[0][1]
+            both = " or ".join(f"{one.path} in {one.archive}" for one in found[:2])
+            raise MediaError(Reason.MALFORMED_ROW, f"{name!r} can be {both}: give its folder in the row")
+        return found[0].media(rate)
+
+    def read(self, location: str) -> Any:
+        """The bytes of a spooled clip, the `MediaError` that it has, or None when there is no such clip."""
+        digest, _, rate = location.partition("@")
+        for clip in self._where("location = ?", ascii(digest)) if digest.startswith(_SPOOLED) else ():
+            try:
+                return FrameFolder("", float(rate), 0, clip.places).read(digest, self._spool)
+            except MediaError as error:
+                return error
+        return None
+
+    def _where(self, condition: str, value: Any) -> Iterator[_Clip]:
+        rows = self._clips.execute(f"SELECT fields FROM clips WHERE {condition} ORDER BY rowid", [value])
+        return (_Clip(*json.loads(fields)) for (fields,) in rows)
+
+    def _pictures(self) -> Iterator[tuple[str, str, str, Any]]:
+        """Each one's archive, its path, and the two values that say where its bytes are."""
+        for archive, path, media in self._archives.sorted_members(streams=False):
+            if path.lower().endswith(FRAME_SUFFIXES):
+                yield archive, path, *media.stored()
+        for archive in self._archives.streams:
+            try:
+                for member, read in stream_members(archive):
+                    if (path := member_path(member.name) or "").lower().endswith(FRAME_SUFFIXES):
+                        _, start, size = self._spool.add([data := read()])
+                        place = ["spool", start, size, xxh3_128_hexdigest(data)]
+                        yield self._archives.short_name(archive), path, _SPOOLED, place
+            except MediaError as error:
+                self._archives.problems[archive] = error
 
     @cached_property
     def _clips(self) -> Any:
-        for archive in self._archives.streams:
-            advice = "frames are not read from a compressed or remote tar: unpack it, or make it a plain tar"
-            self._archives.problems[archive] = MediaError(Reason.UNSUPPORTED, advice)
-        pictures = (
-            [path.rpartition("/")[0] or without_ending(archive), archive, path, *media.stored()]
-            for archive, path, media in self._archives.sorted_members(streams=False)
-            if path.lower().endswith(FRAME_SUFFIXES)
-        )
-        stored = database(
-            "pictures (folder, fields)", ([ascii(one[0]), json.dumps(one)] for one in pictures), "folder"
-        )
+        last: dict[str, tuple[int, str]] = {}  # the last picture in each archive: its offset and its folder
+
+        def pictures() -> Iterator[tuple[str, str]]:
+            for archive, path, location, place in self._pictures():
+                folder = path.rpartition("/")[0] or without_ending(archive)
+                last[archive] = max(last.get(archive, (0, "")), (place[1], folder))
+                yield ascii(folder), json.dumps([folder, archive, path, location, place])
+
+        def is_whole(folder: str, archive: str) -> bool:
+            """An archive may break off inside its last folder, and a `tar.gz` be damaged anywhere."""
+            reason = broken.get(archive)
+            return not reason or (reason is Reason.TRUNCATED and last[archive][1] != folder)
+
+        stored = database("pictures (folder, fields)", pictures(), "folder")
+        broken = {self._archives.short_name(one): why.reason for one, why in self._archives.problems.items()}
         rows = (json.loads(one) for (one,) in stored.execute("SELECT fields FROM pictures ORDER BY folder"))
-        clips = (clip for _, run in groupby(rows, lambda row: row[0]) for clip in _clips_among(list(run)))
-        return database("clips (name, fields)", clips, "name")
+        folders = (list(run) for _, run in groupby(rows, itemgetter(0)))
+        clips = (
+            one for own in folders if all(is_whole(*row[:2]) for row in own) for one in _clips_among(own)
+        )
+        fields = ([_last(clip.path), ascii(clip.location), json.dumps(clip)] for clip in clips)
+        made = database("clips (name, location, fields)", fields, "name")
+        made.execute("CREATE INDEX by_location ON clips (location)")
+        return made
 
 
-def _clip(fields: str, rate: float) -> tuple[str, str, MediaRef]:
-    archive, path, location, places = json.loads(fields)
-    return archive, path, MediaRef(location, FrameFolder(f"{path.rpartition('/')[2]}.mov", rate, 0, places))
-
-
-def _clips_among(frames: list[Any]) -> Iterator[tuple[str, str]]:
+def _clips_among(frames: list[Any]) -> Iterator[_Clip]:
     """A folder may go on in the next archive. Where the names of its frames repeat, it is another clip's."""
     is_one, clips = len({path for _, _, path, *_ in frames}) == len(frames), defaultdict(list)
     for frame in frames:
         clips[is_one or frame[1]].append(frame)
     for own in clips.values():
         folder, archive, _, location, _ = own[0]
+        if spooled := sorted((path, place[-1]) for *_, path, at, place in own if at == _SPOOLED):
+            location = _SPOOLED + xxh3_128_hexdigest(ascii(spooled).encode())
         places = {path.rpartition("/")[2]: [at * (at != location), one] for *_, path, at, one in own}
-        yield (
-            _last(folder),
-            json.dumps([archive, folder, location, json.dumps(places, separators=(",", ":"))]),
-        )
+        yield _Clip(archive, folder, location, json.dumps(places, separators=(",", ":")))
 
 
 def _last(path: str) -> str:

@@ -27,11 +27,11 @@ class FrameFolder(NamedTuple):
     size: int = 0  # unknown, since that would cost a request for each frame
     packed: str = ""  # in an archive: JSON of each frame's name, any other archive, and its member there
 
-    def read(self, location: str) -> bytes:
+    def read(self, location: str, spool: Any = None) -> bytes:
         """A QuickTime file of the pictures, none of which loses anything. Equal frames give equal bytes."""
         import av
 
-        codec, (width, height), pictures = _as_one_kind(_frames(location, self.packed))
+        codec, (width, height), pictures = _as_one_kind(_frames(location, self.packed, spool))
         rate, file = Fraction(self.rate).limit_denominator(1001), io.BytesIO()
         with av.open(file, "w", format="mov", options={"fflags": "bitexact"}) as container:
             stream: Any = container.add_stream(codec, rate)
@@ -53,12 +53,15 @@ def numbers_in(name: str) -> tuple[list[int], str]:
     return list(map(int, re.findall(r"\d+", name))), name
 
 
-def _frames(location: str, packed: str) -> dict[str, bytes]:
+def _frames(location: str, packed: str, spool: Any) -> dict[str, bytes]:
     """In the order of their numbers, so that `9.jpg` comes before `10.jpg`."""
     files: dict[str, Any] = {}  # each frame's size, and how to read it
     for name, (other, (kind, *fields)) in json.loads(packed or "{}").items():
-        member = TarMember(*fields) if kind == "tar" else ZipMember(*fields)
-        files[name] = member.size, partial(member.read, other or location)
+        if kind == "spool":
+            files[name] = fields[1], partial(spool.read, fields[1], fields[0])
+        else:
+            member = TarMember(*fields) if kind == "tar" else ZipMember(*fields)
+            files[name] = member.size, partial(member.read, other or location)
     if not packed:
         store, path = filesystem(location)
         for file in store.ls(path, detail=True):

@@ -725,11 +725,26 @@ def test_frames_are_told_from_numbered_stills_by_their_pictures(tmp_path, folder
             rows(source, **options)
         flag, value = re.search(r"or --(\S+) (\S+) for stills", str(refusal.value)).groups()
         assert len(rows(source, **options, **{flag.replace("-", "_"): value})) == 12
-        if form == "tar.gz":
-            with pytest.raises(UsageError, match="unpack it"):
-                rows(source, layout="frames", **options)
-        else:
-            assert captions(source, layout="frames", **options) == labels
+        assert captions(source, layout="frames", **options) == labels
+
+
+def test_a_folder_around_all_clips_is_not_taken_for_their_class_unasked(tmp_path):
+    source = packed(tmp_path, panning(["all/boat", "all/kite"], 1, count=2), "zip")
+    with pytest.raises(UsageError, match=r"'all'.*levels 1 if.*levels 2 if"):
+        rows(source, layout="frames")
+    assert captions(source, layout="frames", label_levels=1) == ["all", "all"]
+    assert captions(source, layout="frames", label_levels=2) == ["boat", "kite"]
+
+
+@pytest.mark.parametrize("form", ["tar", "tar.gz"])
+def test_a_clip_that_an_archive_breaks_off_in_is_not_built_from_what_is_left(tmp_path, form):
+    noise = np.random.default_rng(0).bytes
+    source = packed(tmp_path, {f"{clip}/{n}.jpg": noise(2**16) for clip in "ab" for n in range(20)}, form)
+    source.write_bytes(source.read_bytes()[: 36 * 2**16])
+    assert [row if isinstance(row, str) else row[1] for row in rows(source, layout="frames")] == [
+        "a",
+        "truncated",
+    ]
 
 
 def test_products_on_white_are_no_frames(tmp_path):
@@ -742,11 +757,13 @@ def test_products_on_white_are_no_frames(tmp_path):
     assert len(rows(packed(tmp_path, files, "loose"), **PHOTO)) == 16
 
 
-@pytest.mark.parametrize("form", ["zip", "tar"])
+@pytest.mark.parametrize("form", FORMS[1:])
 def test_frames_in_archives_are_the_clip_that_they_are_loose(tmp_path, form):
     def clip(source, **options):
         [record] = manifest(source, layout="frames", **options).rows()
-        return record.caption, record.media.member.read(record.media.location)
+        location, member = record.media  # which a later run must be able to read too
+        given = manifest(source, layout="frames", **options).given
+        return record.caption, given(location) or member.read(location)
 
     frames = list(panning(["set/kite/v_1"], 1).items())
     expected = clip(packed(tmp_path / "loose", dict(frames), "loose"))

@@ -66,9 +66,18 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
     labels, unnamed = _labels(root, set(filter(None, classes.values())), layout)
     if "label" in needs(captions.templates) and layout.class_names is None:
         doubt = doubt or unnamed or _about_namesakes(root, classes, labels)
+    if layout.frame_rate and not layout.label_levels and len(labels) == 1 and any(islice(files(), 1, None)):
+        depth = sum(not _NO_CLASS.fullmatch(step) for step in min(folders))
+        doubt = (
+            f"all clips in {root.location} would be {labels[min(labels)]!r}: pass --label-levels {depth} if "
+            f"they are of that class, or --label-levels {depth + 1} if each is named after its own"
+        )
     doubt = doubt if captions.templates else None
     if not (layout.frame_rate or layout.label_levels or (is_forced and not captions.templates)):
-        named = ((f"{archive}/{path}".lstrip("/"), media) for archive, path, _, media in files())
+        named = (
+            (f"{archive}/{path}".lstrip("/") if root.archives.locations[1:] else path, media)
+            for archive, path, _, media in files()
+        )
         if (clip := folder_of_frames(named, root.archives)) is not None:
             levels = f"--label-levels {max(map(len, folders))}"
             doubt = about_frames(root, clip, levels if captions.templates else "--layout classes")
@@ -93,7 +102,7 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
         return (ascii(entry.source).encode() for entry in entries())
 
     has_splits = choice.options.split is not None and any(entry.split for entry in entries())
-    return Reader(layout, entries, content, has_splits, doubt=doubt)
+    return Reader(layout, entries, content, has_splits, given=root.clips.read, doubt=doubt)
 
 
 def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[str, str, _Path, MediaRef]]:
@@ -111,7 +120,7 @@ def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[s
     for archive, path, media in found:
         steps = tuple(path.split("/"))
         # A clip that is in no class's folder is named after its class itself.
-        is_own = rate and path != "." and all(map(_NO_CLASS.fullmatch, steps[:-1]))
+        is_own = rate and path != "." and (layout.label_levels or all(map(_NO_CLASS.fullmatch, steps[:-1])))
         yield archive, path, steps if is_own else steps[:-1], media
 
 

@@ -171,23 +171,15 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
             if document.peek() == "{" and any(one.rows == key and not one.join for one in layouts):
                 return table_of_objects(name, partial(rows, [key]), keyed=True)
             heads[key] = document.head()
-    heads = {
-        key: head for key, head in heads.items() if key not in _NOT_ROWS or (forced and key == forced.rows)
-    }
+    heads = {key: heads[key] for key in heads if key not in _NOT_ROWS or key == layouts[0].rows}
+    # pandas's orient="split"
     if heads.keys() - {"index"} == {"columns", "data"} and all(type(one) is list for one in heads.values()):
-        return table_of_objects(
-            name, partial(rows, ["data"], list(map(str, heads["columns"])))
-        )  # from pandas
+        return table_of_objects(name, partial(rows, ["data"], list(map(str, heads["columns"]))))
     firsts = {key: _first_object(head) for key, head in heads.items() if isinstance(head, list)}
     lists = {key: row for key, row in firsts.items() if row}
     objects = [row for row in heads.values() if isinstance(row, dict)]
-    if (
-        not lists
-        and sum(
-            bool(choice.match(["video_id", *row])) for row in objects if not min(row, default="").isdecimal()
-        )
-        > 1
-    ):
+    by_id = (row for row in objects if not min(row, default="").isdecimal())  # and not pandas's columns
+    if not lists and sum(bool(choice.match(["video_id", *row])) for row in by_id) > 1:
         return table_of_objects(name, rows, keyed=True)
     for layout in layouts:
         if table := _joined(rows, layout, lists, choice):
@@ -253,13 +245,8 @@ def _by_columns(location: str, name: str, encoding: str | None) -> Callable[[], 
         for column in document.members():
             if column in _NOT_ROWS:
                 document.head()
-                continue
-            runs = (
-                run.items() if isinstance(run, dict) else zip(repeat(None), run) for run in document.runs()
-            )
-            columns[column] = spool.add(
-                f"{json.dumps(list(run), default=lambda _: _LOST)}\n".encode() for run in runs
-            )
+            else:
+                columns[column] = spool.add(map(_as_line, document.runs()))
 
     def rows() -> Rows:
         cells = (chain.from_iterable(map(json.loads, column.lines())) for column in columns.values())
@@ -274,6 +261,11 @@ def _by_columns(location: str, name: str, encoding: str | None) -> Callable[[], 
             yield f"{name}, item {number}", error or dict(zip(columns, row, strict=True))
 
     return rows
+
+
+def _as_line(run: Any) -> bytes:
+    pairs = list(run.items() if isinstance(run, dict) else zip(repeat(None), run))
+    return json.dumps(pairs, default=lambda _: _LOST).encode() + b"\n"
 
 
 def _joined(
