@@ -29,8 +29,10 @@ class Stage:
     detail: str = ""  # how far the work is within a batch
     around: tuple[str, ...] = ()  # the larger steps that `detail` is part of
     lasting: bool = False  # whether finer steps leave `detail` as it is
+    _advances: tuple[float, float] = (0, 0)  # the last two, in seconds from the start
 
     def advance(self, count: int) -> None:
+        self._advances = self._advances[1], time.monotonic() - self.started
         self.done, self.detail, self.lasting = self.done + count, "", False
 
     def counting(self, items: Iterable[_Item]) -> Iterator[_Item]:
@@ -45,7 +47,9 @@ class Stage:
         if not done:
             parts.append(f"{timedelta(seconds=round(seconds))} so far")
         else:
-            rate = done / seconds
+            # The batch under way counts only once it is overdue, or the estimate would rise while it runs.
+            earlier, last = self._advances
+            rate = done / max(seconds - (last - earlier), last, 1e-3)
             parts.append(f"{rate:,.1f} {self.unit}/s" if rate >= 0.5 else f"{1 / rate:,.1f} s each")
             if self.total:
                 parts.append(f"{timedelta(seconds=round((self.total - self.before - done) / rate))} left")

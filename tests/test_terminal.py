@@ -46,4 +46,10 @@ def test_a_status_moves_within_a_batch_and_estimates_nothing_before_one_is_done(
         progress.step("layer 1/30")
         assert stage.status().endswith("token 2/64")
         stage.advance(4)
-        assert stage.status() == "4/8 samples, 25.0 s each, 0:01:40 left"
+        for now, expected in (
+            (100, "25.0 s each, 0:01:40"),
+            (190, "25.0 s each, 0:01:40"),
+            (300, "50.0 s each, 0:03:20"),
+        ):
+            monkeypatch.setattr("prep.progress.time.monotonic", lambda now=now: stage.started + now)
+            assert stage.status() == f"4/8 samples, {expected} left"
