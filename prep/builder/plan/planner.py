@@ -1,5 +1,6 @@
 """Making a planning: rows are filtered, grouped by media, cut, placed in shards and stored."""
 
+import gc
 import hashlib
 import json
 import zlib
@@ -99,6 +100,7 @@ class Planner:
         _require_free_names(plan)
         survey, digest = Survey(context.manifest, context.execution.download), hashlib.sha256()
         with (
+            _collecting_seldom(),
             self._rejecting() as reject,
             plan.store.create(planning_file(number, "rows")) as seen,
             ExitStack() as stack,
@@ -228,6 +230,17 @@ class Planner:
 
             yield reject
             file.write(deflater.flush())
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A batch is thousands of objects that go by themselves. Searching them for cycles takes a tenth more."""
+    first, *others = before = gc.get_threshold()
+    gc.set_threshold(first and max(first, 50_000), *others)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 def _counted(parts: Iterator[Ordered], stage: Stage) -> Iterator[Ordered]:
