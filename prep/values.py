@@ -30,6 +30,7 @@ class Span(NamedTuple):
     # Times count as a player's do. Those of released plans count from the first picture.
     from_first_picture: bool = False
     slack: float = 0  # seconds by which its end may lie past the video's, when times count in chunks
+    cut_in: str | None = None  # for a clip, the media id of the file in which it was found
 
 
 class Yuv(NamedTuple):

@@ -81,7 +81,7 @@ class Sweep:
                 for task, sample, result in self._runner.run(clips_first(rest)):
                     self._held.put(sample, self._content(task.subject), result)
                     found = result if build_clips and isinstance(result, list) else []
-                    if cut := [sample._replace(start=a, end=b, clip=n) for n, (a, b, *_) in enumerate(found)]:
+                    if cut := sample.clips(found):
                         # A download is removed with its task, so it must be fetched again.
                         data = task.content if isinstance(task.content, bytes) else None
                         clips.append(task._replace(items=cut, content=data))

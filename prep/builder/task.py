@@ -28,6 +28,7 @@ from prep.video.media_file import Media, MediaFile
 # `Identity` or a `Kind`.
 Results = Iterator[tuple[int, Any]]
 
+_REPLACED = "it has changed since it was cut into clips: the same command with --append cuts it again"
 _MOVES = (
     "it moves, and this dataset of stills has one frame a sample. Build it into a new folder with --frames 8,"
     " or pass --frames 1 --retry-rejected to keep one frame of it"
@@ -69,6 +70,11 @@ def _results(media: Media, task: MediaTask, settings: TaskSettings, beat: Callab
     with source.file() as file:
         identity, size = Identity(media_id(file), stamp), file.seek(0, os.SEEK_END)
 
+    if any(sample.cut_in not in (None, identity.media_id) for sample in samples):
+        # It has no identity, so that an append takes the row for a new one.
+        yield from enumerate([MediaError(Reason.BAD_SPAN, _REPLACED)] * len(samples))
+        return
+
     results: Results
     spans = [sample.span for sample in samples]
     if step == "identity":
@@ -82,6 +88,8 @@ def _results(media: Media, task: MediaTask, settings: TaskSettings, beat: Callab
     for index, result in results:
         if isinstance(result, Clip):
             result = _pack(samples[index], result, settings, identity, size)
+        elif isinstance(result, list):
+            result = [span._replace(cut_in=identity.media_id) for span in result]
         yield index, _failure(result, identity) if isinstance(result, MediaError) else result
 
 

@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, compress, count, islice, repeat
-from operator import attrgetter, lt
+from operator import lt
 from typing import Any
 
 from prep.errors import Reason, UsageError
@@ -32,6 +33,7 @@ from prep.media.locations import absolute
 from prep.media.ref import MediaRef
 
 _MAX_SOURCE = 8192  # characters; servers refuse longer URLs
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _TO_JSON = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
@@ -109,20 +111,21 @@ class Manifest:
             chosen = [one and next(taken) < limit for one in chosen] if limit else chosen
             numbers, own = (list(compress(each, chosen)) for each in (count(first), entries))
             checked = iter(self._check(numbers, own, locate) if own else ())
-            yield [next(checked) if one else Unselected(n) for n, one in enumerate(chosen, first)], entries
+            rows = (next(checked) if one else Unselected(n) for n, one in enumerate(chosen, first))
+            yield list(checked if all(chosen) else rows), entries
             first += len(entries)
         if wanted is not None and wanted not in splits:
             found = ", ".join(repr(split[:40]) for split in sorted(splits))
             raise UsageError(f"no row of {self.name} is in split {self.options.split!r}; it has {found}")
 
-    def _check(self, numbers: list[int], entries: list[Any], locate: bool) -> list[Any]:
+    def _check(self, numbers: list[int], entries: list[Entry], locate: bool) -> list[Any]:
         """Each step takes whole columns. Where it cannot vouch for one, it goes through that cell by cell."""
         layout, uncaptioned = self._layout, self.options.uncaptioned
         texts = [None if entry.error else entry.caption for entry in entries]
-        for entry in filter(attrgetter("error"), entries):
-            if uncaptioned and entry.error.reason is Reason.EMPTY_CAPTION:
+        for entry in entries:
+            if entry.error and uncaptioned and entry.error.reason is Reason.EMPTY_CAPTION:
                 entry.error = None
-            else:
+            elif entry.error:
                 entry.start = entry.end = None
 
         def each(step: Callable[..., Any], failed: Any, *columns: Iterable[Any]) -> list[Any]:
@@ -144,20 +147,16 @@ class Manifest:
         captions = _plain_captions(texts) or each(_caption, "", texts, repeat(uncaptioned))
         extras = _plain_extras(cells) or each(_extra, "", cells)
         text = "".join(sources + captions + extras)
-        if max(map(len, sources)) > _MAX_SOURCE or "\0" in text or not _is_text(text):
+        if max(map(len, sources)) > _MAX_SOURCE or "\0" in text or _printable(text) != text:
             each(self._require_text, None, sources, captions, extras)
         if not (media := locate and not self._moved.is_likely and self._root.as_given(entries, layout)):
-            media, spans = zip(
-                *each(self._locate, (None, (None, None)), entries, repeat(locate)), strict=True
-            )
-        videos = each(layout.video_of, None, entries) if layout.video else map(attrgetter("video"), entries)
+            media, spans = zip(*each(partial(self._locate, locate), (0, (0, 0)), entries), strict=True)
+        videos = each(layout.video_of, None, entries) if layout.video else [entry.video for entry in entries]
         columns = numbers, sources, media, captions, *zip(*spans, strict=True), extras, repeat(None), videos
-        records = map(tuple.__new__, repeat(Record), zip(*columns, repeat(self._slack)))
-        return [
-            _rejection(one, e, e.error) if e.error else one for one, e in zip(records, entries, strict=True)
-        ]
+        rows = map(tuple.__new__, repeat(Record), zip(*columns, repeat(self._slack), repeat(None)))
+        return [_rejection(one, e, e.error) if e.error else one for one, e in zip(rows, entries, strict=True)]
 
-    def _locate(self, entry: Entry, locate: bool) -> tuple[MediaRef, Any]:
+    def _locate(self, locate: bool, entry: Entry) -> tuple[MediaRef, Any]:
         span = None
         if entry.path or entry.error or not locate:
             media = MediaRef(entry.path or entry.source, entry.member)
@@ -165,23 +164,18 @@ class Manifest:
             media = moved
         else:
             media, span = self._root.locate(entry, self._layout)
-        if not _is_text(media.location):
+        if _printable(media.location) != media.location:
             raise malformed("the name of the file or its folder is not valid UTF-8: rename it")
         return media, span or (entry.start, entry.end)
 
     def _require_text(self, source: str, caption: str, extra: str) -> None:
         if len(source) > _MAX_SOURCE or "\0" in source:
             raise malformed("the media cell is not a name, an id or a URL")
-        try:
-            (text := source + caption + extra).encode()
-        except UnicodeEncodeError as error:
-            # Bytes that did not decode are kept as the surrogates in this range.
-            if not "\udc80" <= (half := text[error.start]) <= "\udcff":
-                raise malformed(f"the row has {half!a}, which is half of a surrogate pair") from None
+        if half := _SURROGATE.search(source + caption + extra):
+            if not "\udc80" <= half[0] <= "\udcff":  # bytes that did not decode are kept as these
+                raise malformed(f"the row has {half[0]!a}, which is half of a surrogate pair")
             encoding = self.options.encoding or "utf-8"
-            raise malformed(
-                f"the row is not {encoding} text; name the file's encoding with --encoding"
-            ) from None
+            raise malformed(f"the row is not {encoding} text; name the file's encoding with --encoding")
 
 
 def _rejection(record: Record, entry: Entry, error: RowError) -> Rejection:
@@ -216,19 +210,13 @@ def _plain_extras(cells: list[Cells]) -> list[str] | None:
     return None
 
 
-def _extra(cells: dict[str, Any]) -> str:
-    try:
-        text = _TO_JSON(cells)
-    except RecursionError:
-        raise nested_too_deeply() from None
+def _extra(cells: Cells) -> str:
     level: list[Any] = [cells]
-    if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
-        for _ in range(MAX_NESTING + 1):
-            children = (item.values() if isinstance(item, dict) else item for item in level)
-            level = [child for group in children for child in group if isinstance(child, dict | list)]
-        if level:
-            raise nested_too_deeply()
-    return text
+    for _ in range(MAX_NESTING + 1):
+        children = (item.values() if isinstance(item, dict) else item for item in level)
+        if not (level := [child for group in children for child in group if isinstance(child, dict | list)]):
+            return _TO_JSON(cells)
+    raise nested_too_deeply()
 
 
 def _caption(cell: Any, may_be_empty: bool) -> str:
@@ -239,15 +227,11 @@ def _caption(cell: Any, may_be_empty: bool) -> str:
     caption = cell.strip()
     if not (caption or may_be_empty):
         raise RowError(Reason.EMPTY_CAPTION, "the caption is empty")
-    if len(caption) > MAX_CAPTION_BYTES // 4 and len(caption.encode(errors="replace")) > MAX_CAPTION_BYTES:
+    if len(caption.encode(errors="replace")) > MAX_CAPTION_BYTES:
         raise RowError(Reason.TOO_LARGE, f"the caption is over the limit of {MAX_CAPTION_BYTES:,} bytes")
     if "\0" in caption:
         raise malformed("the caption has a NUL byte; if the file is UTF-16, pass --encoding utf-16")
     return caption
-
-
-def _is_text(text: str) -> bool:
-    return text.isascii() or _printable(text) == text
 
 
 def _printable(text: str) -> str:

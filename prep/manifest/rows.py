@@ -34,7 +34,8 @@ class Record(NamedTuple):
     extra: str = "{}"  # the row's other columns, as JSON
     clip: int | None = None  # its number, when the span is one of the clips that the row was cut into
     cut_from: str | None = None  # the video that its file is a clip of, where the layout says so
-    slack: float = 0  # as in `Span`
+    slack: float = 0  # these two are as in `Span`
+    cut_in: str | None = None
 
 
 class Rejection(NamedTuple):

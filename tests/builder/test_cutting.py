@@ -1,3 +1,5 @@
+import shutil
+
 from prep import build_dataset
 from tests.built import SMALL, numbers, reasons, samples, write_manifest
 from tests.references import ffmpeg
@@ -15,6 +17,19 @@ def test_windows_slide_through_each_span(videos, tmp_path):
     assert [numbers(sample)[0] for sample in samples(out)] == [103, 115, 127, 227]
     assert [sample["rows"] for sample in samples(out)] == [[0], [0], [0], [1]]
     assert reasons(out) == {2: "missing"}
+
+
+def test_clips_that_were_cut_in_one_file_are_not_taken_from_its_replacement(videos, tmp_path):
+    source, out = write_manifest(tmp_path / "m.csv", [("a.mp4", "a")]), tmp_path / "out"
+    flags = {"cut": "window", "window": 1, "shard_size": 1, **SMALL}
+    shutil.copy(videos / "1.mp4", tmp_path / "a.mp4")
+    build_dataset(source, out, part="0/2", **flags)
+    shutil.copy(videos / "2.mp4", tmp_path / "a.mp4")
+    build_dataset(source, out, **flags)
+    assert [numbers(sample)[0] for sample in samples(out)] == [103]
+    assert reasons(out) == {0: "bad_span"}
+    build_dataset(source, out, append=True, **flags)
+    assert [(sample["rows"], numbers(sample)[0]) for sample in samples(out)[1:]] == [([1], 203), ([1], 227)]
 
 
 def test_scenes_are_cut_where_the_picture_changes_and_kept_within_their_lengths(tmp_path):

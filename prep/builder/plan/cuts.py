@@ -18,12 +18,13 @@ from prep.manifest.rows import Rejection
 from prep.media.store import Store
 from prep.progress import Stage
 from prep.recipe import Recipe
+from prep.values import Span
 
 FOLDER = "plan/cuts"
 FILES = "[0-9a-f]{32}"
 _TASKS_A_FILE = 64
 
-# By a span's first row: the start and end of each clip, or a reason and a message.
+# By a span's first row: the `Span` of each clip, or a reason and a message.
 _Cuts = dict[str, Any]
 
 
@@ -51,7 +52,7 @@ def cut_tasks(
                 stage.rejected += len(sample.rows)
             else:
                 assert isinstance(result, list)
-                value = [(span.start, span.end) for span in result]
+                value = result
             cuts[homes[sample.rows[0]]][str(sample.rows[0])] = value
             stage.done += 1
         for at in missing:
@@ -75,7 +76,7 @@ def _apply(task: MediaTask, cuts: _Cuts, reject: Callable[[Rejection], None]) ->
             for rejection in sample.rejections(task.subject, restore_error(found)):
                 reject(rejection)
         else:
-            samples += [sample._replace(start=a, end=b, clip=clip) for clip, (a, b) in enumerate(found)]
+            samples += sample.clips(Span(*span) for span in found)
     return task._replace(items=samples)
 
 

@@ -4,6 +4,8 @@ import hashlib
 import posixpath
 import re
 from collections.abc import Collection, Iterator
+from itertools import compress
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import msgspec
@@ -13,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from prep.builder.plan.upgrade import SEEN
 from prep.manifest.entries import Entry
 from prep.manifest.manifest import Manifest
-from prep.manifest.rows import Record, Rejection, Unselected
+from prep.manifest.rows import Record, Rejection
 from prep.media.finding import without_query
 from prep.media.frame_folder import FrameFolder
 from prep.media.identity import file_stamp, stamp_of
@@ -27,10 +29,10 @@ UNKNOWN = -1  # a stamp that equals none
 _PACK = msgspec.msgpack.Encoder().encode
 
 
-def named(manifest: Manifest) -> Iterator[list[tuple[Row | Unselected, int]]]:
+def named(manifest: Manifest) -> Iterator[tuple[list[Any], list[int]]]:
     """Batches of rows, each with a name that stays when it moves in the file, or its media arrives."""
     for rows, entries in manifest.batches():
-        yield list(zip(rows, map(_name, _identities(rows, entries)), strict=True))
+        yield rows, list(map(_name, _identities(rows, entries)))
 
 
 def with_all_names(manifest: Manifest, roots: Collection[str]) -> Iterator[tuple[Any, int, list[int]]]:
@@ -53,21 +55,15 @@ def as_under(root: str, now: str, location: str) -> str | None:
 
 
 def _identities(rows: list[Any], entries: list[Entry]) -> list[tuple[Any, ...]]:
-    # A clip that is cut already keeps the times that it had while its file was missing.
-    timed = [
-        entry if type(row) is not Record or row.start is row.end is None else row
-        for row, entry in zip(rows, entries, strict=True)
-    ]
-    return [
-        (
-            entry.source,
-            _container(entry) if entry.member else None,
-            times.start,
-            times.end,
-            entry.caption.strip() if type(entry.caption) is str else entry.caption,
-        )
-        for entry, times in zip(entries, timed, strict=True)
-    ]
+    """A clip that is cut already keeps the times that it had while its file was missing."""
+    identities = []
+    for row, entry in zip(rows, entries, strict=True):
+        start, end, caption = entry.start, entry.end, entry.caption
+        if type(row) is Record and not row.start is row.end is None:
+            start, end = row.start, row.end
+        caption = caption.strip() if type(caption) is str else caption
+        identities.append((entry.source, entry.member and _container(entry), start, end, caption))
+    return identities
 
 
 def _container(entry: Entry) -> str | None:
@@ -92,12 +88,11 @@ class Digests:
     def __init__(self) -> None:
         self._versions: dict[str, str] = {}
 
-    def seen(self, rows: list[tuple[Any, int]]) -> bytes:
-        """The notes of rows with their names, as `SEEN`."""
-        notes, records = np.zeros(len(rows), SEEN), [row for row, _ in rows if type(row) is Record]
-        notes["row"], notes["name"] = [row[0] for row, _ in rows], [name for _, name in rows]
-        usable = np.array([type(row) is Record for row, _ in rows], bool)
-        notes["text"][usable], notes["place"][usable] = self._columns(records)
+    def seen(self, rows: list[Any], names: list[int]) -> bytes:
+        """Their notes, as `SEEN`."""
+        notes, usable = np.zeros(len(rows), SEEN), [type(row) is Record for row in rows]
+        notes["row"], notes["name"], at = list(map(itemgetter(0), rows)), names, np.array(usable, bool)
+        notes["text"][at], notes["place"][at] = self._columns(list(compress(rows, usable)))
         return notes.tobytes()
 
     def of(self, record: Record) -> tuple[int, int]:
@@ -106,12 +101,12 @@ class Digests:
         return text, place
 
     def _columns(self, records: list[Record]) -> tuple[list[int], list[int]]:
-        texts = [f"{one.start or 0.0} {one.end} {one.caption}" for one in records]
+        texts = [f"{one.start or '0.0'!s} {one.end!s} {one.caption}".encode() for one in records]
         places = [
-            self._of_member(one.media) if one.media.member else xxh3_64_intdigest(one.media.location.encode())
-            for one in records
+            self._of_member(media) if media.member else xxh3_64_intdigest(media.location.encode())
+            for media in map(attrgetter("media"), records)
         ]
-        return list(map(xxh3_64_intdigest, map(str.encode, texts))), places
+        return list(map(xxh3_64_intdigest, texts)), places
 
     def _of_member(self, media: MediaRef) -> int:
         """It changes with the container, or is 0 if none can tell."""

@@ -8,6 +8,7 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count, repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ class Grouping:
         rows, uncut = _loaded(lines), self._clip
         by_row = np.lexsort(([row[0] for row in rows], np.cumsum(starts)))  # a retry's come in any order
         rows = [rows[at] for at in by_row.tolist()]
-        media = _firsts([(place, *member) if member else place for _, _, (place, member), *_ in rows])
+        media = _firsts([(place, *member) if member else place for place, member in map(itemgetter(2), rows)])
         samples = _firsts(
             (own, row[4] or 0, row[5], uncut if row[7] is None else row[7])
             for own, row in zip(media, rows, strict=True)

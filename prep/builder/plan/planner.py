@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import IO, Any
 
 import numpy as np
@@ -33,7 +33,7 @@ from prep.recipe import Recipe
 
 # Up to here, a first build without media goes on: it takes no time, and gives every row its rejection.
 _FEW_ROWS = 1000
-_Named = list[tuple[Any, int]]  # a batch of rows, with their names
+_Named = tuple[list[Any], list[int]]  # a batch of rows, with their names
 
 
 def group_rows(
@@ -79,21 +79,21 @@ class Planner:
 
     def add_retry(self) -> None:
         rows = retried_rows(self._plan, self._context.manifest, self._source)
-        self._add(batches(rows), [], retried=sorted(PASSING))
+        parts = (([row for row, _ in part], [name for _, name in part]) for part in batches(rows))
+        self._add(parts, [], retried=sorted(PASSING))
 
     def _new_rows(self, known: KnownRows | None, is_new_source: bool) -> Iterator[_Named]:
         """Each under the number that it gets in the dataset, with its name."""
         if known and not known.new and not is_new_source:
             return
-        for rows in named(self._context.manifest):
+        for rows, names in named(self._context.manifest):
             if known:
-                new = enumerate(one for one in rows if not known.flags[one[0].row])
-                first = self._plan.rows + self._rows
-                rows = [(row._replace(row=first + at), name) for at, (row, name) in new]
-            selected = [one for one in rows if type(one[0]) is not Unselected]
+                rows, names = _only([not known.flags[row.row] for row in rows], rows, names)
+                rows = [row._replace(row=n) for n, row in enumerate(rows, self._plan.rows + self._rows)]
+            selected = [type(row) is not Unselected for row in rows]
             self._rows += len(rows)
-            self._unselected += len(rows) - len(selected)
-            yield selected
+            self._unselected += selected.count(False)
+            yield _only(selected, rows, names)
 
     def _add(self, rows: Iterable[_Named], notes: list[tuple[int, ...]], retried: list[Reason]) -> None:
         plan, context, number = self._plan, self._context, self._number
@@ -155,14 +155,14 @@ class Planner:
         """The rows, once the planning's `.rows` has what an append will know them by."""
         file.write(data := np.array(notes, SEEN).tobytes())
         see(data)
-        for batch in rows:
-            whole = batch
+        for batch, names in rows:
+            whole = batch, names
             if self._settings.recipe.cut != "none":  # a clip's span is not its row's
-                whole = [one for one in batch if getattr(one[0], "clip", None) is None]
-            file.write(data := self._digests.seen(whole))
+                whole = _only([getattr(row, "clip", None) is None for row in batch], *whole)
+            file.write(data := self._digests.seen(*whole))
             see(data)
             stage.done += len(batch)
-            yield [row for row, _ in batch]
+            yield batch
 
     def _with_frames(self, survey: Survey, is_retry: bool) -> DatasetSettings:
         """The dataset's settings. The first planning settles `frames`, and later ones must fit that."""
@@ -230,6 +230,10 @@ class Planner:
 
             yield reject
             file.write(deflater.flush())
+
+
+def _only(chosen: list[bool], rows: list[Any], names: list[int]) -> _Named:
+    return list(compress(rows, chosen)), list(compress(names, chosen))
 
 
 @contextmanager

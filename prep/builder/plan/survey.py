@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from contextlib import closing
-from itertools import compress, pairwise
+from itertools import compress, repeat
+from operator import attrgetter, ne
 from typing import Any
 
 from prep.builder.context import Context
@@ -20,7 +21,7 @@ _STREAMED_BYTES = 128 << 20
 # Fewer animations than this share are rejected, so that a stray one does not store every photo eight times.
 _MOVING_SHARE = 0.05
 _EITHER = ("", ".apng", ".avif", ".gif", ".webp")  # these names do not say whether the media moves
-_KNOWN = {extension: extension for extension in STILL_SUFFIXES | VIDEO_SUFFIXES}
+_KNOWN = STILL_SUFFIXES | VIDEO_SUFFIXES
 
 
 class Survey:
@@ -43,12 +44,15 @@ class Survey:
             if self._found:
                 break
             self._look_for(row)
-        every = [self._last, *(row.media for row in rows if type(row) is Record)]
-        others = [media for before, media in pairwise(every) if media != before and media]
-        self._last = every[-1]
-        self.member_types |= {type(media.member) for media in others if media.member}
+        every = [row.media for row in rows if type(row) is Record]
+        others = list(compress(every, map(ne, every, [self._last, *every])))
+        self._last = every[-1] if every else self._last
         names = [media.name if media.member or "?" in media.location else media.location for media in others]
-        extensions = [_KNOWN.get(name[name.rfind(".") :].lower(), "") for name in names]
+        self.member_types |= {*map(type, filter(None, map(attrgetter("member"), others)))}
+        if names and all(map(str.endswith, names, repeat(usual := _extension(names[0])))) and usual:
+            self._take_examples(usual, others)
+            return
+        extensions = list(map(_extension, names))
         for extension in dict.fromkeys(extensions):
             self._take_examples(extension, list(compress(others, map(extension.__eq__, extensions))))
 
@@ -129,6 +133,10 @@ class Survey:
                 if isinstance(kind, str):
                     kinds[extensions[sample.rows[0]]].append((task.subject, kind))
         return kinds
+
+
+def _extension(name: str) -> str:
+    return extension if (extension := name[name.rfind(".") :].lower()) in _KNOWN else ""
 
 
 def _is_at_hand(media: MediaRef) -> bool:

@@ -33,7 +33,8 @@ class PlannedSample(NamedTuple):
     stills_only: bool = False  # the dataset has one frame a sample because its media were taken for stills
     before_ids: bool = False  # an early release planned it: it gets no ids, and counts from the first picture
     asks: Literal["identity", "kind"] | None = None  # all that is wanted, in place of the sample
-    slack: float = 0  # as in `Span`
+    slack: float = 0  # these two are as in `Span`
+    cut_in: str | None = None
 
     @property
     def step(self) -> str:
@@ -48,10 +49,17 @@ class PlannedSample(NamedTuple):
     def span(self) -> Span:
         return Span(self.start, self.end, self.key, self.before_ids, self.slack)
 
-    def records(self, media: MediaRef) -> list[Record]:
-        source, start, end = self[:3]
+    def clips(self, spans: Iterable[Span]) -> list["PlannedSample"]:
+        """Those that cutting found in its span."""
         return [
-            Record(row, source, media, text, start, end, extra, self.clip, self.cut_from, self.slack)
+            self._replace(start=one.start, end=one.end, clip=n, cut_in=one.cut_in)
+            for n, one in enumerate(spans)
+        ]
+
+    def records(self, media: MediaRef) -> list[Record]:
+        (source, start, end), rest = self[:3], (self.clip, self.cut_from, self.slack, self.cut_in)
+        return [
+            Record(row, source, media, text, start, end, extra, *rest)
             for row, text, extra in zip(self.rows, self.captions, self.extra, strict=True)
         ]
 
@@ -103,14 +111,13 @@ def tasks_of(
     tasks: list[MediaTask] = []
     last_media = last_position = None
     for stored, position in zip(rows, positions, strict=True):
-        row, source, media, caption, start, end, extra, clip, cut_from, slack = stored
+        row, source, media, caption, start, end, extra, clip, cut_from, *rest = stored
         if media != last_media:
             tasks.append(MediaTask(MediaRef.restore(*media), []))
         if position != last_position:
             clip = uncut if clip is None else clip
-            sample = PlannedSample(
-                source, start, end, [], [], [], clip, position, cut_from, stills_only, slack=slack
-            )
+            fields = clip, position, cut_from, stills_only, False, None, *rest
+            sample = PlannedSample(source, start, end, [], [], [], *fields)
             tasks[-1].items.append(sample)
         sample.rows.append(row)
         sample.captions.append(caption)
