@@ -59,17 +59,16 @@ class Entries:
         is_interleaved, has_spans = layout.style == "interleaved", bool(layout.span)
         length, per_second = positive(layout.duration), positive(layout.time_rate)
         may_be_list = layout.style == "text" and caption != _CAPTIONS
-        roles: Any = None
+        keys: Any = None
         for place, row in self._table.rows():
             if isinstance(row, RowError):
                 yield Entry(place, row.source, error=row)
                 continue
-            entry = Entry(place, extra=row)
+            entry = Entry(place, "", None, None, None, row)
             if is_prepared:
                 self._prepare(row, entry)
-            if typed or is_prepared or not roles:
-                roles = self._roles(tuple(row))
-            media, start, end, duration, span, rate, url, split = roles
+            if (typed or is_prepared or not keys) and keys != (keys := tuple(row)):
+                media, start, end, duration, span, rate, url, split = self._roles(keys)
             entry.split, entry.url = row.get(split), row.get(url)
             try:
                 if is_interleaved and media in ("videos", "images"):
@@ -79,7 +78,9 @@ class Entries:
                         replace(entry, source=_source(one, None), caption=text) for one, text in pairs
                     ]
                     continue
-                if isinstance(cell := row.pop(media, None), Embedded):
+                if type(cell := row.pop(media, None)) is str and "#" not in cell and (cell := cell.strip()):
+                    entry.source = cell
+                elif isinstance(cell, Embedded):
                     entry.source, (entry.path, entry.member) = cell
                 else:
                     entry.source = _source(cell, entry.url)
@@ -186,7 +187,7 @@ def _source(cell: Any, url: Any) -> str:
         if cell is not None and not isinstance(cell, str):
             raise malformed("the media cell is not one name, id or URL")
     if source := (cell or "").strip() or (url.strip() if isinstance(url, str) else ""):
-        return without_caption_number(source) if "#" in source else source
+        return without_caption_number(source)
     raise malformed("the row names no media")
 
 

@@ -1,66 +1,83 @@
-"""Planning and resuming millions of rows, opening a large dataset, and memory over a long build."""
+"""Planning and resuming large tables: 30,000 rows for each of `--seconds`, and a million for memory.
 
+`PREP_BASELINE` names the folder that holds another version's `prep/`, to race against.
+"""
+
+import csv
+import json
+import os
 import shutil
-import time
-from itertools import chain
+import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import prep
+import duckdb
+import pyarrow.parquet as pq
+
 from benchmarks import commands
-from benchmarks.harness import Bench
-from benchmarks.tables import repeat_first_shard
+from benchmarks.harness import Bench, Timing
 
-
-def driver_load(bench: Bench) -> None:
-    """Where every sample passes through the driver, its own time limits the rate."""
-    manifest = commands.copies(
-        bench.scratch / "load.csv", [(clip, "a caption") for clip in bench.videos], 100
-    )
-    started = time.process_time()
-    result = prep.build_dataset(manifest, bench.scratch / "load", sampling="keyframes")
-    each = (time.process_time() - started) / result.built
-    size = sum(shard.bytes for shard in result.dataset.shards) / result.built
-    bench.note("The driver's own work", f"{1000 * each:.2f} ms a sample of {size / 1000:.0f} kB")
+_CAPTION = "'clip ' || n || if(n % 3 = 0, ', in which', ' shows') || ' a dog that runs in a park' AS caption"
+# The media's name, and the other columns.
+_SHAPES = {
+    "paths and spans": ("printf('videos/%05d/%d.mp4', n // 1000, n)", f'{_CAPTION}, 1 AS start, 5 AS "end"'),
+    "URLs and three more columns": (
+        "'https://example.invalid/photos/' || md5(n::VARCHAR) || '.jpg'",
+        f"{_CAPTION}, 200 + n % 800 AS width, 300 + n % 500 AS height, n % 9973 / 1e4 AS similarity",
+    ),
+}
+_SCRIPT = "a script that only copies the rows to JSON lines"
 
 
 def run(bench: Bench) -> None:
-    driver_load(bench)
-    clip = min(bench.videos, key=lambda video: video.stat().st_size)
-    for count in (1000, 10_000):
-        manifest = commands.copies(bench.scratch / "long.csv", [(clip, "a caption")], count)
-        shutil.rmtree(out := bench.scratch / "long", ignore_errors=True)
-        done = commands.prep("build", manifest, out, "--sampling", "keyframes")
-        bench.note(f"Building {count:,} clips", f"driver {done.own_mb:.0f} MB, worker {done.child_mb:.0f} MB")
-    open_large(bench, out)
-    for count in (1_000_000, 10_000_000):
-        plan(bench, clip, count)
-
-
-def plan(bench: Bench, clip: Path, count: int) -> None:
-    """Only the first file exists, so a budget of no rejections ends each command at its first result."""
-    rows = (
-        (f"videos/{n // 1000:05d}/{n}.mp4", f"clip {n} shows a dog that runs in a park", 1, 5)
-        for n in range(1, count)
-    )
-    manifest, out = (
-        commands.write_manifest(bench.scratch / "rows.csv", chain([(clip, "a")], rows)),
-        bench.scratch / "planned",
-    )
+    count, baseline = int(30_000 * bench.seconds), os.environ.get("PREP_BASELINE")
+    for shape, suffix in zip(_SHAPES, (".csv", ".parquet"), strict=True):
+        large, small = (_table(bench, shape, suffix, rows) for rows in (count + 2, 2))
+        contenders: dict[str, Callable[[], object]] = {"prep": partial(_planning, large, small, "")}
+        if baseline:
+            contenders["the baseline"] = partial(_planning, large, small, baseline)
+        contenders[_SCRIPT] = partial(_copy, large)
+        aside = {_SCRIPT: "it checks, groups and places nothing"} if baseline else {}
+        bench.race(f"Planning {suffix[1:]} with {shape}", contenders, items=count, unit="rows", aside=aside)
+    table = _table(bench, "paths and spans", ".csv", count := int(100_000 * bench.seconds))
     for step in ("Planning", "Resuming"):
-        done = commands.prep("build", manifest, out, "--max-rejected", 0, status=1)
-        size = sum(file.stat().st_size for file in out.glob("plan/*.*"))
-        bench.note(
-            f"{step} {count:,} rows",
-            f"{done.seconds:.1f} s, driver {done.own_mb:.0f} MB, plan {size / 1e6:.0f} MB",
-        )
-    shutil.rmtree(out)
+        done = _build(table, "")
+        size = sum(file.stat().st_size for file in table.with_suffix(".out").glob("plan/*.*"))
+        figure = f"{done.seconds:.1f} s, driver {done.own_mb:.0f} MB, plan {size / 1e6:.0f} MB"
+        bench.note(f"{step} {count:,} rows, the whole command", figure)
 
 
-def open_large(bench: Bench, out: Path) -> None:
-    """Ten million samples, as links to one real shard of a thousand."""
-    repeat_first_shard(out, 10_000)
-    loader_class, started = prep.Loader, time.perf_counter()
-    loader, opened = loader_class(out, batch_size=32), time.perf_counter()
-    next(iter(loader))
-    figure = f"{opened - started:.2f} s, and {time.perf_counter() - opened:.2f} s more to the first batch"
-    bench.note(f"Opening {32 * len(loader):,} samples (target 2 s)", figure)
+def _table(bench: Bench, shape: str, suffix: str, count: int) -> Path:
+    """Only its first file exists."""
+    (media, others), path = _SHAPES[shape], bench.scratch / f"{count}{suffix}"
+    clip = min(bench.videos, key=lambda video: video.stat().st_size)
+    query = f"SELECT if(n = 0, ?, {media}) AS media, {others} FROM range(?) AS numbers(n)"
+    rows = duckdb.sql(query, params=[str(clip), count])
+    (rows.write_csv if suffix == ".csv" else rows.write_parquet)(str(path))
+    return path
+
+
+def _build(table: Path, version: str) -> commands.Finished:
+    """A budget of no rejections ends the command at its first result. No URL is requested."""
+    path = ["env", f"PYTHONPATH={version}"] if version else []
+    arguments = "build", table, table.with_suffix(".out"), "--max-rejected", 0
+    return commands.execute(*path, sys.executable, "-m", "prep", *arguments, status=1)
+
+
+def _planning(large: Path, small: Path, version: str) -> Timing:
+    """What a table of two rows takes is the start of the command, and is left out."""
+    done, start = _build(large, version), _build(small, version)
+    for table in (large, small):
+        assert table.with_suffix(".out").joinpath("plan/000.json").exists()
+        shutil.rmtree(table.with_suffix(".out"))
+    return Timing(done.seconds - start.seconds, done.own_mb)
+
+
+def _copy(table: Path) -> None:
+    with table.open(newline="") as file, table.with_suffix(".jsonl").open("w") as out:
+        if table.suffix == ".csv":
+            rows = csv.DictReader(file)
+        else:
+            rows = (row for batch in pq.ParquetFile(table).iter_batches(4096) for row in batch.to_pylist())
+        out.writelines(f"{json.dumps(row)}\n" for row in rows)

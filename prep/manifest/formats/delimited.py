@@ -21,6 +21,7 @@ from prep.manifest.entries import (
     malformed,
     read_lines,
 )
+from prep.manifest.formats.jsonlines import rows_by_line
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import without_caption_number
 from prep.media.files import MEDIA_SUFFIXES, suffix
@@ -29,6 +30,7 @@ from prep.media.locations import is_url
 _SEPARATORS = "\t,;|"
 _HEAD_LINES = 200
 _DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(\d{1,2}|\d{4,})|\d{4,},\d+")
+_reader = partial(csv.reader, strict=True, skipinitialspace=True)
 
 _Line = tuple[int, str | RowError]
 
@@ -50,24 +52,23 @@ def open_delimited(location: str, name: str, choice: Choice) -> Table:
     for layout in choice.tables:
         count = sum(map(bool, map(pattern.fullmatch, lines))) if (pattern := layout.line) else 0
         if pattern and (layout is choice.forced or 2 * count > len(lines)):
-            matched = partial(_matched_rows, location, name, pattern, choice.encoding)
+            matched = partial(rows_by_line, partial(_matched, pattern), location, name, choice.encoding)
             return Table(list(pattern.groupindex), matched, layout, typed=False)
     header = _find_header(name, head, choice)
     first = (row for _, row in _split_rows(iter(head), name, header) if isinstance(row, dict))
     cells = (cell for row in first for cell in row.values())
     decimal_comma = header.separator == ";" or any(_DECIMAL_COMMA.fullmatch(cell) for cell in cells)
-    rows = partial(_rows, location, name, header, choice.encoding)
+
+    def rows() -> Rows:
+        return _split_rows(islice(read_lines(location, choice.encoding), header.line, None), name, header)
+
     return Table(header.columns, rows, header.layout, decimal_comma, typed=False)
 
 
-def _matched_rows(location: str, name: str, pattern: re.Pattern[str], encoding: str | None) -> Rows:
-    for number, line in read_lines(location, encoding):
-        if isinstance(line, RowError):
-            yield f"{name}, line {number}", line
-        elif match := pattern.fullmatch(line.strip()):
-            yield f"{name}, line {number}", match.groupdict()
-        elif line.strip() and not line.startswith("#"):
-            yield f"{name}, line {number}", malformed("the line does not have the layout's pattern")
+def _matched(pattern: re.Pattern[str], line: str) -> Cells | RowError | None:
+    if match := pattern.fullmatch(line.strip()):
+        return match.groupdict()
+    return None if line.startswith("#") else malformed("the line does not have the layout's pattern")
 
 
 def _head(location: str, encoding: str | None) -> Iterator[tuple[int, str]]:
@@ -138,8 +139,7 @@ def _readings(line: str) -> Iterator[tuple[str, list[str]]]:
     """The line's cells under each separator that gives it two or more."""
     for separator in _SEPARATORS:
         if separator in line:
-            reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
-            cells = list(map(str.strip, next(reader)))
+            cells = list(map(str.strip, next(_reader([line], delimiter=separator, strict=False))))
             if separator == "\t" and len(cells) < 2:  # a stray quote took in the tab
                 cells = [cell.strip() for cell in line.split(separator)]
             while cells and not cells[-1]:
@@ -166,23 +166,16 @@ def _without_header(file: str, separator: str, cells: Sequence[str], numbered: L
     )
 
 
-def _rows(location: str, name: str, header: _Header, encoding: str | None) -> Rows:
-    return _split_rows(islice(read_lines(location, encoding), header.line, None), name, header)
-
-
 def _split_rows(lines: Iterator[_Line], name: str, header: _Header) -> Rows:
     """The csv module splits many lines at once. Only if each is not one whole row are they gone through."""
     _, separator, columns, _ = header
     while waiting := deque(islice(lines, _HEAD_LINES)):
         with suppress(csv.Error):
             numbers, texts = zip(*waiting, strict=True)
-            split = list(csv.reader(texts, delimiter=separator, strict=True, skipinitialspace=True))
+            split = list(_reader(texts, delimiter=separator))
             rows = list(zip(*[map(str.strip, chain.from_iterable(split))] * len(columns), strict=False))
-            if (
-                [*map(len, split)] == [len(columns)] * len(texts)
-                and all(map(any, rows))
-                and columns not in rows
-            ):
+            are_whole = [*map(len, split)] == [len(columns)] * len(texts)
+            if are_whole and all(map(any, rows)) and columns not in rows:
                 waiting.clear()
                 places = [f"{name}, line {number}" for number in numbers]
                 yield from zip(places, map(dict, map(zip, repeat(columns), rows)), strict=True)
@@ -194,52 +187,36 @@ def _split_rows(lines: Iterator[_Line], name: str, header: _Header) -> Rows:
 
 def _row(line: str, waiting: deque[_Line], rest: Iterator[_Line], header: _Header) -> Cells | RowError | None:
     """None for a blank one. Quotes may take in further lines."""
-    separator, width = header.separator, len(header.columns)
-    cells = line.split(separator)
-    if '"' in line:
-        borrowed: list[_Line] = []
-        more = iter(lambda: waiting.popleft() if waiting else next(rest, None), None)
-        quoted = _unquote(line, more, borrowed, separator)
-        if borrowed and not (quoted and _fits(quoted, width) and not _are_rows(line, borrowed, header)):
-            # A stray quote costs its own line, and the lines that it took in are read again.
-            waiting.extendleft(reversed(borrowed))
-            quoted = None
-        # Plain TSV has no quoting, so there a quote that does not parse is just a character.
-        if not quoted and separator != "\t":
-            return malformed(
-                "a quote is not closed, or text follows a closing quote", _media_in(line, header)
-            )
-        cells = quoted or cells
-    if not any(cells := list(map(str.strip, cells))):
-        return None
-    if not _fits(cells, width):
-        advice = f"; put quotes around a cell that holds {separator!r}" if len(cells) > width else ""
-        message = f"the row has {len(cells)} cells where {width} are expected{advice}"
-        return malformed(message, _media_in(line, header))
-    is_header = tuple(cells[:width]) == header.columns
-    return (
-        malformed("the header is repeated") if is_header else dict(zip(header.columns, cells, strict=False))
-    )
-
-
-def _unquote(first: str, more: Iterator[_Line], borrowed: list[_Line], separator: str) -> list[str] | None:
-    """Split a row that has quotes. The further lines that this takes are noted in `borrowed`."""
+    (_, separator, columns, _), borrowed, cells = header, list[_Line](), None
 
     def lines() -> Iterator[str]:
-        yield first
-        size = len(first)
-        for number, line in more:
-            borrowed.append((number, line))
-            if isinstance(line, RowError) or (size := size + len(line)) > MAX_ROW_CHARACTERS:
+        yield line
+        size = len(line)
+        while len(borrowed) < 10_000 and (more := waiting.popleft() if waiting else next(rest, None)):
+            borrowed.append(more)
+            if isinstance(more[1], RowError) or (size := size + len(more[1])) > MAX_ROW_CHARACTERS:
                 return
-            if len(borrowed) > 10_000:
-                return
-            yield line
+            yield more[1]
 
-    try:
-        return next(csv.reader(lines(), delimiter=separator, strict=True, skipinitialspace=True))
-    except csv.Error:
+    with suppress(csv.Error):
+        cells = next(_reader(lines(), delimiter=separator)) if '"' in line else line.split(separator)
+    if borrowed and not (cells and _fits(cells, len(columns)) and not _are_rows(line, borrowed, header)):
+        # A stray quote costs its own line, and the lines that it took in are read again.
+        waiting.extendleft(reversed(borrowed))
+        cells = None
+    # Plain TSV has no quoting, so there a quote that does not parse is just a character.
+    if cells is None and separator != "\t":
+        problem = "a quote is not closed, or text follows a closing quote"
+    elif not any(cells := list(map(str.strip, cells or line.split(separator)))):
         return None
+    elif not _fits(cells, width := len(columns)):
+        problem = f"the row has {len(cells)} cells where {width} are expected"
+        problem += f"; put quotes around a cell that holds {separator!r}" * (len(cells) > width)
+    elif tuple(cells[:width]) == columns:
+        return malformed("the header is repeated")
+    else:
+        return dict(zip(columns, cells, strict=False))
+    return malformed(problem, next(filter(_names_media, line.split(separator, 64)), "").strip('" \n'))
 
 
 def _fits(cells: list[str], width: int) -> bool:
@@ -263,7 +240,3 @@ def _shape(line: str, header: _Header) -> tuple[bool, bool] | None:
     if at is None or len(pieces) < len(header.columns):
         return None
     return at == 0, "".join(pieces[at + 1 : at + 2]).startswith(" ")
-
-
-def _media_in(line: str, header: _Header) -> str:
-    return next(filter(_names_media, line.split(header.separator, 64)), "").strip('" \n')

@@ -10,18 +10,9 @@ from itertools import repeat
 from typing import IO, Any
 
 from prep.errors import MediaError, Reason, UsageError
+from prep.manifest import entries
 from prep.manifest.cells import plain, words
-from prep.manifest.entries import (
-    MAX_ROW_CHARACTERS,
-    Cells,
-    DamagedFile,
-    Embedded,
-    RowError,
-    Rows,
-    Table,
-    malformed,
-    row_too_large,
-)
+from prep.manifest.entries import Cells, DamagedFile, Embedded, RowError, Rows, Table
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, find_column, shipped
 from prep.media.files import MEDIA_SUFFIXES, fetched, open_stored, read_blocks, reading, suffix
@@ -105,12 +96,12 @@ def _to_line(spooled: SpooledRow) -> bytes:
         try:
             text = json.dumps(row, default=_plain_value, ensure_ascii=False)
         except (TypeError, ValueError, RecursionError) as error:
-            row = malformed(f"the row cannot be kept as JSON: {error}")
+            row = entries.malformed(f"the row cannot be kept as JSON: {error}")
         else:
-            if len(text) <= MAX_ROW_CHARACTERS:
+            if len(text) <= entries.MAX_ROW_CHARACTERS:
                 cell = [media.source, *media.media.stored()] if isinstance(media, Embedded) else media
                 return f"{json.dumps([place, cell])}\t{text}\n".encode(errors="surrogatepass")
-            row = row_too_large()
+            row = entries.row_too_large()
     return f"{json.dumps([place, [row.reason, row.message]])}\t\n".encode()
 
 
@@ -158,10 +149,18 @@ def open_parquet(file: IO[bytes], location: str, name: str, choice: Choice, spoo
         return Table(texts, plain_rows, binary=list(binary), classes=class_names(schema), content=content)
     wanted = text_columns(parquet, media)
     texts = [column for column in wanted if column in schema.names]
-    rows = _parquet_rows(parquet, location, name, wanted, media, binary[media])
+    sizes = [parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)]
+    rows = _parquet_rows(parquet, location, name, wanted, media, binary[media], sum(sizes))
     table = spooled_table(rows, [media, *texts], media, spool)
-    facts = ascii(_group_sizes(parquet))
-    return replace(table, classes=class_names(schema), content=partial(_content, table, location, facts))
+
+    def without_place() -> Iterator[bytes]:
+        """The sizes of the row groups, and the rows. The location is left out, so that the file may move."""
+        assert table.content
+        yield ascii(sizes).encode()
+        place = json.dumps(str(location)).encode()
+        yield from (line.replace(place, b"", 1) for line in table.content())
+
+    return replace(table, classes=class_names(schema), content=without_place)
 
 
 def _rows_as_json(location: str, name: str, columns: list[str]) -> Rows:
@@ -180,34 +179,22 @@ def _rows_as_json(location: str, name: str, columns: list[str]) -> Rows:
                 except (duckdb.Error, RuntimeError) as error:
                     raise ValueError(error) from None
                 for number, (row,) in enumerate(rows, number + 1):  # noqa: B020
-                    is_large = len(row) > MAX_ROW_CHARACTERS
-                    yield f"{name}, row {number}", row_too_large() if is_large else parse_object(row)
-
-
-def _group_sizes(parquet: Any) -> list[int]:
-    return [parquet.metadata.row_group(n).total_byte_size for n in range(parquet.num_row_groups)]
-
-
-def _content(table: Table, location: str, facts: str) -> Iterator[bytes]:
-    """The rows and the sizes of the row groups. The location is left out, so that the file may move."""
-    assert table.content
-    yield facts.encode()
-    place = json.dumps(str(location)).encode()
-    yield from (line.replace(place, b"", 1) for line in table.content())
+                    is_large = len(row) > entries.MAX_ROW_CHARACTERS
+                    yield f"{name}, row {number}", entries.row_too_large() if is_large else parse_object(row)
 
 
 def _parquet_rows(
-    parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str
+    parquet: Any, location: str, name: str, wanted: list[str], media: str, column: str, size: int
 ) -> Iterator[SpooledRow]:
     extension, number = _extension(media), 0
-    size = sum(_group_sizes(parquet))
     for group in range(parquet.num_row_groups):
         for at, (row, is_null) in enumerate(_read_group(parquet, group, wanted, column)):
             place, number = f"{name}, row {number + 1}", number + 1
-            checksum = None if isinstance(row, RowError) else row_checksum(row)
-            path = None if isinstance(row, RowError) else (row.pop(media, None) or {}).get("path")
-            path = path if isinstance(path, str) else None
-            if isinstance(row, RowError) or (is_null and path):
+            if isinstance(row, RowError):
+                yield place, row, None
+                continue
+            checksum, path = row_checksum(row), (row.pop(media, None) or {}).get("path")
+            if (path := path if isinstance(path, str) else None) and is_null:
                 yield place, row, path
                 continue
             source = path or f"{name}#{number}"
@@ -238,9 +225,8 @@ def _read_group(
     except MediaError as error:
         if error.reason is not Reason.DAMAGED:
             raise OSError(error.message) from None
-        yield from repeat(
-            (RowError(error.reason, error.message), False), min(facts.num_rows - done, _MOST_LOST)
-        )
+        lost = RowError(error.reason, error.message), False
+        yield from repeat(lost, min(facts.num_rows - done, _MOST_LOST))
 
 
 def _peek(location: str, cell: ParquetCell) -> str:

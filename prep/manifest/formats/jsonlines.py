@@ -9,22 +9,15 @@ from typing import Any
 import msgspec
 
 from prep.errors import UsageError
-from prep.manifest.entries import (
-    ROWS_CHECKED,
-    RowError,
-    Rows,
-    Table,
-    malformed,
-    nested_too_deeply,
-    read_lines,
-)
+from prep.manifest import entries
+from prep.manifest.entries import ROWS_CHECKED, RowError, Rows, Table, malformed, read_lines
 
 # pandas and Python write NaN for a missing value, and people leave tabs inside strings.
 DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else word, strict=False)
 
 
 def open_json_lines(location: str, name: str, encoding: str | None) -> Table:
-    return table_of_objects(name, partial(_rows, location, name, encoding))
+    return table_of_objects(name, partial(rows_by_line, parse_object, location, name, encoding))
 
 
 def table_of_objects(name: str, rows: Callable[[], Rows], keyed: bool = False) -> Table:
@@ -53,7 +46,7 @@ def parse_value(text: str) -> Any:
         except (msgspec.DecodeError, UnicodeError):
             return DECODER.decode(text)
     except RecursionError:
-        return nested_too_deeply()
+        return entries.nested_too_deeply()
     except json.JSONDecodeError as error:
         if "\0" in text:
             return malformed("the text has NUL bytes; name its encoding with --encoding, such as utf-16")
@@ -66,9 +59,9 @@ def as_object(value: Any) -> dict[str, Any] | RowError:
     return value if isinstance(value, dict | RowError) else malformed("the row is not a JSON object")
 
 
-def _rows(location: str, name: str, encoding: str | None) -> Rows:
+def rows_by_line(parse: Callable[[str], Any], location: str, name: str, encoding: str | None) -> Rows:
+    """`parse` gives a line's cells or its error, or None for a line that is no row."""
     for number, line in read_lines(location, encoding):
-        if isinstance(line, RowError):
-            yield f"{name}, line {number}", line
-        elif line.strip():
-            yield f"{name}, line {number}", parse_object(line)
+        row = line if isinstance(line, RowError) else parse(line) if line.strip() else None
+        if row is not None:
+            yield f"{name}, line {number}", row
