@@ -109,7 +109,7 @@ class Manifest:
         for entries in batches(self._reader.entries()):
             chosen = [(wanted is None or is_in_split(entry)) and entry.is_kept for entry in entries]
             chosen = [one and next(taken) < limit for one in chosen] if limit else chosen
-            numbers, own = (list(compress(each, chosen)) for each in (count(first), entries))
+            numbers, own = list(compress(count(first), chosen)), list(compress(entries, chosen))
             checked = iter(self._check(numbers, own, locate) if own else ())
             rows = (next(checked) if one else Unselected(n) for n, one in enumerate(chosen, first))
             yield list(checked if all(chosen) else rows), entries

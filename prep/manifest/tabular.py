@@ -32,7 +32,7 @@ _MEDIA_TOKEN = re.compile(r"<(?:__dj__)?(video|image|audio)>")
 class Entries:
     def __init__(self, table: Table, layout: Layout, first: list[Cells]) -> None:
         self._table, self._layout = table, layout
-        self._roles = lru_cache(256)(lambda keys: [find_column(getattr(layout, one), keys) for one in ROLES])
+        self._roles: Any = lru_cache(256)(lambda keys: [find_column(getattr(layout, n), keys) for n in ROLES])
         self._classes = dict(table.classes)
         if layout.class_names:
             self._classes[key_of(table.columns, label_column(layout))] = read_class_names(layout.class_names)

@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -42,7 +43,11 @@ def plan_of(table, folder, recipe):
 @settings(derandomize=True, database=None, deadline=None, max_examples=60)
 @given(ROWS, st.integers(1, 5), st.none() | st.integers(0, 3), st.sets(st.integers(0, 9)))
 def test_each_span_is_one_sample_and_each_video_one_task(rows, shard_size, shuffle, some):
-    with tempfile.TemporaryDirectory() as folder:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        patch("prep.manifest.rows.BATCH", 7),
+        patch("prep.builder.plan.grouping.BATCH", 3),
+    ):
         plan = planned(Path(folder), rows, shard_size=shard_size, shuffle=shuffle)
         tasks, chosen = list(plan.tasks(range(plan.shard_count))), list(plan.tasks(some))
     expected = defaultdict(list)
@@ -68,6 +73,12 @@ def test_a_table_of_images_that_names_a_video_is_not_all_stills(tmp_path, monkey
     monkeypatch.setattr(Survey, "_kinds", lambda *_: defaultdict(list))
     table = put(tmp_path, {"m": form.format("one", "a.gif") + form.splitlines()[-1].format("two", last)})
     assert plan_of(table, tmp_path, Recipe()).settings.recipe.frames == frames
+
+
+def test_media_that_share_a_hash_stay_apart(tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.builder.plan.grouping.xxh3_64_digest", lambda _: bytes(8))
+    tasks = planned(tmp_path, [(0, 1, 0), (1, 1, 0), (0, 1, 1), (0, 2, 0)]).tasks([0])
+    assert [[sample.rows for sample in task.items] for task in tasks] == [[[0, 2], [3]], [[1]]]
 
 
 def test_a_plan_of_a_later_version_is_refused(tmp_path):
