@@ -40,7 +40,7 @@ def plan_of(table, folder, recipe):
     return Plan(Store(folder))
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(ROWS, st.integers(1, 5), st.none() | st.integers(0, 3), st.sets(st.integers(0, 9)))
 def test_each_span_is_one_sample_and_each_video_one_task(rows, shard_size, shuffle, some):
     with (

@@ -45,11 +45,12 @@ def test_one_odd_cell_among_plain_ones(tmp_path, monkeypatch, column):
 
 @pytest.mark.parametrize("name", ["v/a.mp4", "https://127.0.0.1:1/a?size=1"])
 def test_a_usual_table_is_never_gone_through_cell_by_cell(tmp_path, monkeypatch, name):
+    text = "video,caption,start,end,note\n" + f'{name},"a dog, running ",0,2.5,é\n' * 3
+    table = manifest(put(tmp_path, {"m.csv": text}))
     for step in ("_caption", "_extra", "Manifest._locate", "Manifest._require_text"):
         monkeypatch.setattr(f"prep.manifest.manifest.{step}", None)
     monkeypatch.setattr(delimited, "_row", None)
-    text = "video,caption,start,end,note\n" + f'{name},"a dog, running ",0,2.5,é\n' * 3
-    rows = list(manifest(put(tmp_path, {"m.csv": text})).rows())
+    rows = list(table.rows())
     location = name if "://" in name else f"{tmp_path}/{name}"
     assert {row[1:7] for row in rows} == {(name, (location, None), "a dog, running", 0, 2.5, '{"note": "é"}')}
 

@@ -116,7 +116,7 @@ def tasks_of(
             tasks.append(MediaTask(MediaRef.restore(*media), []))
         if position != last_position:
             clip = uncut if clip is None else clip
-            fields = clip, position, cut_from, stills_only, False, None, *rest
+            fields: Any = clip, position, cut_from, stills_only, False, None, *rest
             sample = PlannedSample(source, start, end, [], [], [], *fields)
             tasks[-1].items.append(sample)
         sample.rows.append(row)
