@@ -1,5 +1,6 @@
 """JPEGs made of the clips' frames, to one-frame shards: from a camera, from the web, and tiny ones."""
 
+import statistics
 import time
 from io import BytesIO
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.commands import build_cpu_time
-from benchmarks.harness import Bench, Race, Timing
+from benchmarks.harness import Bench, Timing
 from benchmarks.peers import DRAFT, FIT, SIZE, STILL_PEERS
 from benchmarks.workload import Workload
 from prep import VideoReader
@@ -32,7 +33,7 @@ def run(bench: Bench) -> None:
     large(bench, tiles := _tiles(bench))
     web = Workload(bench.scratch / "web", _small(bench.scratch, tiles, (640, 480)), bench.seconds / 2)
     web.aside[DRAFT] = "decodes at half the size, as --decoding fast does"
-    web.race(bench, "640x480 stills", STILL_PEERS, 1.1, unit="images", fast=True)
+    web.race(bench, "Building 640x480 photos", STILL_PEERS, 1.1, unit="images", fast=True)
     for size in ((SIZE, SIZE), (320, 240)):
         tiny(bench, tiles, size)
 
@@ -46,7 +47,7 @@ def large(bench: Bench, tiles: list[np.ndarray]) -> None:
         pixels = (grid.swapaxes(1, 2).reshape(3000, 4000, 3) + noise).clip(0, 255).astype(np.uint8)
         Image.fromarray(pixels).save(path := bench.scratch / f"{number}.jpg", quality=90)
         rows.append((path, "a caption"))
-    title = f"12-megapixel stills of {path.stat().st_size / 1e6:.1f} MB"
+    title = f"Building 12-megapixel photos of {path.stat().st_size / 1e6:.1f} MB"
     Workload(bench.scratch / "large", rows, bench.seconds).race(bench, title, STILL_PEERS, unit="images")
 
 
@@ -72,7 +73,6 @@ def tiny(bench: Bench, tiles: list[np.ndarray], size: tuple[int, int]) -> None:
 
     name = "decoding and encoding" if size == (SIZE, SIZE) else "decoding, resizing and encoding"
     runs = bench.measure({"prep, all processes": work.ours(run=build_cpu_time), name: bare})
-    title = "Tiny stills, {}x{}, by CPU time".format(*size)
-    race = Race(title, len(rows), "images", round(1 / _TINY_TARGET, 2), runs)
-    bench.report(race, lambda: work.explain(race.items / race.rate("prep, all processes")))
-    bench.note(f"{title}, over the bare work's (target {_TINY_TARGET})", f"{1 / race.ratio:.2f} times")
+    title = "Tiny photos, {}x{}, by CPU time".format(*size)
+    ours, theirs = (statistics.median(run.seconds for run in runs[one]) for one in runs)
+    bench.note(f"{title}, over that of {name} (target {_TINY_TARGET})", f"{ours / theirs:.2f} times")
