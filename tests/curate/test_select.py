@@ -73,15 +73,9 @@ def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
     originals, rows = sorted(corpus.glob("clips/*")), []
     for clip in originals:
         copy = tmp_path / f"{clip.stem}.mp4"
+        smaller = ("-vf", "scale=trunc(iw/5)*2:trunc(ih/5)*2:flags=area", "-preset", "ultrafast")
         ffmpeg(
-            "-i",
-            clip,
-            "-an",
-            "-vf",
-            "scale=trunc(iw/5)*2:trunc(ih/5)*2",
-            "-preset",
-            "ultrafast",
-            copy,
+            "-skip_loop_filter", "all", "-threads", "1", "-i", clip, "-an", *smaller, "-threads", "1", copy
         )
         rows += [(copy, "a copy"), (clip, "the original")]
     build_dataset(write_manifest(tmp_path / "m.csv", rows), tmp_path / "out")
