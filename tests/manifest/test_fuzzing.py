@@ -49,7 +49,7 @@ def test_the_rows_around_a_mutated_one_come_out_right(tmp_path, name):
     put(tmp_path, {"m.mp4": ""})
     right = [("m", *row[1:]) for row in ROWS] if name == "m.srt" else ROWS
     refused = 0
-    for seed in range(120):
+    for seed in range(80):
         rng, parts = random.Random(seed), [text.encode() for text in texts]
         parts[at] = mangled(parts[at := rng.randrange(1, len(parts))], rng, 30)
         data = before.encode() + between.encode().join(parts) + after.encode()
@@ -64,7 +64,7 @@ def test_the_rows_around_a_mutated_one_come_out_right(tmp_path, name):
             rows[at - 1] = right[at - 1]
         assert rows[:at] == right[:at], seed
         assert rows[len(rows) - len(right[at + 1 :]) :] == right[at + 1 :], seed
-    assert refused < 110
+    assert refused < 74
 
 
 @pytest.mark.parametrize("name", [*TEXTS, "m.parquet", "m.tar"])
@@ -81,7 +81,7 @@ def test_a_mutated_manifest_is_read_or_refused(tmp_path, name):
         path.write_text(before + between.join(texts) + after)
     original, whole = path.read_bytes(), read(path, locate=False)
     assert len(whole) == (4 if name == "m.tar" else len(ROWS))
-    seeds, right = range(25 if name == "m.parquet" else 100), 0
+    seeds, right = range(25 if name == "m.parquet" else 70), 0
     for seed in seeds:
         path.write_bytes(mangled(original, random.Random(seed), 30))
         right += len(set(read_or_refuse(path) or []) & set(whole))

@@ -1,6 +1,7 @@
 """Which files of a folder or an archive belong together: a medium, and the texts that are named after it."""
 
 import io
+import json
 import posixpath
 import re
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from prep.manifest.locating import MediaRoot
 from prep.media.archives import is_archive
 from prep.media.files import MEDIA_SUFFIXES, is_folder, open_stored, reading, standing, suffix
 from prep.media.frame_folder import series_of
+from prep.media.listing import database
 from prep.media.members import member_path
 from prep.media.ref import MediaRef
 from prep.media.stream import COMPRESSED_ENDINGS, SoughtMember, stream_members
@@ -98,13 +100,8 @@ def files_in(location: str, problems: list[str]) -> Iterator[File]:
     try:
         if not is_archive(location) and is_folder(location):
             yield from loose_files(MediaRoot(location))
-        elif suffix(location) == ".zip":  # which has them in any order
-            for name, piece, member in sorted(ZipMember.members(location), key=lambda one: _key(one[0])):
-                yield File(
-                    name,
-                    MediaRef(piece, member),
-                    partial(member.read, piece) if member.size <= _MOST_BYTES else lambda: None,
-                )
+        elif suffix(location) == ".zip":
+            yield from _zipped_files(location)
         else:
             with reading(location), open_stored(location) as file:
                 is_stream = location.lower().endswith(COMPRESSED_ENDINGS) or is_compressed(file)
@@ -113,6 +110,17 @@ def files_in(location: str, problems: list[str]) -> Iterator[File]:
         if error.reason is Reason.UNREADABLE:  # its rows would be lost for a cause that can pass
             raise UsageError(f"{location}: {error}") from None
         problems.append(error.message)
+
+
+def _zipped_files(location: str) -> Iterator[File]:
+    """A zip has them in any order, and may have millions."""
+    found = ([ascii(_key(one[0])), json.dumps(one)] for one in ZipMember.members(location))
+    stored = database("files (key, fields)", found, "key")
+    for (fields,) in stored.execute("SELECT fields FROM files ORDER BY key"):
+        name, piece, place = json.loads(fields)
+        member = ZipMember(*place)
+        read = partial(member.read, piece) if member.size <= _MOST_BYTES else lambda: None
+        yield File(name, MediaRef(piece, member), read)
 
 
 def _plain_files(location: str, file: IO[bytes], problems: list[str]) -> Iterator[File]:

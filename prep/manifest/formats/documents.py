@@ -33,7 +33,8 @@ _BLOCK, _HEAD = 2**16, 1000
 _NOT_ROWS = frozenset({"info", "licenses", "meta", "metadata"})
 _LOST = "\0lost"  # in place of a cell that cannot be read
 _NEXT = re.compile(r"[^\s\ufeff]")
-_STRUCTURE = re.compile(r'\\.?|["\[\]{}]|\d{4000,}', re.DOTALL)
+_STRUCTURE = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
+_NUMBER = re.compile(r"-?\d+")
 _IDLE_COMMA = re.compile(r",(?=\s*[\]}]$)")
 
 
@@ -134,7 +135,10 @@ class _Document:
 
     def _skip(self, why: RowError) -> RowError:
         depth, is_quoted = 0, False
-        while self.peek() or depth or is_quoted:
+        if number := _NUMBER.match(self._text, self._at):
+            self._at = number.end()
+            return why
+        while self.peek() in '"[{' or depth or is_quoted:
             match = _STRUCTURE.search(self._text, self._at)
             if not match or match[0] == "\\":
                 self._at = match.start() if match else len(self._text)
