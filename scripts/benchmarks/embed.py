@@ -4,7 +4,6 @@ The model is SigLIP base from the hub. The pictures are frames of the clips, and
 would embed those once. `--seconds` is how long the loaded peer runs. A command gets four times the work.
 """
 
-import math
 import shutil
 import sys
 from itertools import islice
@@ -33,7 +32,7 @@ MOST_BATCHES = 8
 def run(bench: Bench) -> None:
     plain, blank = Plain(MODEL), torch.zeros(BATCH, 3, 224, 224)
     once = min(timeit(lambda: plain.embed(blank.to(plain.model.device)), number=1) for _ in range(2))
-    batches = min(math.ceil(bench.seconds / once), MOST_BATCHES)
+    batches = min(round(bench.seconds / once) or 1, MOST_BATCHES)
     _dataset(bench, out := bench.scratch / "out", 4 * batches * BATCH)
     _race_models(bench, plain, out, batches)
     _race_commands(bench, out)
