@@ -65,7 +65,9 @@ def score(out: Out, model: Model, more: MoreColumns = None, **flags: Any) -> Non
 @with_flags(CaptionOptions)
 def caption(
     out: Out,
-    model: Annotated[str, Option(metavar="FOLDER|ID", help="A video-language model, such as SmolVLM2.")],
+    model: Annotated[
+        str, Option(metavar="FOLDER|ID", help="A model that describes pictures and videos, as SmolVLM2 does.")
+    ],
     **flags: Any,
 ) -> None:
     """Add a caption that a model writes for each sample, for `score`, `rewrite` and the loader."""
