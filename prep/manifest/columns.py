@@ -15,7 +15,7 @@ from prep.manifest.layouts import ROLES, TIMES, Choice, Layout, find_column, shi
 from prep.manifest.locating import MediaRoot
 from prep.manifest.media_column import kind_of_media, locate, media_columns, refuse_thumbnails
 from prep.manifest.tabular import Entries
-from prep.manifest.times import as_pairs, positive
+from prep.manifest.times import as_pairs, as_span, as_time, positive
 
 
 def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Reader:
@@ -94,12 +94,12 @@ def fit_layout(table: Table, name: str, choice: Choice, root: MediaRoot) -> Read
 def _unlike_their_names(roles: Cells, rows: list[Cells]) -> Iterator[str]:
     """What was found by a usual name alone has to look like its role."""
     spans = [as_pairs(opened(look_up(row, roles["span"] or ""))) for row in rows]
-    is_pairs = any(pairs and evidence.as_span(pairs[0]) for pairs in spans)
+    is_pairs = any(pairs and as_span(pairs[0]) for pairs in spans)
     is_blank = not any(spans) and not find_column("timestamp", (roles["span"] or "",))  # often a date
     if roles["start"] or roles["end"] or not (is_pairs or is_blank):
         yield "span"
     # A duration beside a start may be the video's, which is longer, and the same in all its rows.
-    times = [[evidence.as_time(row.get(roles[role])) or 0 for role in ("duration", "start")] for row in rows]
+    times = [[as_time(row.get(roles[role])) or 0 for role in ("duration", "start")] for row in rows]
     seen = {(str(row.get(roles["media"])), *two) for row, two in zip(rows, times, strict=True)}
     is_repeated = len({one[0] for one in seen}) == len({one[:2] for one in seen}) < len(seen)
     is_clips = any(one[0] for one in times) and not (is_repeated and all(one[0] > one[1] for one in times))
@@ -156,7 +156,7 @@ def _require(
     if "caption" not in choice.named and not all(_found(one, table, rows) for one in layout.caption):
         raise UsageError(
             f"{name} has no caption column; {shown}: name one with --caption-column, make captions with "
-            '--caption-template "a video of {label}", or pass --uncaptioned'
+            '--caption-template "a photo of {label}" or the like, or pass --uncaptioned'
         )
     labelled = [row | {"label": ""} for row in rows] if layout.label else rows
     Captions(layout.caption, layout.template).require_in(labelled, name)

@@ -6,18 +6,17 @@ A doubt names the column, and the flags that settle it either way.
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from itertools import compress, pairwise
 from typing import Any, NamedTuple
 
-from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths, plain
-from prep.manifest.entries import ROWS_CHECKED, Cells, Entry, RowError, Rows
+from prep.manifest.cells import is_blank, listed, look_up, needs, opened, paths
+from prep.manifest.entries import ROWS_CHECKED, Cells, Entry, Rows
 from prep.manifest.layouts import ROLES, Layout, find_column, says
-from prep.manifest.times import as_pairs, parse_time
+from prep.manifest.options import as_several
+from prep.manifest.times import as_pairs, as_span, as_time
 from prep.media.files import MEDIA_SUFFIXES, STILLS, is_video_name, suffix
 from prep.values import VIDEO_SUFFIXES
 
-_TWINS = re.compile(r"(\w*)(?:[sb]|in)(\w*) \1(?:e|out)\2|(f|frame)\d \3\d")  # two plain names, as `sf ef`
 _CLOCK = re.compile(r"(\d+:)+\d\d([.,;]\d+)?|PT\d[\d.HMS]+|(\d+[HM])+[\d.]+S", re.IGNORECASE)  # timecodes too
 _UNFILLED: Any = (None, "", 0, -1, "0", "0.0", "-1", "-1.0", "-", "NA", "N/A", "nan", "NaN", "null", [])
 _SHORTEST_IN_FRAMES = 8  # of a usual clip. Shorter spans are seconds
@@ -69,7 +68,7 @@ def about_times(
         return None
     begun = [entry for entry in entries if not is_blank(entry.start)]
     timed = [entry for entry in begun if layout.end == "" or not is_blank(entry.end)]
-    if unused := _columns_of_times(layout, entries, timed, measure):
+    if unused := _unused_times(layout, entries, timed, measure):
         return (
             f"{name} has times in {listed(unused)}, which would not be used: name them with --start-column "
             "and --end-column, --duration-column or --span-column, or pass --whole to take whole files"
@@ -89,122 +88,91 @@ def about_times(
         flag = f"--span-column {layout.span!r}" if layout.span else f"--start-column {layout.start!r}"
         file = spans[0].entry.source
         return f"{name}: {file} may be cut to its times already: pass --whole if it is, or else {flag}"
-    # Ego4D counts from the start of a clip and from that of its video.
-    other = find_column("video_start_sec", tuple(spans[0].entry.extra or ())) if spans else None
-    is_guess = layout.name == "table" and "start" not in named
-    if other and is_guess and _times(spans, other) != [span.start for span in spans]:
-        return f"{name} has starts in {layout.start!r} and {other!r}: pass --start-column and --end-column"
     if not spans or layout.time_rate:
         return None
+    # Frames may stand beside seconds, and Ego4D counts from the start of a clip and from that of its video.
+    other = find_column("@start|video_start_sec", tuple(spans[0].entry.extra or ()))
+    differ = any(time not in (None, one.start) for one, time in zip(spans, _times(spans, other), strict=True))
+    is_guess = layout.name == "table" and "start" not in named
+    if differ and is_guess and (other == "video_start_sec" or "." not in (layout.start or ".")):
+        advice = "choose with --start-column and --end-column, or give their unit with --time-rate"
+        return f"{name} has starts in {layout.start!r} and {other!r}: {advice}"
     return _about_units(name, layout, spans, len(entries), measure)
 
 
 def _about_units(name: str, layout: Layout, spans: list[_Span], count: int, measure: Measure) -> str | None:
     """The videos' lengths, in the table or in their files, tell seconds from frames and fractions."""
-    first, used = spans[0].entry, [layout.span or layout.start or "start", layout.end, layout.duration]
-    rate, total, other = (
-        find_column(one, tuple(first.extra or ())) for one in ("@rate", "@length", "@start")
-    )
-    column = next((one for one in used if one and says(one, "other_unit")), None)
-    advice = (
-        f"say how many make a second with --time-rate {rate or 'N'} (1000 for milliseconds, 1 for seconds), "
-        "or pass --whole to take whole files"
-    )
-    if column:
-        return f"{name}: column {column!r} is not in seconds: {advice}"
-    if any(start % 1 or end % 1 for _, start, end in spans):
-        return _about_fractions(name, layout, spans, measure) if _most(len(spans), count) else None
-    whole, stated = f"{name}: the whole numbers in {used[0]!r}", _times(spans, total)
-    beside = [(span.start, time) for span, time in zip(spans, _times(spans, other), strict=True) if time]
-    if ":" in str(first.start) or says(used[0] or "", "seconds"):
-        rate = None
-    elif layout.name == "table" and beside and all(start > 5 * time for start, time in beside):
-        return f"{whole} are far above those in {other!r}: {advice}"
-    are_long = _most(sum(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans), len(spans))
-    if not (any(stated) or rate or are_long):
-        return None
-    lengths = stated if any(stated) else measure([span.entry for span in spans])
-    known = [(*span, length) for span, length in zip(spans, lengths, strict=True) if length]
-    outside = [one for one in known if one[2] > 1.1 * one[3] + 1]
-    if any(stated):  # which may also be the clip's
-        misfits = sum(abs(end - start - length) > 1 for _, start, end, length in outside)
-        return (
-            f"{whole} do not fit into {total!r} as seconds: {advice}" if _most(misfits, len(known)) else None
-        )
-    if rate:
+    first, columns = spans[0].entry, tuple(spans[0].entry.extra or ())
+    used = [column for column in (layout.span, layout.start, layout.end, layout.duration) if column]
+    are_whole = not any(start % 1 or end % 1 for _, start, end in spans)
+    is_plain = are_whole and ":" not in str(first.start) and not any(says(one, "seconds") for one in used)
+    rate = find_column("@rate", columns) if is_plain else None
+    total = find_column("@length" if are_whole else "@length|length", columns)
+    are_tiny = len({span[1:] for span in spans}) > 1 and _most((span.end <= 1 for span in spans), 0.89)
+    are_long = are_whole and _most(end - start >= _SHORTEST_IN_FRAMES for _, start, end in spans)
+    if not (is_stated := any(lengths := _times(spans, total))) and (rate or are_long or are_tiny):
+        lengths = measure([span.entry for span in spans])
+    known = [(start, end, length) for (_, start, end), length in zip(spans, lengths, strict=True) if length]
+    # A length in the table may also be the clip's.
+    past = [(b, n) for a, b, n in known if b > 1.1 * n + 1 and not (is_stated and abs(b - a - n) <= 1)]
+    are_long_videos = _most(length >= _BRIEFEST for *_, length in known) if known else len(spans) > 9
+    if column := next((one for one in used if says(one, "other_unit")), None):
+        sign = f"column {column!r} is not in seconds"
+    elif are_whole and len(past) > (not is_stated) and 2 * len(past) > len(known) + count - len(spans):
+        (end, length), source = past[0], repr(total) if is_stated else "its video"
+        sign = f"most times lie outside their videos, as {end:.0f} is past the {length:.1f} s of {source}"
+    elif rate and not is_stated:
         # As frames, seconds would make clips of a blink, and all near the starts of their videos.
-        blink = (_times(spans, rate)[0] or 0) / 2
-        are_brief = _most(sum(end - start < blink for _, start, end in spans), len(spans))
-        fit = 10 * len(outside) <= len(known) and (are_brief or any(2 * one[2] > one[3] for one in known))
-        return None if fit else f"{whole} stand beside {rate!r}, and may not be seconds: {advice}"
-    if len(outside) < 2 or not _most(len(outside), len(known) + count - len(spans)):
-        return None
-    entry, _, end, length = outside[0]
-    return f"{whole} lie past their videos, as {end:.0f} does in {length:.1f} s of {entry.source}: {advice}"
-
-
-def _about_fractions(name: str, layout: Layout, spans: list[_Span], measure: Measure) -> str | None:
-    count = len({span[1:] for span in spans})
-    if count < 2 or sum(span.end > 1 for span in spans) > len(spans) // 10:
-        return None
-    total = find_column("@length|length", tuple(spans[0].entry.extra or ()))
-    lengths = list(filter(None, _times(spans, total) if total else measure([span.entry for span in spans])))
-    if not (_most(sum(length >= _BRIEFEST for length in lengths), len(lengths)) if lengths else count >= 10):
+        are_brief = _most(2 * (end - start) < (_times(spans[:1], rate)[0] or 0) for _, start, end in spans)
+        if 10 * len(past) <= len(known) and (are_brief or any(2 * end > n for _, end, n in known)):
+            return None
+        sign = f"its whole numbers stand beside {rate!r}, and may not be seconds"
+    elif are_tiny and are_long_videos and 2 * len(spans) > count:
+        sign = f"{listed(used[-1:])} may be in fractions of the videos, whose lengths must then be a column"
+        rate = f"1/{total or 'duration'}"
+    else:
         return None
     return (
-        f"{name}: the times in {layout.span or layout.end or layout.duration!r} may be fractions of their "
-        f"videos: {'' if total else 'add their lengths as a column `duration` and '}pass --time-rate "
-        f"1/{total or 'duration'} if they are, --time-rate 1 if they are seconds, or --whole for whole files"
+        f"{name}: {sign}: say how many make a second with --time-rate {rate or 'N'} (1000 for milliseconds, "
+        "1 for seconds), or pass --whole to take whole files"
     )
 
 
-def _columns_of_times(
-    layout: Layout, entries: list[Entry], timed: list[Entry], measure: Measure
-) -> list[str]:
-    """Those of the rows without a span that have no role, and that the rows with one do not fill."""
+def _unused_times(layout: Layout, entries: list[Entry], timed: list[Entry], measure: Measure) -> list[str]:
+    """Columns of the rows without a span that have no role, and that the rows with one do not fill."""
     taken = {column for one in timed for column, cell in (one.extra or {}).items() if cell not in _UNFILLED}
     used = [*layout.caption, *(getattr(layout, role) or "" for role in ROLES)]
     captions = Counter(id(entry.extra) for entry in entries)
-    rest = (one for one in entries if not timed or (is_blank(one.start) and is_blank(one.end)))
-    bare = [(entry, entry.extra) for entry in rest if entry.extra]
+    bare = [one for one in entries if not timed or (is_blank(one.start) and is_blank(one.end))]
     found, numbers = [], {}
-    for path in dict.fromkeys(path for _, row in bare for path in paths(row)):
+    for path in dict.fromkeys(path for one in bare for path in paths(one.extra or {})):
         if {path, path.partition(".")[0]} & taken or path in used + needs(used) or says(path, "no_moment"):
             continue
-        cells = [opened(look_up(row, path)) for _, row in bare]
         # Objects in a list of their own describe something else, unless there is one for each caption.
-        sizes = ((cell, captions[id(row)]) for cell, (_, row) in zip(cells, bare, strict=True))
-        outer = (opened(look_up(row, path.rpartition(".")[0])) for _, row in bare)
-        if any(isinstance(one, list) for one in outer) and any(
-            type(a) is not list or len(a) != n for a, n in sizes
-        ):
+        outer = ((opened(look_up(one.extra, path.rpartition(".")[0])), id(one.extra)) for one in bare)
+        if any(isinstance(items, list) and len(items) != captions[row] for items, row in outer):
             continue
-        filled = [cell for cell in cells if not is_blank(cell)]
-        times = [item for cell in filled for item in (cell if isinstance(cell, list) else [cell])]
-        pairs = [pair for cell in filled if cell not in _UNFILLED for pair in as_pairs(cell) or []]
-        are_times = _most(sum(as_time(time) is not None for time in times), len(times))
-        has_form = (times and all(_CLOCK.fullmatch(str(one)) for one in times)) or (pairs and _rise(pairs))
+        cells = [None if is_blank(cell := opened(look_up(one.extra, path))) else cell for one in bare]
+        times = [one for cell in cells for one in as_several(cell)]
+        pairs = (as_span(pair) for cell in cells if cell not in _UNFILLED for pair in as_pairs(cell) or [])
+        has_form = _most((_CLOCK.fullmatch(str(one)) for one in times), 0.9) or _most(pairs, 0.9)
+        are_times = _most(as_time(time) is not None for time in times)
         if (are_times and says(path, "time")) or (has_form and not says(path, "no_time")):
             found.append(path)
-        elif any(as_time(cell) for cell in filled) or not set(map(str, filled)) - {"0", "0.0"}:
+        elif are_times and not says(path, "no_time") and path != "1":  # which is pandas's index
             numbers[path] = cells
-    twins = [two for two in pairwise(numbers) if _TWINS.fullmatch(" ".join(map(plain, two)))]
-    others = pairwise(path for path in numbers if not says(path, "no_time") and path != "1")  # pandas's index
-    for two in [] if found else [*twins, *others]:
-        rows = zip((entry for entry, _ in bare), *map(numbers.__getitem__, two), strict=True)
-        pairs = [
-            (one, [a, b]) for one, a, b in rows if not all(x in _UNFILLED or is_blank(x) for x in (a, b))
-        ]
-        spans = [_Span(entry, *span) for entry, pair in pairs if (span := as_span(pair))]
-        if _rise(pair for _, pair in pairs) and (two in twins or _are_spans(spans, two, measure)):
-            return list(two)
-    return found
+    twos = (two for two in pairwise(numbers) if _are_spans(bare, {one: numbers[one] for one in two}, measure))
+    return found or list(next(twos, ()))
 
 
-def _are_spans(spans: list[_Span], columns: tuple[str, str], measure: Measure) -> bool:
-    """Whether two columns whose numbers rise hold a start and an end, whatever they are called."""
-    entries, starts, ends = zip(*spans, strict=True)
-    videos = [entry.source for entry in entries]
+def _are_spans(entries: list[Entry], columns: dict[str, list[Any]], measure: Measure) -> bool:
+    """Whether two columns of numbers hold a start and an end, whatever they are called."""
+    rows = zip(entries, *columns.values(), strict=True)
+    pairs = [(entry, as_span(two)) for entry, *two in rows if not all(one in _UNFILLED for one in two)]
+    if not _most((span for _, span in pairs), 0.9):
+        return False
+    own, starts, ends = zip(*((entry, *span) for entry, span in pairs if span), strict=True)
+    videos = [entry.source for entry in own]
     # A video has one size and one score, but many spans.
     if min(len(set(zip(videos, each, strict=True))) for each in (starts, ends)) > len(set(videos)):
         return True
@@ -216,31 +184,14 @@ def _are_spans(spans: list[_Span], columns: tuple[str, str], measure: Measure) -
     # Where the rows cannot tell, what would fit into its video may be a span. Scores have more decimals.
     if any(round(time, 3) != time for time in (*starts, *ends)):
         return False
-    fits = [
-        end <= 1.1 * length + 1 for end, length in zip(ends, measure(list(entries)), strict=True) if length
-    ]
+    fits = [end <= 1.1 * length + 1 for end, length in zip(ends, measure(list(own)), strict=True) if length]
     return all(fits) if fits else len(set(videos)) < 4
 
 
-def _rise(pairs: Iterable[Any]) -> bool:
-    spans = list(map(as_span, pairs))
-    return sum(map(bool, spans)) > 0.9 * len(spans)
-
-
-def _most(part: int, whole: int) -> bool:
-    return 2 * part > whole
+def _most(signs: Iterable[Any], share: float = 0.5) -> bool:
+    found = list(map(bool, signs))
+    return sum(found) > share * len(found)
 
 
 def _times(spans: list[_Span], column: str | None) -> list[float | None]:
     return [as_time((span.entry.extra or {}).get(column or "")) for span in spans]
-
-
-def as_span(pair: Any) -> tuple[float, float] | None:
-    start, end = map(as_time, pair) if isinstance(pair, list) and len(pair) == 2 else (None, None)
-    return (start, end) if start is not None and end is not None and start < end else None
-
-
-def as_time(cell: Any) -> float | None:
-    with suppress(RowError):
-        return parse_time(cell, "", decimal_comma=True)
-    return None

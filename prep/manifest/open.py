@@ -12,8 +12,8 @@ from prep.errors import UsageError
 from prep.manifest.columns import fit_layout
 from prep.manifest.entries import Reader
 from prep.manifest.folders.classes import read_classes
-from prep.manifest.folders.samples import has_captions, read_archives, read_folder, read_subtitle_file
-from prep.manifest.folders.sidecars import CAPTIONS, NOTES, SUBTITLES, TEXTS
+from prep.manifest.folders.samples import read_archives, read_folder, read_subtitle_file
+from prep.manifest.folders.sidecars import NOTES, SUBTITLES, TEXTS, has_captions
 from prep.manifest.folders.tables import Tables, is_table
 from prep.manifest.layouts import Choice, shipped
 from prep.manifest.locating import MediaRoot
@@ -26,7 +26,7 @@ from prep.media.listing import children
 from prep.media.locations import absolute, is_url
 from prep.media.stream import COMPRESSED_ENDINGS
 
-_TEMPLATE = 'If there is a folder for each class, pass --caption-template "a video of {label}"'
+_TEMPLATE = 'If there is a folder for each class, pass --caption-template "a photo of {label}" or the like'
 _ENDINGS = (".tar", *COMPRESSED_ENDINGS, ".zip")
 
 
@@ -117,10 +117,9 @@ class _Source:
         return f"--layout {self.choice.options.layout} needs {needed}, which {location} does not give"
 
     def subtitle_file(self) -> Reader | None:
-        is_one = len(self.names) == 1 and (self.choice.reader or suffix(self.names[0]) in SUBTITLES)
-        return (
-            read_subtitle_file(f"{self.folder}/{self.names[0]}", self.root, self.choice) if is_one else None
-        )
+        if len(self.names) == 1 and (self.choice.reader or suffix(self.names[0]) in SUBTITLES):
+            return read_subtitle_file(f"{self.folder}/{self.names[0]}", self.root, self.choice)
+        return None
 
     def table_files(self) -> Reader:
         if not is_glob(self.location):
@@ -143,19 +142,17 @@ class _Source:
     def archives(self, endings: tuple[str, ...], unseen: bool = False) -> Reader | None:
         """Archives of samples. In a folder, those at its top come before those below."""
         choice, names = self.choice, self._archives
+        own = [name for name in names if name.lower().endswith(endings)]
         if not self.names:
-            names = [name for name in names if "/" not in name and suffix(name) != ".zip"] or names
-            names = [name for name in names if name.lower().endswith(endings)]
-            names = [name for name in names if suffix(name) != ".zip"] or names
-        elif not (
-            choice.forced or all(name.lower().endswith(endings if unseen else _ENDINGS) for name in names)
-        ):
+            top = any("/" not in name and suffix(name) != ".zip" for name in names)
+            own = [name for name in own if not (top and "/" in name)]
+            names = [name for name in own if suffix(name) != ".zip"] or own
+        if not names or (self.names and own != names and not choice.forced):
             return None
         # A template is for class folders, unless tars have notes to fill it from.
-        has_notes = not (choice.has_templates and names and suffix(names[0]) == ".zip")
-        kinds = NOTES * has_notes if choice.has_templates else tuple(TEXTS)
+        kinds = NOTES * (suffix(names[0]) != ".zip") if choice.has_templates else TEXTS
         is_taken = not (self.no_table or choice.has_templates) if unseen else choice.forced
-        if not names or not (is_taken or (kinds and has_captions(f"{self.folder}/{names[0]}", kinds))):
+        if not (is_taken or (kinds and has_captions(f"{self.folder}/{names[0]}", kinds))):
             return None
         others = (f"{self.folder}/{name}" for name in sorted(set(self._archives) - set(names)))
         if other := next(filter(has_captions, islice(others, 8)), None):
@@ -176,10 +173,9 @@ class _Source:
     def unpacked_tars(self) -> Reader | None:
         """Media with a `.json` each."""
         parent, _, name = self.location.rpartition("/")
-        is_likely = (self.choice.forced or not self.choice.has_templates) and has_captions(
-            self.location, NOTES + CAPTIONS
-        )
-        return read_archives(parent, [name], self.choice) if is_likely else None
+        if (self.choice.forced or not self.choice.has_templates) and has_captions(self.location, NOTES):
+            return read_archives(parent, [name], self.choice)
+        return None
 
     def classes(self) -> Reader | None:
         is_bare = self.choice.options.uncaptioned and (self.names or self.root.archives)
@@ -200,7 +196,8 @@ _PROBES: list[tuple[str, str, Callable[[_Source], Reader | None]]] = [
     ("folder", "any folder subtitles", _Source.sidecars),
     ("folder tables", "any table folder subtitles tars", _Source.own_dataset),
     # img2dataset leaves tables beside its tars, so those come first. Looking into a tar.gz is a second read.
-    ("folder archives", "any tars folder subtitles", partial(_Source.archives, endings=(".tar",))),
+    ("folder", "any tars folder subtitles", partial(_Source.archives, endings=(".tar",))),
+    ("archives", "any tars folder subtitles", partial(_Source.archives, endings=_ENDINGS)),
     ("folder tables", "any table", _Source.table_in_folder),
     ("folder", "any tars folder subtitles", partial(_Source.archives, endings=_ENDINGS[1:])),
     ("folder", "any tars", _Source.unpacked_tars),

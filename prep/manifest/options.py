@@ -27,7 +27,7 @@ class ManifestOptions(Options):
         str | Sequence[str] | None, Flag("A column of captions. Repeat it for several.", "NAME")
     ] = None
     caption_template: Annotated[
-        str | Sequence[str] | None, Flag('Make captions, as in "a video of {label}".', "TEXT")
+        str | Sequence[str] | None, Flag('Make captions, as in "a photo of {label}".', "TEXT")
     ] = None
     uncaptioned: Annotated[bool, Flag("Take media that has no caption too.")] = False
     start_column: Annotated[str | None, Flag("The column of start times.", "NAME")] = None

@@ -2,13 +2,12 @@
 
 import math
 import re
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
 from prep.errors import Reason
 from prep.manifest.entries import Entry, RowError
-
-if TYPE_CHECKING:
-    from prep.manifest.layouts import Layout
+from prep.manifest.layouts import Layout
 
 _CLOCK = re.compile(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]?\d)(?:[.,](\d{1,18}))?")
 _SECONDS = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d+)?)\s*(?:s|secs?|seconds?)?")
@@ -22,8 +21,6 @@ _LONGEST = 1e9  # seconds; above it lie Unix times and milliseconds, not places 
 
 
 def parse_span(start: Any, end: Any, decimal_comma: bool) -> tuple[float | None, float | None]:
-    if type(start) is type(end) is float and 0 < start < end < _LONGEST:
-        return start, end
     start, end = parse_time(start, "start", decimal_comma), parse_time(end, "end", decimal_comma)
     if end is not None and end <= (start or 0):
         raise RowError(Reason.BAD_SPAN, f"end ({end:g} s) is not after start ({start or 0:g} s)")
@@ -34,19 +31,15 @@ def parse_time(value: Any, name: str, decimal_comma: bool) -> float | None:
     """Seconds, or None for an empty cell."""
     if value is None:
         return None
-    if type(value) is float or type(value) is int:
-        seconds = value
-    elif type(value) is str and value.replace(".", "", 1).isdecimal():
-        seconds = float(value)
+    if type(value) in (float, int) or (type(value) is str and value.replace(".", "", 1).isdecimal()):
+        seconds = float(value) if type(value) is str else value
     else:
         text = str(value).strip().lower()
         if text in _NO_VALUE:
             return None
         if "," in text and not decimal_comma and _THOUSAND_OR_FRACTION.fullmatch(text):
             readings = f"{text.replace(',', '.')} or {text.replace(',', '')}"
-            raise RowError(
-                Reason.BAD_SPAN, f"{name} {text!r} can mean {readings} seconds: write one of those"
-            )
+            raise RowError(Reason.BAD_SPAN, f"{name} {text!r} can mean {readings} seconds: write either")
         seconds = _read(text) if len(text) < 64 else math.nan
     if not 0 <= seconds < _LONGEST:
         wanted = "a time from 0 on, in seconds, MM:SS or H:MM:SS.mmm"
@@ -62,13 +55,24 @@ def as_pairs(cell: Any) -> list[Any] | None:
     return cell if is_several or cell is None else [cell]
 
 
+def as_time(cell: Any) -> float | None:
+    with suppress(RowError):
+        return parse_time(cell, "", decimal_comma=True)
+    return None
+
+
+def as_span(pair: Any) -> tuple[float, float] | None:
+    start, end = map(as_time, pair) if isinstance(pair, list) and len(pair) == 2 else (None, None)
+    return (start, end) if start is not None and end is not None and start < end else None
+
+
 def positive(text: Any) -> float | None:
     """The number that stands in place of a column's name."""
     number = _read(str(text)) if text else math.nan
     return number if 0 < number < math.inf else None
 
 
-def in_seconds(entry: Entry, length: Any, rate: Any, layout: "Layout", decimal_comma: bool) -> None:
+def in_seconds(entry: Entry, length: Any, rate: Any, layout: Layout, decimal_comma: bool) -> None:
     """Turn a length, or frames or chunks, into a start and an end. An `inclusive` end is the last of them."""
     try:
         cells = {"start": entry.start, "end": entry.end, "duration": length}

@@ -79,7 +79,7 @@ RIGHT = {
         [*WHOLE[:1] * 100, *WHOLE, ("a.mp4", "('tis so)")],
     ),
     "columns as pandas saves them": (
-        {"m.json": {"text": {"9": "one", "10": "two"}, "video": {"9": "a.mp4", "10": "b.mp4"}}},
+        {"m.json": {"text": {"9": "one", "10": "two"}, "video": {"10": "b.mp4", "9": "a.mp4"}}},
         {},
         [WHOLE[0], ("b.mp4", "two")],
     ),
@@ -585,11 +585,18 @@ REFUSED = {
         {"caption_column": "caption"},
         WHOLE[:1],
     ),
+    "bare files beside an archive": (
+        {" ".join(f"{n:02}.mp4" for n in range(21)): "", "v.zip": zipped({"a.mp4": "1"})},
+        {"uncaptioned": True},
+        r"v\.zip holds media",
+        {"layout": "classes"},
+        [(f"{n:02}.mp4", "") for n in range(21)],
+    ),
     "no captions": ({"a.mp4": ""}, {}, r"\.txt", {"uncaptioned": True}, [("a.mp4", "")]),
     "one label for two": (
         PLACES,
         PHOTO,
-        "church/indoor and market/indoor",
+        "market/indoor.*church/indoor",
         {"label_levels": "1-2"},
         [("church/indoor/a.jpg", "church indoor"), ("market/indoor/a.jpg", "market indoor")],
     ),
@@ -655,7 +662,7 @@ def test_times_that_lie_outside_their_videos_are_not_taken_for_seconds(tmp_path)
     source = made(tmp_path, clips("start,end", "2,6", "10,40") | {"n.csv": "video,text,end\na.mp4,one,12\n"})
     write_video(tmp_path / "a.mp4", 24, fps=2, size=(64, 48))
     source.write_text(source.read_text() + "a.mp4,three,24,48\n")
-    with pytest.raises(UsageError, match=r"40 does in 12\.0 s.*--time-rate"):
+    with pytest.raises(UsageError, match=r"40 is past the 12\.0 s.*--time-rate"):
         rows(source)
     assert rows(source, time_rate=2)[0] == TWO[0]
     assert rows(tmp_path / "n.csv") == [("a.mp4", "one", None, 12)]
@@ -671,16 +678,16 @@ def test_the_lengths_of_videos_tell_seconds_from_frames_and_fractions(tmp_path):
     assert rows(table("1,3,2", "5,9,2")) == TWO
     with pytest.raises(UsageError, match="--time-rate fps"):
         rows(table("2,6,2", "10,18,2"))
-    with pytest.raises(UsageError, match="'end' may be fractions"):
+    with pytest.raises(UsageError, match="'end' may be in fractions"):
         rows(table("0.1,0.3,2", "0.5,0.9,2"))
     write_video(tmp_path / "a.mp4", 3, fps=2, size=(64, 48))
     assert rows(tmp_path / "m.csv")[0] == ("a.mp4", "one", 0.1, 0.3)
 
 
-@pytest.mark.parametrize("videos", [{"0": "a"}, {"1": "b", "0": "a"}])
-def test_columns_that_differ_in_length_or_order_are_not_paired(tmp_path, videos):
+@pytest.mark.parametrize("videos", [{"0": "a"}, {"1": "b", "2": "a"}])
+def test_columns_that_differ_in_length_or_keys_are_not_paired(tmp_path, videos):
     source = put(tmp_path, {"m.json": json.dumps({"video": videos, "text": {"0": "one", "1": "two"}})})
-    with pytest.raises(UsageError, match=r"part at item \d"):
+    with pytest.raises(UsageError, match="one length, or have the same keys"):
         rows(source)
 
 
@@ -730,7 +737,7 @@ def test_frames_are_told_from_numbered_stills_by_their_pictures(tmp_path, folder
 
 def test_a_folder_around_all_clips_is_not_taken_for_their_class_unasked(tmp_path):
     source = packed(tmp_path, panning(["all/boat", "all/kite"], 1, count=2), "zip")
-    with pytest.raises(UsageError, match=r"'all'.*levels 1 if.*levels 2 if"):
+    with pytest.raises(UsageError, match=r"levels 1 for 'all', --label-levels 2 for '(boat|kite)'"):
         rows(source, layout="frames")
     assert captions(source, layout="frames", label_levels=1) == ["all", "all"]
     assert captions(source, layout="frames", label_levels=2) == ["boat", "kite"]

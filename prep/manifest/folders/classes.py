@@ -32,6 +32,7 @@ _NUMBER_FIRST = re.compile(r"\d{3}\.|n\d{8}[-_]|(\d+\.\s*|\d{2,}[-_ ])(?=\D)")
 _NAMES_FILE = re.compile(r"(?i).*(class|label|synset|words|categor|name|mapping).*\.(txt|json|[ct]sv)")
 _NO_SAMPLES = re.compile(r"(?i)(masks|segmentations|annotations|thumbnails|@eaDir)/|@eaDir")
 _ABOUT = re.compile(r"(?i)(asset|doc|example|fig|figure|img|preview|sample)s?|static")  # a README's pictures
+_FEW = 20
 
 _Path = tuple[str, ...]  # of a folder
 
@@ -40,9 +41,9 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
     layout, is_forced = choice.named_layout("classes"), choice.forced is not None
     captions = Captions([], layout.template or ["{label}"] * (is_forced and not choice.options.uncaptioned))
     captions.require_in([{"label": "", "folder": ""}], "a folder of classes")
-    loose = (folder for _, _, folder, _ in _files(root, layout, is_packed=False) if folder)
-    first = [folder for folder, _ in islice(groupby(loose), 2)]
-    is_packed = bool(root.archives) and len(first) < 2  # a single folder beside archives is not a class
+    # A README's few pictures beside archives are no samples, unless they are in several folders.
+    loose = list(islice(_files(root, layout, is_packed=False), _FEW + 1))
+    is_packed = bool(root.archives) and len(loose) <= _FEW and len({one[2] for one in loose} - {()}) < 2
 
     def files() -> Iterator[tuple[str, str, _Path, MediaRef]]:
         for archive, path, steps, media in _files(root, layout, is_packed):
@@ -67,21 +68,21 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
     if "label" in needs(captions.templates) and layout.class_names is None:
         doubt = doubt or unnamed or _about_namesakes(root, classes, labels)
     if layout.frame_rate and not layout.label_levels and len(labels) == 1 and any(islice(files(), 1, None)):
-        depth = sum(not _NO_CLASS.fullmatch(step) for step in min(folders))
-        doubt = (
-            f"all clips in {root.location} would be {labels[min(labels)]!r}: pass --label-levels {depth} if "
-            f"they are of that class, or --label-levels {depth + 1} if each is named after its own"
+        steps = tuple(step for step in min(folders) if not _NO_CLASS.fullmatch(step))
+        doubt = _about_levels(
+            root, (*steps, folders[min(folders)].rpartition("/")[2]), "is in the only class"
         )
     doubt = doubt if captions.templates else None
     if not (layout.frame_rate or layout.label_levels or (is_forced and not captions.templates)):
-        named = (
-            (f"{archive}/{path}".lstrip("/") if root.archives.locations[1:] else path, media)
-            for archive, path, _, media in files()
-        )
+        named = ((f"{archive}/{path}".lstrip("/"), media) for archive, path, _, media in files())
         if (clip := folder_of_frames(named, root.archives)) is not None:
             levels = f"--label-levels {max(map(len, folders))}"
             doubt = about_frames(root, clip, levels if captions.templates else "--layout classes")
-    doubt = doubt or (None if is_forced else _about_the_rest(root, first if is_packed else None))
+    doubt = doubt or (
+        None
+        if is_forced
+        else _about_the_rest(root, [one[2] for one in loose if one[2]] if is_packed else None)
+    )
 
     cells = {own: {"label": label, "folder": "/".join(own)} for own, label in labels.items()}
     texts = {own: captions.take(row) for own, row in cells.items()}
@@ -180,25 +181,20 @@ def _classes(
         own = classes[folder] = steps[next(letters, -1) :]
         outer = tuple(step for step in steps[: -len(own)] if not SPLIT_WORD.search(step))
         if outer and above.setdefault(own, outer) != outer:
-            doubt = (
-                f"{'/'.join(above[own] + own)} and {'/'.join(outer + own)} in {root.location} would get one "
-                f"label: pass --label-levels {len(steps)} if they are one class, "
-                f"--label-levels 1-{len(steps)} for {words(' '.join(steps))!r}, or --label-levels 1"
-            )
+            doubt = _about_levels(root, steps, f"would share its label with {'/'.join(above[own] + own)}")
         if outer in filled and own != steps:
-            doubt = (
-                f"{'/'.join(steps)} in {root.location} lies in a class that has files of its own: pass "
-                f"--label-levels {len(outer)} if it is of that class, or --label-levels {len(steps)} if not"
-            )
+            doubt = _about_levels(root, steps, "lies in a class that has files of its own")
     numbered = [own for own in above if re.search(r"\d", own[-1]) and not _NUMBER_FIRST.match(own[-1])]
     if len(set(above.values())) > 1 and 3 * len(numbered) > 2 * len(above):
-        steps = max(levels.values(), key=len)
-        doubt = (
-            f"the label of {'/'.join(steps)} in {root.location} would be {words(steps[-1])!r}: pass "
-            f"--label-levels {len(steps)} if that is a class, --label-levels {len(steps) - 1} if {steps[-2]} "
-            "is, or --layout frames if its pictures are the frames of one clip"
-        )
+        sign = "is named like a clip, whose frames --layout frames would take"
+        doubt = _about_levels(root, max(levels.values(), key=len), sign)
     return classes, doubt
+
+
+def _about_levels(root: MediaRoot, steps: _Path, sign: str) -> str:
+    labels = {str(level): step for level, step in enumerate(steps, 1)} | {f"1-{len(steps)}": " ".join(steps)}
+    choices = ", ".join(f"--label-levels {level} for {words(label)!r}" for level, label in labels.items())
+    return f"{'/'.join(steps)} in {root.location} {sign}. Choose its label: {choices}"
 
 
 def _about_namesakes(root: MediaRoot, classes: dict[_Path, _Path], labels: dict[_Path, Any]) -> str | None:

@@ -11,34 +11,15 @@ from prep.errors import MediaError, Reason, UsageError
 from prep.manifest.cells import Captions, class_code
 from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.entries import ROWS_CHECKED, Entry, Reader, RowError, malformed, split_name
-from prep.manifest.evidence import as_span
-from prep.manifest.folders.sidecars import (
-    CAPTIONS,
-    NOTES,
-    SUBTITLES,
-    TEXTS,
-    File,
-    Sample,
-    files_in,
-    loose_file,
-    loose_files,
-    samples,
-)
+from prep.manifest.folders import sidecars
+from prep.manifest.folders.sidecars import CAPTIONS, NOTES, SUBTITLES, File, Sample, files_in, samples
 from prep.manifest.folders.subtitles import LANGUAGE, TIMED_LINE, in_language, read_cues
 from prep.manifest.formats.jsonlines import parse_object
 from prep.manifest.layouts import Choice, on_youtube, says
 from prep.manifest.locating import MediaRoot
-from prep.media.archives import is_archive
+from prep.manifest.times import as_span
 from prep.media.clips import folder_of_frames
-from prep.media.files import (
-    MEDIA_SUFFIXES,
-    is_folder,
-    is_video_name,
-    open_stored,
-    read_blocks,
-    reading,
-    suffix,
-)
+from prep.media.files import is_video_name, open_stored, read_blocks, reading, suffix
 from prep.media.locations import is_http
 from prep.media.store import Store
 from prep.values import VIDEO_SUFFIXES
@@ -57,7 +38,7 @@ _FILES_COMPARED = 20
 
 def read_folder(root: MediaRoot, choice: Choice, may_be_bare: bool = False) -> Reader:
     def found() -> Iterator[Sample]:
-        every = samples(loose_files(root), is_exact=True)
+        every = samples(sidecars.loose_files(root), is_exact=True)
         return (one for one in every if choice.reader != "subtitles" or suffix(one.name) in VIDEO_SUFFIXES)
 
     def entries() -> Iterator[Entry]:
@@ -90,7 +71,7 @@ def read_subtitle_file(location: str, root: MediaRoot, choice: Choice) -> Reader
         paths = {one: root.find(one, VIDEO_SUFFIXES) for one in ([stem, shorter] if has_tag else [stem])}
         if not (source := next(filter(paths.get, paths), None)):
             raise UsageError(f"no video {stem} is in {root.location}: pass --media-root")
-        text = loose_file(name, location).text(choice.encoding)
+        text = sidecars.loose_file(name, location).text(choice.encoding)
     except RowError as error:
         raise UsageError(f"{name}: {error.message}") from None
     entries = partial(read_cues, text, Entry(name, source, path=paths[source]), choice.options)
@@ -139,19 +120,11 @@ def _near(tar: str, name: str) -> str | None:
     return None
 
 
-def has_captions(location: str, kinds: tuple[str, ...] = CAPTIONS + SUBTITLES + NOTES) -> bool:
-    """Whether an archive starts with samples, and not with media alone."""
-    first = islice(samples(files_in(location, []), is_exact=False), 1000)
-    return any(
-        one.having(kinds) for one in islice((one for one in first if suffix(one.name) in MEDIA_SUFFIXES), 3)
-    )
-
-
 def _content(folder: str, names: list[str]) -> Iterator[bytes]:
     """Only the name, size and start of each archive, since reading all of them could take hours."""
     for location in (f"{folder}/{name}" for name in names):
-        if not is_archive(location) and is_folder(location):
-            texts = (file for file in files_in(location, []) if file.kind in TEXTS)
+        if sidecars.is_unpacked(location):
+            texts = (file for file in files_in(location, []) if file.kind in sidecars.TEXTS)
             yield from (ascii(file.name).encode() + (file.read() or b"") for file in texts)
             continue
         with reading(location), open_stored(location) as file:
@@ -170,7 +143,7 @@ def _caption_files(sample: Sample, choice: Choice) -> list[File]:
 def _wanted(choice: Choice) -> str:
     tag = f".{choice.options.language}" if choice.options.language else ""
     kinds = {"folder": ".txt", "subtitles": f"{tag}.srt or {tag}.vtt"}
-    return f"a {kinds.get(choice.reader or '', ', '.join(kinds.values()))} file"
+    return f"a {kinds.get(str(choice.reader), ', '.join(kinds.values()))} file"
 
 
 def _entries(sample: Sample, prefix: str, choice: Choice, is_exact: bool) -> Iterator[Entry]:
@@ -221,9 +194,7 @@ def _without_other_texts(entries: Iterator[Entry], choice: Choice) -> Iterator[E
             for entry in texts:
                 entry.caption = None
         elif 2 * len(doubts) > len(texts) and not choice.forced:
-            raise UsageError(
-                f"{doubts[0]} --uncaptioned to leave them unread, or --layout folder for captions"
-            )
+            raise UsageError(f"{doubts[0]} --uncaptioned to skip them, or --layout folder for captions")
         yield from block
 
 

@@ -4,10 +4,10 @@ import io
 import json
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
-from itertools import chain, groupby
+from itertools import chain, groupby, islice
 from operator import attrgetter
 from typing import IO, NamedTuple
 
@@ -67,7 +67,7 @@ class Sample(NamedTuple):
     texts: list[File]  # the plainest name first, so `a.txt` comes before `a.url.txt`
     has_series: bool = False  # its medium is one of several such as `a.1.jpg` and `a.2.jpg`
 
-    def having(self, kinds: tuple[str, ...]) -> list[File]:
+    def having(self, kinds: Collection[str]) -> list[File]:
         return [file for kind in kinds for file in self.texts if file.kind == kind]
 
 
@@ -95,10 +95,21 @@ def _packed(name: str, media: MediaRef | None, size: int, read: Callable[[], byt
     return File(name, media, lambda: data)
 
 
+def is_unpacked(location: str) -> bool:
+    return not is_archive(location) and is_folder(location)
+
+
+def has_captions(location: str, kinds: Collection[str] = TEXTS) -> bool:
+    """Whether an archive starts with samples, and not with media alone."""
+    first = islice(samples(files_in(location, []), is_exact=False), 1000)
+    media = (one for one in first if suffix(one.name) in MEDIA_SUFFIXES)
+    return any(one.having(kinds) for one in islice(media, 3))
+
+
 def files_in(location: str, problems: list[str]) -> Iterator[File]:
     """The visible files of an archive, or of an unpacked one. Where it breaks off goes into `problems`."""
     try:
-        if not is_archive(location) and is_folder(location):
+        if is_unpacked(location):
             yield from loose_files(MediaRoot(location))
         elif suffix(location) == ".zip":
             yield from _zipped_files(location)

@@ -3,38 +3,28 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain, islice, repeat, zip_longest
+from itertools import islice
 from typing import IO, Any
 
 from prep.errors import UsageError
+from prep.manifest import entries
 from prep.manifest.cells import listed
-from prep.manifest.entries import (
-    MAX_ROW_CHARACTERS,
-    SPLIT_WORD,
-    Cells,
-    NoRows,
-    RowError,
-    Rows,
-    Table,
-    malformed,
-    nested_too_deeply,
-    row_too_large,
-)
-from prep.manifest.formats.jsonlines import DECODER, as_object, table_of_objects
+from prep.manifest.entries import MAX_ROW_CHARACTERS, SPLIT_WORD, Cells, NoRows, RowError, Rows, Table
+from prep.manifest.formats.jsonlines import DECODER, as_object, parse_value, table_of_objects
 from prep.manifest.layouts import Choice, Layout, find_column, shipped
 from prep.media.files import MEDIA_SUFFIXES, open_stored, open_text, reading, suffix
 from prep.media.listing import database
-from prep.media.spool import Spool
 
 MAX_DOCUMENT_BYTES = 2**34  # a document may have to be read to its end before its first row is known
+_MOST_BY_COLUMNS = 2**30  # bytes
 _BLOCK, _HEAD = 2**16, 1000
 _NOT_ROWS = frozenset({"info", "licenses", "meta", "metadata"})
-_LOST = "\0lost"  # in place of a cell that cannot be read
 _NEXT = re.compile(r"[^\s\ufeff]")
-_STRUCTURE = re.compile(r'\\.?|["\[\]{}]', re.DOTALL)
-_NUMBER = re.compile(r"-?\d+")
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_OPENING = re.compile(rf"{_STRING}|[\[{{]|[-\w]+", re.DOTALL)
+_TO_BRACKET = re.compile(rf'(?:{_STRING}|[^"\[\]{{}}]++)++[\[\]{{}}]?|[\[\]{{}}]', re.DOTALL)
 _IDLE_COMMA = re.compile(r",(?=\s*[\]}]$)")
 
 
@@ -65,31 +55,14 @@ class _Document:
                 self._take(",")
         self._at += 1
 
-    def runs(self) -> Iterator[Any]:
-        """The list or object that starts here, in parts. One call decodes a block of small values."""
-        opening, tried = self.peek(), None
-        for key in self.members():
-            yield [self.value()] if key is None else {key: self.value()}
-            if tried is not self._text and self.peek() == ",":
-                # The text around this comma shows where others are. A cut inside a value does not parse.
-                tried, cut = (
-                    self._text,
-                    self._text.rfind(self._text[self._at - 1 : self._at + 2], self._at) + 1,
-                )
-                with suppress(ValueError, RecursionError):
-                    run = DECODER.decode(opening + tried[self._at + 1 : cut] + {"[": "]", "{": "}"}[opening])
-                    self._at = cut if run else self._at
-                    yield run
-
     def head(self) -> Any:
-        """A value, but only about the first block of a list or an object."""
-        if self.peek() not in ("[", "{"):
+        """A value, but only the first items of a list or an object."""
+        if (opening := self.peek()) not in ("[", "{"):
             return self.value()
-        found: Any = [] if self.peek() == "[" else {}
-        for run in self.runs():
-            if len(found) < _HEAD:
-                found = found + run if isinstance(found, list) else found | run
-        return found
+        found = [(key, self.value()) for key in islice(self.members(), _HEAD)]
+        if len(found) == _HEAD:
+            self.skip(depth=1)
+        return dict(found) if opening == "{" else [value for _, value in found]
 
     def value(self) -> Any:
         """A `RowError` stands for one that is over a limit, or has a text or number that cannot be read."""
@@ -100,21 +73,21 @@ class _Document:
                 # A number may go on in the next block.
                 if end + 2 < len(self._text) or not self._read_on():
                     size, self._at = end - self._at, end
-                    return value if size <= MAX_ROW_CHARACTERS else row_too_large()
+                    return value if size <= MAX_ROW_CHARACTERS else entries.row_too_large()
             except RecursionError:
-                return self._skip(nested_too_deeply())
+                return self.skip(entries.nested_too_deeply())
             except json.JSONDecodeError as error:
                 is_cut = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
                 if comma := _IDLE_COMMA.search(self._text, max(self._at, error.pos - 200), error.pos + 1):
                     self._text = f"{self._text[: comma.start()]} {self._text[comma.end() :]}"
                 elif is_cut and len(self._text) - self._at > MAX_ROW_CHARACTERS:
-                    return self._skip(row_too_large())
+                    return self.skip(entries.row_too_large())
                 elif not (is_cut and self._read_on()):
                     if "escape" not in error.msg:
                         raise self.broken(error.msg, error.pos) from None
-                    return self._skip(malformed(f"not valid JSON: {error.msg}"))
+                    return self.skip(entries.malformed(f"not valid JSON: {error.msg}"))
             except ValueError:
-                return self._skip(malformed("a number has too many digits"))
+                return self.skip(entries.malformed("a number has too many digits"))
 
     def broken(self, cause: str, at: int | None = None) -> UsageError:
         at = self._at if at is None else at
@@ -133,23 +106,16 @@ class _Document:
             self._text, self._at = self._text[self._at :] + block, 0
         return bool(block)
 
-    def _skip(self, why: RowError) -> RowError:
-        depth, is_quoted = 0, False
-        if number := _NUMBER.match(self._text, self._at):
-            self._at = number.end()
-            return why
-        while self.peek() in '"[{' or depth or is_quoted:
-            match = _STRUCTURE.search(self._text, self._at)
-            if not match or match[0] == "\\":
-                self._at = match.start() if match else len(self._text)
-                if not self._read_on():
-                    break
-                continue
-            self._at, is_quoted = match.end(), is_quoted != (match[0] == '"')
-            depth += 0 if is_quoted else (match[0] in "[{") - (match[0] in "]}")
-            if not (depth or is_quoted):
-                return why
-        raise self.broken(why.message)
+    def skip(self, why: RowError | None = None, depth: int = 0) -> RowError | None:
+        """Pass over a value unread, or over the rest of `depth` lists and objects. Gives `why` back."""
+        while self.peek():
+            if match := (_TO_BRACKET if depth else _OPENING).match(self._text, self._at):
+                self._at, depth = match.end(), depth + (match[0][-1] in "[{") - (match[0][-1] in "]}")
+                if not depth:
+                    return why
+            elif not self._read_on():
+                break
+        raise self.broken(why.message if why else "a value is not closed")
 
 
 @contextmanager
@@ -158,13 +124,15 @@ def _document(location: str, name: str, encoding: str | None) -> Iterator[_Docum
         yield _Document(file, name)
 
 
-def open_document(location: str, name: str, choice: Choice) -> Table:
+def _require_at_most(limit: int, location: str, name: str) -> None:
     with reading(location), open_stored(location) as file:
-        if file.seekable() and (size := file.seek(0, 2)) > MAX_DOCUMENT_BYTES:
-            raise UsageError(
-                f"{name} has {size:,} bytes, and the limit for one JSON document is {MAX_DOCUMENT_BYTES:,}: "
-                "save its rows as JSON Lines or Parquet"
-            )
+        if file.seekable() and (size := file.seek(0, 2)) > limit:
+            advice = "save its rows as JSON Lines or Parquet"
+            raise UsageError(f"{name} has {size:,} bytes, and the limit for such JSON is {limit:,}: {advice}")
+
+
+def open_document(location: str, name: str, choice: Choice) -> Table:
+    _require_at_most(MAX_DOCUMENT_BYTES, location, name)
     rows, forced = partial(_rows, location, name, choice.encoding), choice.forced
     layouts = [*choice.tables[: bool(forced)], *shipped().values()]
     heads: dict[str, Any] = {}
@@ -179,8 +147,8 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     # pandas's orient="split"
     if heads.keys() - {"index"} == {"columns", "data"} and all(type(one) is list for one in heads.values()):
         return table_of_objects(name, partial(rows, ["data"], list(map(str, heads["columns"]))))
-    firsts = {key: _first_object(head) for key, head in heads.items() if isinstance(head, list)}
-    lists = {key: row for key, row in firsts.items() if row}
+    items = {key: list(filter(None, head)) for key, head in heads.items() if isinstance(head, list)}
+    lists = {key: row for key in items for row in reversed(items[key]) if isinstance(row, dict)}  # the first
     objects = [row for row in heads.values() if isinstance(row, dict)]
     by_id = (row for row in objects if not min(row, default="").isdecimal())  # and not pandas's columns
     if not lists and sum(bool(choice.match(["video_id", *row])) for row in by_id) > 1:
@@ -195,7 +163,7 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
             f"{name} holds several lists of rows, {listed(found)}: name one as `rows` in a --layout file"
         )
     has_role = len(heads) > 1 and not lists and find_column("@file|@id|@url|@caption", tuple(heads))
-    if not found and len(firsts) + len(objects) == len(heads) and (has_role or choice.match(list(heads))):
+    if not found and len(items) + len(objects) == len(heads) and (has_role or choice.match(list(heads))):
         return table_of_objects(name, _by_columns(location, name, choice.encoding))
     # Beside a list of rows, a single object is a note about the file.
     is_named = any(suffix(key) in MEDIA_SUFFIXES for key in heads) or any(
@@ -209,10 +177,6 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
         f"{name} must be a list of objects, or have an object on each line. If it gives captions of media "
         f"by their ids, such as {listed(islice(heads, 2))}, build with --caption-column caption"
     )
-
-
-def _first_object(items: list[Any]) -> Cells | None:
-    return next((item for item in items if item and isinstance(item, dict)), None)
 
 
 def _rows(
@@ -237,39 +201,22 @@ def _rows(
             if not under or (key in under and document.peek() in "[{"):
                 yield from members(f"{name}, {key or ''}".rstrip(), {"split": key} if under[1:] else {})
             else:
-                document.head()
+                document.skip()
         if document.peek():
             raise document.broken("text follows its end")
 
 
 def _by_columns(location: str, name: str, encoding: str | None) -> Callable[[], Rows]:
-    """Lists of one length, or objects with the same keys in the same order, as pandas writes them."""
-    spool, columns = Spool(), {}
-    with _document(location, name, encoding) as document:
-        for column in document.members():
-            if column in _NOT_ROWS:
-                document.head()
-            else:
-                columns[column] = spool.add(map(_as_line, document.runs()))
-
-    def rows() -> Rows:
-        cells = (chain.from_iterable(map(json.loads, column.lines())) for column in columns.values())
-        for number, pairs in enumerate(zip_longest(*cells, fillvalue=(False, None)), 1):
-            keys, row = zip(*pairs, strict=True)
-            if keys.count(keys[0]) < len(keys):
-                raise NoRows(
-                    f"the columns of {name} part at item {number}: they must be of one length and in one "
-                    'order. pandas saves rows with orient="records"'
-                )
-            error = _LOST in row and malformed("a cell is not valid JSON, or is over a limit")
-            yield f"{name}, item {number}", error or dict(zip(columns, row, strict=True))
-
-    return rows
-
-
-def _as_line(run: Any) -> bytes:
-    pairs = list(run.items() if isinstance(run, dict) else zip(repeat(None), run))
-    return json.dumps(pairs, default=lambda _: _LOST).encode() + b"\n"
+    """Lists of one length, or objects with the same keys, as pandas writes them. They are held in memory."""
+    _require_at_most(_MOST_BY_COLUMNS, location, name)
+    with reading(location), open_text(location, encoding) as file:
+        if isinstance(document := parse_value(file.read().removeprefix("\ufeff")), RowError):
+            raise UsageError(f"{name}: {document.message}")
+    columns = {column: cells for column, cells in document.items() if column not in _NOT_ROWS}
+    keys, *others = (one.keys() if isinstance(one, dict) else range(len(one)) for one in columns.values())
+    if any(other != keys for other in others):
+        raise NoRows(f"the columns of {name} must be of one length, or have the same keys")
+    return lambda: ((f"{name}, item {key}", {one: columns[one][key] for one in columns}) for key in keys)
 
 
 def _joined(
@@ -282,10 +229,8 @@ def _joined(
 
     def joined() -> Rows:
         # An item that cannot be used is left out here, and each caption that refers to it is rejected.
-        usable = (row for _, row in rows([media]) if not isinstance(row, RowError) and key in row)
-        items = database(
-            "media (key, row)", ([ascii(str(row[key])), json.dumps(row)] for row in usable), "key"
-        )
+        usable = ((str(row[key]), row) for _, row in rows([media]) if isinstance(row, dict) and key in row)
+        items = database("media (key, row)", ([ascii(one), json.dumps(row)] for one, row in usable), "key")
         for place, row in rows([layout.rows]):
             if not isinstance(row, RowError):
                 wanted = str(row.get(reference))
@@ -294,13 +239,12 @@ def _joined(
                     row = json.loads(found[0][0]) | row
                 else:
                     count = "several items" if found else "no usable item"
-                    row = malformed(f"{media} has {count} with {key} {wanted[:60]!r}", wanted)
+                    row = entries.malformed(f"{media} has {count} with {key} {wanted[:60]!r}", wanted)
             yield place, row
 
     # The published layouts have no spans, so captions with times of their own make a plain table.
     is_timed = find_column("@start|@end|@span", tuple(lists[layout.rows]))
     own = choice.general if is_timed or choice.reader == "table" else layout.with_flags(choice.options)
     # The two lists' first rows show the columns.
-    return Table(
-        list(lists[media] | lists[layout.rows]), joined, own.changed(rows=layout.rows, join=layout.join)
-    )
+    columns = list(lists[media] | lists[layout.rows])
+    return Table(columns, joined, own.changed(rows=layout.rows, join=layout.join))

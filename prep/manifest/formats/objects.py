@@ -17,14 +17,7 @@ from PIL import Image
 
 from prep.errors import UsageError
 from prep.manifest.entries import MAX_NESTING, Embedded, Table, malformed
-from prep.manifest.formats.embedded import (
-    SpooledRow,
-    class_names,
-    guess_extension,
-    media_column,
-    spooled_table,
-    with_extension,
-)
+from prep.manifest.formats import embedded
 from prep.manifest.layouts import Choice, find_column
 from prep.media.listing import database
 from prep.media.ref import GivenBytes, MediaRef
@@ -38,52 +31,48 @@ _UNREADABLE = (OSError, ValueError, AssertionError)  # Pillow asserts that a pic
 class GivenRows:
     def __init__(self, source: Any, choice: Choice) -> None:
         self._spool = Spool()
-        self._places = database("places (location, start, size)", [], "location")
+        self._places = database("places (digest, start, size)", [], "digest")
         # Media in an Arrow table can be fetched from there again, and is not copied.
         self._arrow: Any = None
         self._classes: dict[str, dict[str, str]] = {}
         rows = self._rows_of(source)
         first = list(map(_as_it_is_now, islice(rows, 100)))
-        columns = list({str(key): None for row in first if isinstance(row, Mapping) for key in row})
+        objects = [row for row in first if isinstance(row, Mapping)]
+        columns = list({str(key): None for row in objects for key in row})
         if not columns:
             raise UsageError(f"{NAME} has no rows that are dicts" if first else f"{NAME} has no rows")
-        binary = [
-            column
-            for column in columns
-            if any(isinstance(row, Mapping) and _holds_media(row.get(column)) for row in first)
-        ]
+        binary = [one for one in columns if any(_holds_media(row.get(one)) for row in objects)]
         named = find_column(choice.general.media, tuple(columns))
-        media = media_column(columns, binary, choice) or (named if "media" in choice.named else None)
+        media = embedded.media_column(columns, binary, choice) or (named if "media" in choice.named else None)
         self._media = media or (named if named in columns else "")
-        table = spooled_table(self._spooled(chain(first, rows), binary), columns, self._media, self._spool)
+        table = embedded.spooled_table(
+            self._spooled(chain(first, rows), binary), columns, self._media, self._spool
+        )
         kept = [column for column in columns if column == self._media or column not in binary]
         self.table: Table = replace(table, columns=kept, embedded=media, classes=self._classes)
 
     def read(self, location: str) -> bytes | None:
         """None when these rows do not have that media."""
-        found = self._places.execute(
-            "SELECT start, size FROM places WHERE location = ?", [location]
-        ).fetchone()
-        if not found:
+        if not (place := self._place_of(location)):
             return None
-        start, size = found
+        start, size = place
         if size is None:
             return _content(self._arrow(start)[self._media][0].as_py())[0]
         with Extent(self._spool, start, size).open() as file:
             return file.read()
 
+    def _place_of(self, location: str) -> Any:
+        return self._places.execute("SELECT start, size FROM places WHERE digest = ?", [location]).fetchone()
+
     def _rows_of(self, source: Any) -> Iterator[Any]:
         package = type(source).__module__.partition(".")[0]
         if isinstance(source, Mapping):
-            advice = (
-                f"one of its splits, as in source[{next(iter(source))!r}]"
-                if package == "datasets" and source
-                else "a list of dicts"
-            )
+            split = next(iter(source), None) if package == "datasets" else None
+            advice = f"one of its splits, as in source[{split!r}]" if split else "a list of dicts"
             raise UsageError(f"source is a {type(source).__name__}; give {advice}")
         if package == "datasets":
             if source.features:
-                self._classes = class_names(source.features.arrow_schema)
+                self._classes = embedded.class_names(source.features.arrow_schema)
             if not hasattr(source, "__len__"):
                 return iter(source.decode(False) if source.features else source)
             if source.format["type"] != "custom":  # a transform's rows are not those that are stored
@@ -91,7 +80,7 @@ class GivenRows:
                 self._arrow = lambda at: rows[at]
                 return (row for batch in rows.iter(16) for row in batch.to_pylist())
         if package == "pyarrow" and hasattr(source, "slice") and hasattr(source, "schema"):
-            self._classes, self._arrow = class_names(source.schema), lambda at: source.slice(at, 1)
+            self._classes, self._arrow = embedded.class_names(source.schema), lambda at: source.slice(at, 1)
             return (row for at in range(0, len(source), 16) for row in source.slice(at, 16).to_pylist())
         if hasattr(source, "itertuples"):
             names = list(map(str, source.columns))
@@ -103,7 +92,7 @@ class GivenRows:
                 f"source is a {type(source).__name__}; give a path, a URL, a table or an iterable of dicts"
             ) from None
 
-    def _spooled(self, rows: Iterator[Any], binary: list[str]) -> Iterator[SpooledRow]:
+    def _spooled(self, rows: Iterator[Any], binary: list[str]) -> Iterator[embedded.SpooledRow]:
         for number, given in enumerate(rows):
             place = f"item {number} of {NAME}"
             if not isinstance(given, Mapping):
@@ -124,11 +113,11 @@ class GivenRows:
 
     def _keep(self, data: bytes, name: str | None, number: int) -> Embedded:
         location = f"sha256:{hashlib.sha256(data).hexdigest()[:32]}"
-        if not self._places.execute("SELECT 1 FROM places WHERE location = ?", [location]).fetchone():
+        if not self._place_of(location):
             place = (number, None) if self._arrow else self._spool.add([data])[1:]
             self._places.execute("INSERT INTO places VALUES (?, ?, ?)", [location, *place])
-        member = GivenBytes(len(data), with_extension(name or "bytes", guess_extension(data)))
-        return Embedded(name or location, MediaRef(location, member))
+        file = embedded.with_extension(name or "bytes", embedded.guess_extension(data))
+        return Embedded(name or location, MediaRef(location, GivenBytes(len(data), file)))
 
 
 def _as_it_is_now(value: Any, depth: int = 0) -> Any:
@@ -158,12 +147,8 @@ def _content(cell: Any) -> tuple[bytes | None, str | None]:
     if not isinstance(cell, Image.Image):
         return bytes(cell), None
     opened = getattr(cell, "fp", None)
-    if (
-        opened
-        and getattr(cell, "tile", None)
-        and not cell.tell()
-        and not getattr(cell, "decoderconfig", None)
-    ):
+    is_lazy = opened and getattr(cell, "tile", None) and not getattr(cell, "decoderconfig", None)
+    if opened and is_lazy and not cell.tell():
         # Its pixels have not been loaded, so it is still its file, and gives the frames of that file.
         position = opened.tell()
         opened.seek(0)
@@ -172,11 +157,6 @@ def _content(cell: Any) -> tuple[bytes | None, str | None]:
         return data, None
     # Both formats keep every pixel. The orientation and the profile go along, as they would in a file.
     kind = "PNG" if cell.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else "TIFF"
-    cell.save(
-        file := io.BytesIO(),
-        kind,
-        compress_level=1,
-        exif=cell.getexif(),
-        icc_profile=cell.info.get("icc_profile"),
-    )
+    notes = {"exif": cell.getexif(), "icc_profile": cell.info.get("icc_profile")}
+    cell.save(file := io.BytesIO(), kind, compress_level=1, **notes)
     return file.getvalue(), None

@@ -67,11 +67,9 @@ def _is_by_line(location: str, choice: Choice) -> bool:
         if isinstance(line, RowError) or line.strip() == "{" or line.rstrip().endswith(("[", ",")):
             return bool(objects)
         row = parse_object(line) if line.startswith("{") else None
-        cells = (
-            row if isinstance(row, dict) and not all(isinstance(cell, dict) for cell in row.values()) else {}
-        )
-        if cells and all(isinstance(cell, list) for cell in cells.values()):
-            cells = {} if len(set(map(len, cells.values()))) == 1 else cells  # they may be columns
+        cells = row if isinstance(row, dict) and {*map(type, row.values())} != {dict} else {}
+        if {*map(type, cells.values())} == {list} and len(set(map(len, cells.values()))) == 1:
+            cells = {}  # they may be columns
         if choice.match(list(cells), [cells]) or (objects and line.strip()):
             return True
         objects += isinstance(row, dict)
