@@ -149,7 +149,9 @@ class Manifest:
         text = "".join(sources + captions + extras)
         if max(map(len, sources)) > _MAX_SOURCE or "\0" in text or _printable(text) != text:
             each(self._require_text, None, sources, captions, extras)
-        if not (media := locate and not self._moved.is_likely and self._root.as_given(entries, layout)):
+        stand_in = next((entry for entry in entries if not entry.error), entries[0])
+        usable = [stand_in if entry.error else entry for entry in entries]
+        if not (media := locate and not self._moved.is_likely and self._root.as_given(usable, layout)):
             media, spans = zip(*each(partial(self._locate, locate), (0, (0, 0)), entries), strict=True)
         videos = each(layout.video_of, None, entries) if layout.video else [entry.video for entry in entries]
         columns = numbers, sources, media, captions, *zip(*spans, strict=True), extras, repeat(None), videos
