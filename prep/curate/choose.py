@@ -20,7 +20,7 @@ from prep.errors import UsageError
 from prep.media.store import Store
 
 _PIXELS = {"frames", "sampling", "fps", "resize", "size", "crop", "interpolation", "tonemap"}
-_SPLIT_BY = "a build cannot tell which videos --split-by would join. Instead,"
+_SPLIT_BY = "a build cannot tell which samples --split-by would join. Instead,"
 
 
 class Sieve:
@@ -137,7 +137,7 @@ class Sieve:
             )
             videos = self.videos.firsts[in_whole]
             if torn := len(np.intersect1d(videos[held_out], videos[~held_out])):
-                table.progress.tell(f"--split-by has put parts of {torn:,} videos on both sides.")
+                table.progress.tell(f"--split-by has put parts of {torn:,} pictures or videos on both sides.")
         else:
             self.fence = self.fence.within(split).apart_from(self.reader.whole.store.root)
         self._keep("--split", self.numbers[held_out[self.numbers] == (split.side == "val")])
