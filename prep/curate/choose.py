@@ -145,11 +145,8 @@ class Sieve:
         if split.side == "train" and held_out.any():
             (found,) = copies_in(table, table, self.numbers, None, np.flatnonzero(held_out))
             if len(found.numbers):
-                self._drop("--split", table, [found])
+                self._drop("the check for copies of val", table, [found])
                 self._name_after(found.numbers, found.matches)
-                table.progress.tell(
-                    f"{len(found.numbers):,} samples stay out of train, as val has their copies."
-                )
 
     def _name_after(self, copies: np.ndarray, kept: np.ndarray) -> None:
         """An append must bring a copy to its keeper's side."""

@@ -70,7 +70,8 @@ def test_a_wrong_condition_is_explained_and_writes_nothing(out, tmp_path, where,
 
 
 def test_dedup_keeps_the_largest_copy_of_each_real_clip(corpus, tmp_path):
-    originals, rows = sorted(corpus.glob("clips/*")), []
+    originals, rows = sorted(corpus.glob("clips/*"), key=lambda clip: clip.stat().st_size), []
+    del originals[-6:-1]  # They take long, and are H.264 in MP4 like many others. The largest is HEVC.
     for clip in originals:
         copy = tmp_path / f"{clip.stem}.mp4"
         smaller = ("-vf", "scale=trunc(iw/5)*2:trunc(ih/5)*2:flags=area", "-preset", "ultrafast")

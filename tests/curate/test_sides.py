@@ -249,6 +249,10 @@ def test_a_smaller_copy_is_never_on_the_other_side_after_a_split_or_an_append(st
     sides(tmp_path / "out")
     assert stills("out-val") == drawn
     assert stills("out-train") == [source for source in sources if not shown([source]) & shown(drawn)]
+    copies = len(sources) - len(drawn) - len(stills("out-train"))
+    assert f"copies of val dropped {copies}." in prep(
+        "select", tmp_path / "out", "--dry-run", "--split", "train", "--val-share", 0.5
+    )
 
     later = [*both, *files(range(6, 12), "{}-small.png"), "12.png"]
     train, val = (stills(f"out-{side}", later) for side in ("train", "val"))
