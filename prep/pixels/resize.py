@@ -125,8 +125,8 @@ def _transpose(_: Any, source: Any, source_step: Any, out: Any, out_step: Any) -
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         source, out = (
-            [_at(builder, *ends, ir.IntType(64)(line), _vector(8, _SIDE)) for line in range(_SIDE)]
-            for ends in (arguments[:2], arguments[2:])
+            [_at(builder, first, step, ir.IntType(64)(line), _vector(8, _SIDE)) for line in range(_SIDE)]
+            for first, step in (arguments[:2], arguments[2:])
         )
         lines = [builder.load(line, align=1) for line in source]
         for _ in range(4):  # Four perfect shuffles of 16 lines transpose them.
@@ -167,8 +167,8 @@ def _mix(_: Any, source: Any, step: Any, weights: Any, pairs: Any, out: Any) -> 
         for upper, lower in zip(high, low, strict=True):
             value = builder.add(builder.shl(builder.load(upper), ints([_LOW] * 8)), builder.load(lower))
             values.append(builder.ashr(value, ints([_BITS] * 8)))
-        halves = (_packed(builder, *values[first : first + 2], -(2**15), 2**15 - 1) for first in (0, 2))
-        builder.store(_packed(builder, *halves, 0, 255), builder.inttoptr(out, line.as_pointer()), align=1)
+        one, other = (_packed(builder, values[at], values[at + 1], -(2**15), 2**15 - 1) for at in (0, 2))
+        builder.store(_packed(builder, one, other, 0, 255), builder.inttoptr(out, line.as_pointer()), align=1)
 
     return types.void(*[types.int64] * 5), emit
 

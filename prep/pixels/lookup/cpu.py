@@ -175,8 +175,8 @@ def _stream_computed(_: Any, mean: Any, std: Any, source: Any, step: Any, out: A
         first = builder.gep(source, [builder.mul(x, word(step.literal_value))])
         places = [builder.bitcast(builder.gep(first, [word(start)]), piece.as_pointer()) for start in starts]
         pieces = [builder.load(place, align=1) for place in places]
-        halves = [picked(builder, *pieces[at : at + 2], range(32)) for at in (0, 2)]
-        pixels = picked(builder, *halves, range(64))
+        halves = [picked(builder, pieces[at], pieces[at + 1], range(32)) for at in (0, 2)]
+        pixels = picked(builder, halves[0], halves[1], range(64))
         widened = picked(
             builder, pixels, pixels.type(None), [n for lane in lanes for n in (lane, 64, 64, 64)]
         )
