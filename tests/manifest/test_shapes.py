@@ -919,3 +919,29 @@ def test_a_class_number_in_parquet_has_its_name_beside_it(tmp_path):
     table = pa.table({"image": ["a.jpg"], "label": [1]}, metadata={"huggingface": json.dumps(features)})
     [row] = manifest(put(tmp_path, {"m.parquet": parquet(table)}), **PHOTO).rows()
     assert (row.caption, json.loads(row.extra)) == ("rowing boat", {"label": 1, "label_name": "rowing boat"})
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_caption_beside_a_folder_of_frames_is_its_own(tmp_path, form):
+    texts = {"clip1.txt": "a boat", "clip2.txt": "a kite"}
+    source = packed(tmp_path, panning(["clip1", "clip2", "clip3"], 1, count=2) | texts, form)
+    found = [row if isinstance(row, str) else row[1] for row in rows(source, layout="frames")]
+    assert found == ["a boat", "a kite", "empty_caption"]
+
+
+def test_one_file_of_boxes_or_times_among_captions_is_not_taken_for_one(tmp_path):
+    texts = ["a kite"] * 4 + ["1 2 3 4", "0 .5 .5 .2 .1\n1 .5 .5 .2 .1", "0:01 --> 0:03 hello"]
+    files = {f"{n}.{kind}": text for n, text in enumerate(texts) for kind in ("mp4", "txt")}
+    found = [row if isinstance(row, str) else row[1] for row in rows(packed(tmp_path, files, "loose"))]
+    assert found == [*texts[:5], "malformed_row", "malformed_row"]
+
+
+def test_food_101_s_lists_of_each_class_s_files(tmp_path):
+    table = {"apple_pie": ["apple_pie/11", "apple_pie/12"], "pho": ["pho/13"]}
+    source = made(tmp_path, {"m.json": table, "apple_pie/11.jpg apple_pie/12.jpg pho/13.jpg": ""})
+    with pytest.raises(UsageError, match="--caption-template"):
+        rows(source)
+    assert [file for file, _ in rows(source, **PHOTO)] == [
+        f"{one}.jpg" for own in table.values() for one in own
+    ]
+    assert rows(source, **PHOTO)[-1] == ("pho/13.jpg", "pho")

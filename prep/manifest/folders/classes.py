@@ -1,8 +1,9 @@
 """A folder for each class, loose or in archives, as UCF101, Kinetics and ImageNet have."""
 
+import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import groupby, islice
 from pathlib import PurePosixPath
@@ -12,8 +13,8 @@ from prep.errors import Reason, UsageError
 from prep.manifest.cells import Captions, class_code, needs, words
 from prep.manifest.class_names import CLASS_CODE, about_codes, read_class_names
 from prep.manifest.entries import SPLIT_WORD, Entry, Reader, RowError, split_name
-from prep.manifest.folders.samples import about_frames
-from prep.manifest.folders.sidecars import files_in
+from prep.manifest.folders.samples import about_frames, about_text
+from prep.manifest.folders.sidecars import CAPTIONS, files_in
 from prep.manifest.layouts import Choice, Layout
 from prep.manifest.locating import MediaRoot
 from prep.media.archives import without_ending
@@ -53,6 +54,9 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
             yield archive, path, steps, media
 
     folders = {steps: path for _, path, steps, _ in files()}  # each with one of its files
+    clips = {path for _, path, _, _ in files()} if layout.frame_rate and not layout.template else set()
+    if clips and (notes := _notes(root, is_packed, clips, choice)):
+        return _described(root, layout, notes, files)
     classes, doubt = _classes(root, folders, layout, is_forced)
     if not any(classes.values() if captions.templates else folders.values()):
         causes = "".join(f"; {archive}: {error}" for archive, error in root.archives.problems.items())
@@ -96,14 +100,42 @@ def read_classes(root: MediaRoot, choice: Choice) -> Reader:
                 entry.path, entry.member = media
                 entry.error = None if own else RowError(Reason.EMPTY_CAPTION, "it is in no folder of a class")
                 yield entry
-        for archive, error in root.archives.problems.items():
-            yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
+        yield from _broken(root)
 
     def content() -> Iterator[bytes]:
         return (ascii(entry.source).encode() for entry in entries())
 
     has_splits = choice.options.split is not None and any(entry.split for entry in entries())
     return Reader(layout, entries, content, has_splits, given=root.clips.read, doubt=doubt)
+
+
+def _notes(root: MediaRoot, is_packed: bool, clips: set[str], choice: Choice) -> dict[str, str]:
+    """The captions that lie beside folders of frames, by those folders."""
+    notes = {}
+    for place in root.archives.locations if is_packed else [root.location]:
+        for file in files_in(place, []):
+            if file.kind in CAPTIONS and (path := posixpath.normpath(file.stem)) in clips:
+                with suppress(RowError):  # It is too large for a caption.
+                    notes[path] = file.text(choice.encoding)
+    return {path: text for path, text in notes.items() if not about_text(Entry("", "a.mov", text))}
+
+
+def _described(root: MediaRoot, layout: Layout, notes: dict[str, str], files: Callable[[], Any]) -> Reader:
+    def entries() -> Iterator[Entry]:
+        for archive, path, steps, (location, member) in files():
+            split = next(filter(SPLIT_WORD.fullmatch, steps), None) or _split_of(archive)
+            yield Entry(path, path, notes.get(path), split=split, path=location, member=member)
+        yield from _broken(root)
+
+    def content() -> Iterator[bytes]:
+        return (ascii((entry.source, entry.caption)).encode() for entry in entries())
+
+    return Reader(layout, entries, content, any(one.split for one in entries()), given=root.clips.read)
+
+
+def _broken(root: MediaRoot) -> Iterator[Entry]:
+    for archive, error in root.archives.problems.items():
+        yield Entry(archive, archive.rpartition("/")[2], error=RowError(error.reason, error.message))
 
 
 def _files(root: MediaRoot, layout: Layout, is_packed: bool) -> Iterator[tuple[str, str, _Path, MediaRef]]:

@@ -189,16 +189,21 @@ def _without_other_texts(entries: Iterator[Entry], choice: Choice) -> Iterator[E
     """Detectors keep their boxes in `.txt` files too, and transcribers their timed lines."""
     while block := list(islice(entries, _FILES_COMPARED)):
         texts = [one for one in block if suffix(one.place) in CAPTIONS and str(one.caption or "").strip()]
-        doubts = list(filter(None, map(_about_text, texts)))
-        if 2 * len(doubts) > len(texts) and choice.options.uncaptioned:
-            for entry in texts:
-                entry.caption = None
-        elif 2 * len(doubts) > len(texts) and not choice.forced:
+        doubts = list(filter(None, map(about_text, texts)))
+        is_usual = 2 * len(doubts) > len(texts)
+        if is_usual and not (choice.forced or choice.options.uncaptioned):
             raise UsageError(f"{doubts[0]} --uncaptioned to skip them, or --layout folder for captions")
+        for entry in texts if doubts else ():
+            # Among captions, a lone line that starts with numbers is one too.
+            doubt = re.search(r"\d\s*-->|\n", str(entry.caption).strip()) and about_text(entry)
+            if choice.options.uncaptioned and (is_usual or doubt):
+                entry.caption = None
+            elif doubt and not choice.forced:
+                entry.error = malformed(f"{doubt} --uncaptioned to skip it, or --layout folder for a caption")
         yield from block
 
 
-def _about_text(entry: Entry) -> str | None:
+def about_text(entry: Entry) -> str | None:
     lines = [line.strip()[:500] for line in str(entry.caption).strip()[:5000].split("\n") if line.strip()]
     if all(map(_BOX.fullmatch, lines[:5])):
         return f"{entry.place} holds numbers, such as boxes: pass"

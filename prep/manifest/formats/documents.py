@@ -171,12 +171,19 @@ def open_document(location: str, name: str, choice: Choice) -> Table:
     )
     if found or (len(lists) == 1 and not is_named):
         return table_of_objects(name, partial(rows, found or list(lists)))
+    if any(map(_lists_its_files, items, items.values())):
+        return table_of_objects(name, rows)
     if is_named or (objects and not choice.match(list(heads))):
         return table_of_objects(name, rows, keyed=True)
     raise NoRows(
         f"{name} must be a list of objects, or have an object on each line. If it gives captions of media "
         f"by their ids, such as {listed(islice(heads, 2))}, build with --caption-column caption"
     )
+
+
+def _lists_its_files(key: str, value: Any) -> bool:
+    """As Food-101 has `"pho": ["pho/1", "pho/2"]`."""
+    return isinstance(value, list) and bool(value) and all(str(one).startswith(f"{key}/") for one in value)
 
 
 def _rows(
@@ -193,6 +200,9 @@ def _rows(
                 yield at, shared | row if shared and isinstance(row, dict) else as_object(row)
             elif isinstance(row, RowError):
                 yield at, RowError(row.reason, row.message, key)
+            elif _lists_its_files(key, row):
+                kind = "split" if SPLIT_WORD.fullmatch(key) else "label"
+                yield from ((f"{at}, file {n}", {"media": one, kind: key}) for n, one in enumerate(row, 1))
             elif key not in _NOT_ROWS:
                 yield at, {"video_id": key} | (row if isinstance(row, dict) else {"caption": row})
 
