@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -16,7 +16,6 @@ from prep.annotate.options import ModelOptions
 from prep.dataset.reader import Selection
 from prep.dataset.sample import Sample
 from prep.errors import UsageError, require_choice
-from prep.pixels.normalize import Normalize
 from prep.processor.batches import Decoded
 from prep.processor.fitting import fit_images, fit_videos
 from prep.processor.processor import Processor
@@ -42,11 +41,12 @@ class _Pretrained(LoadedEncoder):
 
     def _load_processor(self, files: ModelFiles) -> None:
         self._processor = Processor.from_pretrained(files.name)
-        self._normalize = cache(partial(Normalize, self._processor.recipe.mean, self._processor.recipe.std))
+        self._statistics = self._processor.recipe.mean, self._processor.recipe.std
 
     def _pixels(self, frames: torch.Tensor) -> torch.Tensor:
-        """Frames stay uint8 until they are on the model's device."""
-        return self._normalize(self.dtype).to(self.device)(frames, "HWC")
+        """Frames stay uint8 until they are on the model's device. `Normalize` would take longer to import."""
+        mean, std = (torch.tensor(one, device=self.device) for one in self._statistics)
+        return ((frames / 255 - mean) / std).to(self.dtype).movedim(-1, -3).contiguous()
 
 
 class FrameEncoder(_Pretrained):
@@ -111,7 +111,7 @@ class PictureEncoder(_Pretrained):
 
     def _load_processor(self, files: ModelFiles) -> None:
         self._images = files.load("AutoImageProcessor", backend="pil")
-        self._normalize = cache(partial(Normalize, self._images.image_mean, self._images.image_std))
+        self._statistics = self._images.image_mean, self._images.image_std
 
     def _resize(self, pictures: np.ndarray) -> np.ndarray:
         options = {"do_rescale": False, "do_normalize": False, "input_data_format": "channels_last"}
