@@ -55,7 +55,7 @@ def test_the_walk_through_removes_wrong_captions_and_copies_and_eval_shows_it(co
     write_manifest(tmp_path / "clips.csv", rows)
     monkeypatch.chdir(tmp_path)
 
-    steps = run_page("docs/annotating.md", "From raw clips to a better dataset")
+    steps = run_page("docs/annotating.md", "Embed, score and search")
     assert len(samples(tmp_path / "raw")) == len(rows)
     assert [Path(sample["source"]).name for sample in samples(tmp_path / "clean")] == GOOD
     before, after = (

@@ -25,10 +25,10 @@ def video(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def clips(video, tmp_path, monkeypatch):
-    """The reader's folder, with `clips.csv`."""
+    """The reader's folder, with a manifest under both of the manual's names."""
     monkeypatch.chdir(tmp_path)
     shutil.copy(video, "dog.mp4")
-    write_manifest(Path("clips.csv"), [("dog.mp4", "a dog runs")])
+    shutil.copy(write_manifest(Path("clips.csv"), [("dog.mp4", "a dog runs")]), "data.csv")
 
 
 @pytest.fixture(scope="module")
@@ -52,8 +52,7 @@ def out(built, clips):
 
 
 def test_readme_and_format():
-    smaller = {"data.csv": "clips.csv", "batch_size=16": "batch_size=1"}
-    run_page("README.md", replacing=smaller, names=(names := {}))
+    run_page("README.md", replacing={"batch_size=16": "batch_size=1"}, names=(names := {}))
     assert names["batch"]["pixel_values"].shape == (1, 8, 3, 224, 224)
     assert "a dog runs" in Path("out/report.html").read_text()
     run_page("docs/format.md", names=names)
@@ -95,9 +94,11 @@ def test_curation(out, siglip):
     run_page("docs/curation.md", "#", "Columns", replacing={">= 64": ">= 32"})
     assert [sample["rows"] for sample in samples(Path("pretty"))] == [[n] for n in range(1, 32, 2)]
     assert len(prep.open("good")) == 32  # all move, and each shows other frames
-    run_page("docs/curation.md", "Rewrite and merge", replacing={"google/siglip-base-patch16-224": siglip})
+    prep.open(out).select("plain", where='"aesthetic score" = 5', view=True)
+    swaps = {"google/siglip-base-patch16-224": siglip, "first second": "pretty plain"}
+    run_page("docs/curation.md", "Rewrite and merge", replacing=swaps)
     assert samples(Path("titled"))[3]["captions"] == ["a dog", "title 3"]
-    assert len(prep.open("both")) == 64
+    assert len(prep.open("both")) == 32
 
 
 def test_training(out, siglip):
