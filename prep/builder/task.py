@@ -3,7 +3,8 @@
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from functools import cache
 from io import BytesIO
 from typing import Any
 
@@ -85,12 +86,29 @@ def _results(media: Media, task: MediaTask, settings: TaskSettings, beat: Callab
         results = enumerate(cut_spans(source, spans, recipe, threads=task.threads, beat=beat))
     else:
         results = extract_clips(source, spans, recipe, decoder=decoder, device=device, threads=task.threads)
+    has_changed = _watching(task.subject.location, identity) if media is task.subject.location else bool
     for index, result in results:
+        if has_changed():
+            yield index, MediaError(Reason.UNREADABLE, "it changed while it was being read")
+            continue
         if isinstance(result, Clip):
             result = _pack(samples[index], result, settings, identity, size)
         elif isinstance(result, list):
             result = [span._replace(cut_in=identity.media_id) for span in result]
         yield index, _failure(result, identity) if isinstance(result, MediaError) else result
+
+
+def _watching(path: str, identity: Identity) -> Callable[[], bool]:
+    """Whether a file is no longer the one that got this id. A decoder opens it anew, by its path."""
+
+    @cache
+    def differs(stamp: int | None) -> bool:
+        if stamp not in (None, identity.stamp):  # a new link or mode changes that too
+            with suppress(OSError), open(path, "rb") as file:
+                return media_id(file) != identity.media_id
+        return False
+
+    return lambda: differs(file_stamp(path))
 
 
 def _failure(error: MediaError, identity: Identity) -> Unusable:

@@ -1,6 +1,12 @@
 import shutil
 
-from prep import build_dataset
+import pytest
+
+from prep import Recipe, build_dataset
+from prep.builder import task
+from prep.builder.plan.tasks import MediaTask, PlannedSample
+from prep.builder.runner import TaskSettings
+from prep.media.ref import MediaRef
 from tests.built import SMALL, numbers, reasons, samples, write_manifest
 from tests.references import ffmpeg
 
@@ -30,6 +36,21 @@ def test_clips_that_were_cut_in_one_file_are_not_taken_from_its_replacement(vide
     assert reasons(out) == {0: "bad_span"}
     build_dataset(source, out, append=True, **flags)
     assert [(sample["rows"], numbers(sample)[0]) for sample in samples(out)[1:]] == [([1], 203), ([1], 227)]
+
+
+@pytest.mark.parametrize(("new", "reason"), [("1.mp4", None), ("2.mp4", "unreadable")])
+def test_a_file_that_is_replaced_once_it_has_its_id_gives_nothing(videos, tmp_path, monkeypatch, new, reason):
+    path, cut_spans = shutil.copy(videos / "1.mp4", str(tmp_path / "a.mp4")), task.cut_spans
+
+    def replacing(*arguments, **options):
+        shutil.copy(videos / new, path)
+        return cut_spans(*arguments, **options)
+
+    monkeypatch.setattr(task, "cut_spans", replacing)
+    work = MediaTask(MediaRef(path), [PlannedSample("a", None, None, [0], [""], ["{}"], clip=None)])
+    settings = TaskSettings(Recipe(cut="window", window=1), None, "pyav", "cpu")
+    [(_, result)] = task.run_task(work, settings, lambda: None)
+    assert getattr(result, "reason", None) == reason
 
 
 def test_scenes_are_cut_where_the_picture_changes_and_kept_within_their_lengths(tmp_path):
