@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep.builder.videos import CUT, MEDIA, Names, Videos, in_val, link, name_links, places_in, texts
-from prep.copies.confirm import Lookout
+from prep.copies.confirm import BlindLookout, Lookout
+from prep.copies.duplicates import Looks
 from prep.dataset.history import without_secrets
 from prep.dataset.info import PAIRS_FILE
 from prep.dataset.reader import Selection
@@ -25,7 +26,8 @@ from prep.errors import PrepError
 from prep.media.store import Store
 
 FENCE = "fence"  # its key in a dataset's `selection`
-BARRED_FILE = "plan/barred.npy"
+BARRED_FILE, LOOKS_FILE = "plan/barred.npy", "plan/looks.npy"
+_LOOK = np.dtype([("hash", "<u8", 4), ("duration", "<f8")])
 _WAY_THROUGH = (
     "build the new rows into a new folder, `prep select` from that with {}, and `prep merge` the two"
 )
@@ -49,6 +51,7 @@ class Fence:
     obstacle: str | None = None  # why no append can be made safe, and what to do instead
     names: Names = field(default_factory=Names.joined)  # the videos that were there when it was split
     apart: tuple[str, ...] = ()  # the datasets that hold what is kept out, with its pixels
+    looks: Looks | None = None  # the hashes of all that, once one of those datasets is gone
 
     @classmethod
     def of(cls, reader: Selection) -> Self:
@@ -58,6 +61,9 @@ class Fence:
         fence = cls(tuple(Split(*one) for one in record[FENCE].get("splits", ())))
         fence = replace(fence, obstacle=record[FENCE].get("obstacle"))
         fence = fence.apart_from(*(_moved_to(reader, one) or one for one in record[FENCE].get("apart", ())))
+        if (checksum := record[FENCE].get("looks")) and not all(_moved_to(reader, x) for x in fence.apart):
+            stored = np.load(io.BytesIO(reader.read_checked(LOOKS_FILE, checksum)))
+            fence = replace(fence, looks=Looks(stored["hash"].copy(), stored["duration"]))
         if reader.info.view:
             fence = fence.naming(Names.stored(reader.store))
         if checksum := record[FENCE].get("barred"):
@@ -117,14 +123,22 @@ class Fence:
         cause = f"only {location}, which is gone, can show what must stay out of it. Put that back, or"
         return self.blocked(cause, "--not-in for each dataset that it must not share samples with")
 
-    def write(self, store: Store) -> dict[str, Any]:
-        """Gives its entry for `selection`."""
+    def lookouts(self, ours: Selection, itself: bool = False) -> list[Lookout]:
+        """For those of the datasets `apart` that are still there. With `itself`, `ours` may be one."""
+        found = (Selection(place) for one in self.apart if (place := _moved_to(ours, one, itself)))
+        return [Lookout(one.only(self.outside(one)), ours) for one in found]
+
+    def write(self, store: Store, ours: Selection, is_view: bool = False) -> dict[str, Any]:
+        """Gives its entry for `selection`. A copy may outlive those `apart`, so it gets their hashes."""
         record: dict[str, Any] = {"splits": list(map(list, self.splits)), "obstacle": self.obstacle}
         record["apart"] = list(map(without_secrets, self.apart))
         if len(self.barred):
-            np.save(file := io.BytesIO(), self.barred)
-            store.write(BARRED_FILE, file.getvalue())
-            record["barred"] = sha256(file.getvalue()).hexdigest()
+            record["barred"] = _save(store, BARRED_FILE, self.barred)
+        if self.looks or (self.apart and not is_view):
+            found = [one.looks for one in self.lookouts(ours, itself=True)]
+            if self.looks or len(found) == len(self.apart):
+                columns = map(np.concatenate, zip(*found, *filter(None, [self.looks]), strict=True))
+                record["looks"] = _save(store, LOOKS_FILE, np.rec.fromarrays(list(columns), _LOOK))
         return {FENCE: {key: value for key, value in record.items() if value}}
 
     @classmethod
@@ -132,13 +146,13 @@ class Fence:
         """Releases recorded only their flags, so the datasets that those name are asked."""
         record, fence = reader.info.selection, cls()
         parent = _released_parent(reader, below)
-        if parent is None:
-            fence = fence.lacking(record["from"])
-        elif parent.info.selection:
+        if parent is not None and parent.info.selection:
             fence = cls._of_released(parent, (*below, reader.store.root))
         if side := record.get("split"):
             fence = fence.within(Split(side, record.get("val_share", 0.1), record.get("seed", 0)))
-            if parent is not None:
+            if parent is None:
+                fence = fence.lacking(record["from"])
+            else:
                 fence = fence.naming(Videos(parent).names_for(None)).apart_from(parent.store.root)
         for location in record.get("not_in", ()):
             if found := _moved_to(reader, location):
@@ -156,10 +170,10 @@ class Gate:
     def __init__(self, reader: Selection) -> None:
         self._reader, fence = reader, Fence.of(reader)
         self._fence = fence.naming(Names.stored(reader.store)) if fence.splits else fence
-        apart = fence.apart if fence.splits or len(fence.barred) else ()
-        self._apart = [one for one in apart if _moved_to(reader, one)]
-        for location in sorted({*apart} - {*self._apart}):
-            fence = fence.lacking(location)
+        if not (fence.splits or len(fence.barred)):
+            self._fence = fence = replace(fence, apart=(), looks=None)
+        for location in () if fence.looks else fence.apart:
+            fence = fence if _moved_to(reader, location) else fence.lacking(location)
         self.refusal = fence.obstacle and f"nothing can be added to {reader.store.root}, as {fence.obstacle}"
 
     def admits(self, packed: bytes, row: SampleRow, media_root: str) -> bool:
@@ -173,15 +187,20 @@ class Gate:
         return not any(lookout.sees(sample, row) for lookout in self._lookouts)
 
     @cached_property
-    def _lookouts(self) -> list[Lookout]:
-        return [
-            Lookout(one.only(self._fence.outside(one)), self._reader) for one in map(Selection, self._apart)
-        ]
+    def _lookouts(self) -> list[Lookout | BlindLookout]:
+        looks = self._fence.looks
+        return [*self._fence.lookouts(self._reader), *([BlindLookout(looks)] if looks else [])]
 
 
-def _moved_to(reader: Selection, location: str) -> str | None:
+def _save(store: Store, name: str, values: np.ndarray) -> str:
+    np.save(file := io.BytesIO(), values)
+    store.write(name, file.getvalue())
+    return sha256(file.getvalue()).hexdigest()
+
+
+def _moved_to(reader: Selection, location: str, itself: bool = False) -> str | None:
     found = (one.store.root for one in _moved(reader, location))
-    return next((root for root in found if root != reader.store.root), None)
+    return next((root for root in found if itself or root != reader.store.root), None)
 
 
 def _moved(reader: Selection, location: str) -> Any:

@@ -29,6 +29,7 @@ _READ_ALL_UP_TO = 2000  # frames, which take seconds. Then no copy hides behind 
 _CLOSE_LOOKS = 3  # for a sample, so that thousands of slides of one design take linear time
 _HELD = 8  # pictures, which spares a small group its second reads
 _THUMB_BYTES = 3 * THUMB**2
+_MAX_UNCONFIRMED_BITS = 40  # of 256; unrelated pictures differ in about 128
 
 
 class Side(NamedTuple):
@@ -109,19 +110,31 @@ class Lookout:
                 hashes = [self._their_picture(start + at).phash() for at in range(shard.samples)]
             digits += bytes.fromhex("".join(hashes))
             durations += lengths
-        self._looks = Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), np.array(durations))
-        self._coarse = self._looks.coarse()
+        self.looks = Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), np.array(durations))
+        self._coarse = self.looks.coarse()
 
     def sees(self, sample: Sample, row: SampleRow) -> bool:
         """Whether it is a copy of one of theirs."""
         picture = cache(lambda: Picture.read(self._ours, sample, self._square))
         digits = bytes.fromhex(row.phash if self._hashed_alike else picture().phash())
         own = Looks(np.frombuffer(digits, np.uint64)[None], np.array([row.duration]))
-        near = self._looks.nearest(own, self._coarse).tolist()
+        near = self.looks.nearest(own, self._coarse).tolist()
         return any(same_picture(picture(), self._their_picture(one), marked=True) for one in near)
 
     def _their_picture(self, number: int) -> Picture:
         return Picture.read(self._theirs, self._theirs.sample(number), self._square)
+
+
+class BlindLookout:
+    """For a dataset of which only the hashes are left. What looks alike has to count as a copy."""
+
+    def __init__(self, looks: Looks) -> None:
+        self._looks, self._coarse = looks, looks.coarse()
+
+    def sees(self, _: Sample, row: SampleRow) -> bool:
+        own = Looks(np.frombuffer(bytes.fromhex(row.phash), np.uint64)[None], np.array([row.duration]))
+        near = self._looks.take(self._looks.nearest(own, self._coarse))
+        return bool((near.distance(own) <= _MAX_UNCONFIRMED_BITS).any())
 
 
 def _hashed_alike(a: Recipe, b: Recipe) -> bool:

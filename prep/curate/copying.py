@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prep.builder.fence import BARRED_FILE, Fence
+from prep.builder.fence import BARRED_FILE, LOOKS_FILE, Fence
 from prep.builder.plan.inherited import inherit
 from prep.builder.videos import NAMES_FILE, Names
 from prep.columns.manifest import ORIGIN
@@ -78,7 +78,7 @@ def new_dataset(new: Store, job: str, progress: Progress) -> Iterator[DatasetLoc
         folders = {one.folder: SHARD_FOLDERS["tables"] for one in annotations_of(new)} | SHARD_FOLDERS
         for folder, pattern in (folders | {view.FOLDER: r"(keys|\d{6,})\.parquet"}).items():
             new.remove_matching(folder, pattern)
-        for name in (PAIRS_FILE, NAMES_FILE, BARRED_FILE):
+        for name in (PAIRS_FILE, NAMES_FILE, BARRED_FILE, LOOKS_FILE):
             new.remove_matching(*name.rpartition("/")[::2])
         yield lock
         new.remove(MARKS[job])
@@ -104,7 +104,7 @@ def write_copy(lock: DatasetLock, copy: Copy) -> DatasetInfo:
         record[ADDED_CAPTIONS] = added
     changes = {
         "counts": Counts(**counts, cpu_fallback_reasons=reasons),  # type: ignore[arg-type]
-        "selection": record | copy.fence.write(new),
+        "selection": record | copy.fence.naming(copy.names).write(new, copy.sources[0].table.reader),
         "shards": shards,
         "view": None,
     }

@@ -179,7 +179,9 @@ def _write_view(
     changes = {
         "format_version": FORMAT_VERSION,
         "counts": old.model_copy(update=counts),
-        "selection": info.selection | ({ADDED_CAPTIONS: added} if added else {}) | sieve.fence.write(new),
+        "selection": info.selection
+        | ({ADDED_CAPTIONS: added} if added else {})
+        | sieve.fence.write(new, chosen, is_view=True),
         "files": {name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
         "shards": shards,
     }

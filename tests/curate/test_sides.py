@@ -89,7 +89,7 @@ def as_released(out):
     info = json.loads((out / "dataset.json").read_text())
     info["selection"].pop("fence", None)
     (out / "dataset.json").write_text(json.dumps(info))
-    for name in ("videos.parquet", "barred.npy"):
+    for name in ("videos.parquet", "barred.npy", "looks.npy"):
         (out / "plan" / name).unlink(missing_ok=True)
     return retable(out, media_id=None)
 
@@ -126,14 +126,11 @@ def test_clips_that_a_third_joins_stay_on_their_side_without_it(build, view):
     assert [fence.admits("0" * 32, f"video {n}", "new.mp4", "/") for n in (0, 1)] == [True, False]
 
 
-def test_an_append_keeps_out_what_not_in_did_and_needs_the_test_set_for_it(build):
+def test_an_append_keeps_out_what_not_in_did_once_the_test_set_is_gone(build):
     test = build("test", files([1, 11], "again/{}.mp4"), start=2)
     select_dataset(build("out", files(range(3))), view := test.with_name("view"), not_in=test, view=True)
     prep("rewrite", view, test.with_name("train"), "--context-length", 77)
-    test.rename(test.with_name("away"))
-    with pytest.raises(UsageError, match=r"only .*test, which is gone.* `prep merge`"):
-        build("train", files([12]), append=True)
-    test.with_name("away").rename(test)
+    shutil.rmtree(test)
     assert videos(build("train", files([1, 2, 11, 12]), start=1, append=True)) == [0, 2, 2, 12]
 
 
@@ -270,10 +267,19 @@ def test_neither_an_append_nor_a_merge_brings_in_a_copy_of_a_test_picture(stills
     assert stills("train", new) == ["0.png", "3.png"]
 
 
-def test_a_released_selection_of_a_side_takes_no_rows_once_that_side_is_gone(stills, tmp_path):
-    stills("out", files(range(6), "{}.png"))
-    train, _ = sides(tmp_path / "out")
-    select_dataset(as_released(train), tmp_path / "less", where="true")
-    as_released(tmp_path / "less"), shutil.rmtree(train)
-    with pytest.raises(UsageError, match="out-train, which is gone"):
-        stills("less", files(range(6), "{}.png"))
+def test_a_plain_selection_of_a_release_grows_without_its_parent(stills, tmp_path):
+    stills("out", ["0.png"])
+    select_dataset(tmp_path / "out", tmp_path / "less", where="true")
+    as_released(tmp_path / "less"), shutil.rmtree(tmp_path / "out")
+    assert stills("less", ["1.png"]) == ["0.png", "1.png"]
+
+
+def test_a_side_keeps_out_copies_of_the_other_once_their_parent_is_gone(stills, tmp_path):
+    stills("out", files(range(12), "{}.png"))
+    sides(tmp_path / "out")
+    shutil.rmtree(tmp_path / "out")
+    select_dataset(tmp_path / "out-train", tmp_path / "again", where="true")
+    later = [*files(range(12), "{}-small.png"), "12.png"]
+    val = stills("out-val", later)
+    for name in ("out-train", "again"):
+        assert shown(stills(name, later)) ^ shown(val) == set(range(13))
