@@ -17,6 +17,7 @@ _SMALL = 5_000_000  # With fewer weights, a model is quick anyway, and rounding 
 _LIGHT = re.compile(
     r"^mit\.|^prompts_|\.message_"
 )  # X-CLIP's layers for a few tokens, which all else rests on
+_FIRST = ".0."  # in the name of a layer in the first block
 _WORTH = 1.25  # how much quicker a precision must be than a more exact one
 
 
@@ -89,14 +90,17 @@ def _hadamard(device: torch.device) -> Tensor:
 
 
 def use_int8(model: nn.Module) -> None:
-    _stand_in(Int8Linear, _stacked(model))
+    """The end of the first MLP stays exact: in int8, it took SigLIP's cosine on some drawings to 0.99."""
+    for name, layer in _stacked(model).items():
+        if _FIRST not in name or layer.in_features <= layer.out_features:
+            _stand_in(Int8Linear, [layer])
 
 
 def use_packed_weights(model: nn.Module) -> None:
     """Where that is quicker, as on AMD's CPUs."""
-    if _ON_X86 and next(model.parameters()).is_cpu and (width := _width(model)):
-        layers = _stacked(model) if _seconds("packed", width) < _seconds("float32", width) else []
-        _stand_in(PackedLinear, layers)
+    width = _width(model) if _ON_X86 and next(model.parameters()).is_cpu else 0
+    if width and _seconds("packed", width) < _seconds("float32", width):
+        _stand_in(PackedLinear, _stacked(model).values())
 
 
 def quicker_precisions(model: nn.Module, device: torch.device) -> list[str]:
@@ -122,21 +126,21 @@ def has_bfloat16(device: torch.device) -> bool:
     return has_onednn and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
-def _stacked(model: nn.Module) -> list[nn.Linear]:
+def _stacked(model: nn.Module) -> dict[str, nn.Linear]:
     """The layers that take the time."""
-    return [
-        layer
+    return {
+        name: layer
         for name, layer in model.named_modules()
         if type(layer) is nn.Linear and layer.in_features % _BLOCK == 0
         if re.search(r"\.\d+\.", name) and not _LIGHT.search(name)
-    ]
+    }
 
 
 def _width(model: nn.Module) -> int:
     """That of most of its layers, up to one that is quick to time. 0 for a small model."""
     if sum(weights.numel() for weights in model.parameters()) < _SMALL:
         return 0
-    return min(statistics.mode([layer.in_features for layer in _stacked(model)] or [768]), 768)
+    return min(statistics.mode([layer.in_features for layer in _stacked(model).values()] or [768]), 768)
 
 
 def _stand_in(kind: Callable[[nn.Linear], Any], layers: Iterable[nn.Linear]) -> None:

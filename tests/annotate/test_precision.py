@@ -31,6 +31,7 @@ def errors(out, name, model):
 @pytest.fixture
 def machine(monkeypatch):
     """Call it with the precisions that are quicker than float32, and the cosine that tiny models need."""
+    monkeypatch.setattr(layers, "_FIRST", "none")  # They have only one block.
 
     def become(*quicker, cosine=0.98):
         monkeypatch.setattr(loaded, "quicker_precisions", lambda *_: list(quicker))
@@ -62,6 +63,13 @@ def test_no_sum_of_int8_products_is_clipped():
     layer, tokens = nn.Linear(64, 32, bias=False), torch.eye(32).repeat(1, 2)
     layer.weight[:] = tokens
     torch.testing.assert_close(layers.Int8Linear(layer)(tokens), layer(tokens), atol=0.02, rtol=0)
+
+
+def test_int8_spares_the_end_of_the_first_mlp():
+    blocks = (nn.ModuleDict({"up": nn.Linear(32, 64), "down": nn.Linear(64, 32)}) for _ in range(2))
+    layers.use_int8(model := nn.ModuleDict({"blocks": nn.ModuleList(blocks)}))
+    changed = [name for name, one in model.named_modules() if isinstance(one.forward, layers.Int8Linear)]
+    assert changed == ["blocks.0.up", "blocks.1.up", "blocks.1.down"]
 
 
 @torch.no_grad()
@@ -101,7 +109,7 @@ def test_auto_takes_the_first_precision_that_agrees_with_float32(kind, out, tiny
 
 
 @pytest.mark.parametrize("kind", ["clip", "bert"])
-def test_a_text_is_padded_alike_beside_any_other(kind, seven_clips, tiny):
+def test_a_text_is_padded_alike_beside_any_other(kind, seven_clips, tiny, machine):
     options, widths = ModelOptions(precision="int8"), []
     encoder = load_encoder(tiny(kind), Selection(seven_clips), options, Progress(False), frames=False)
     words = next(one for one in encoder._model.modules() if getattr(one, "num_embeddings", 0) == 64)
