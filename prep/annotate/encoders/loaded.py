@@ -17,8 +17,8 @@ from prep.dataset.reader import Selection
 from prep.errors import PrepError
 from prep.progress import Progress
 
-_CHECKED = 8  # frames or clips, and as many texts
-_LEAST_COSINE = 0.998  # of those few, so that the others keep 0.995
+_CHECKED = 8, 64  # frames or clips, and as many texts: between these, one for every 50 samples
+_LEAST_COSINE = 0.998  # of each of those, which leaves a margin for the others to keep 0.995
 _FEW = 32  # With fewer, the check takes longer than it saves.
 
 
@@ -36,17 +36,19 @@ class LoadedEncoder(Encoder):
         is_open = self._options.precision == "auto" and size >= _FEW
         if not (is_open and (quicker := quicker_precisions(self._model, self.device))):
             return
-        numbers = evenly_spaced(len(reader), _CHECKED) if frames else []
+        count = int(np.clip(len(reader) // 50, *_CHECKED))
+        numbers = evenly_spaced(len(reader), count) if frames else []
         clips = [self._fit(reader, reader.sample(number)) for number in numbers]
         if not self.sees_clips:  # The mean of a clip's frames is closer than each of them.
             clips = [clip[None, len(clip) // 2] for clip in clips]
-        texts = _some_texts(reader, captions) if captions else []
+        texts = _some_texts(reader, captions, count) if captions else []
         if not clips and not texts:
             return
 
         def vectors() -> np.ndarray:
-            with self._progress.within(f"trying {self.precision} on a few samples"):
-                seen = [self._views_of(self._prepared(clips))[:, 0]] if clips else []
+            with self._progress.within(f"trying {self.precision} on some samples"):
+                batches = (clips[at : at + self._batch_size] for at in range(0, len(clips), self._batch_size))
+                seen = [self._views_of(self._prepared(batch))[:, 0] for batch in batches]
                 return np.concatenate(seen + ([unit(self.texts(texts))] if texts else []))
 
         exact = vectors()
@@ -69,10 +71,10 @@ class LoadedEncoder(Encoder):
         self._forget()
 
 
-def _some_texts(reader: Selection, captions: Captions) -> list[str]:
+def _some_texts(reader: Selection, captions: Captions, count: int) -> list[str]:
     """Short and long ones, of the first shard that has any."""
     for shard in reader.shards:
         if texts := {one.text for own in captions(shard) for one in own}:
             rising = sorted(sorted(texts), key=len)
-            return [rising[at] for at in evenly_spaced(len(rising), _CHECKED)]
+            return [rising[at] for at in evenly_spaced(len(rising), count)]
     return []
