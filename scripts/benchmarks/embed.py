@@ -71,7 +71,7 @@ def _race_commands(bench: Bench, out: Path) -> None:
     script = sys.executable, "-m", "benchmarks.plain_embed", MODEL, out, theirs
     contenders = {"prep embed": ours, "a transformers script": lambda: timed(commands.execute(*script))}
     count = len(reader := Selection(out))
-    title = f"The whole command, on {count} pictures"
+    title = f"The whole of prep embed, on {count} pictures"
     bench.race(title, contenders, items=count, unit="pictures", target=2, rounds=1)
     cosines = (np.concatenate(list(embeddings(reader)[1])) * np.load(theirs)).sum(1)
     figure = f"{cosines.mean():.5f} on average and {cosines.min():.5f} at worst"

@@ -132,7 +132,7 @@ def run(bench: Bench) -> None:
     assert [contenders[name]() for name in (SCRIPT, SPDL, "prep")] == [SAMPLES] * 3
     floors = {FLOOR: _decode_alone(out), _FILLED: _decode_alone(out, fill=True)}
     race = bench.race(
-        "Loader, clips",
+        "Loading clips",
         contenders | floors,
         items=SAMPLES,
         unit="clips",

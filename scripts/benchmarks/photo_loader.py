@@ -38,5 +38,5 @@ def run(bench: Bench) -> None:
     if _FFCV.exists():
         command = _FFCV, "-m", "benchmarks.ffcv_epoch", out, BATCH, WORKERS
         contenders["FFCV"] = lambda: Timing(float(execute(*command).output.split()[-1]))
-    bench.race("Loader, photos with a random resized crop", contenders, items=PHOTOS, unit="photos")
+    bench.race("Loading photos with a random resized crop", contenders, items=PHOTOS, unit="photos")
     torch.set_num_threads(threads)
