@@ -1,6 +1,6 @@
 """Compiling with numba, whose import alone takes half a second."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -19,3 +19,10 @@ def kernel(*parameters: Any, **options: bool) -> Callable[[Callable[..., Any]], 
         return compiled
 
     return compile_
+
+
+def picked(builder: Any, one: Any, other: Any, lanes: Sequence[int]) -> Any:
+    """Emit a vector of these lanes of two vectors, which are numbered through both."""
+    from llvmlite import ir
+
+    return builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), len(lanes))(list(lanes)))

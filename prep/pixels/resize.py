@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from prep.pixels.compiled import kernel
+from prep.pixels.compiled import kernel, picked
 from prep.pixels.geometry import Box, Size
 
 _BITS = 22  # of a weight, after the binary point
@@ -99,21 +99,17 @@ def _at(builder: Any, address: Any, step: Any, number: Any, kind: Any) -> Any:
     return builder.inttoptr(builder.add(address, builder.mul(step, number)), kind.as_pointer())
 
 
-def _picked(builder: Any, one: Any, other: Any, lanes: Any) -> Any:
-    return builder.shuffle_vector(one, other, _vector(32, len(lanes))(list(lanes)))
-
-
 def _zipped(builder: Any, one: Any, other: Any) -> list[Any]:
     """The bytes of both in turn: of the first half of every 16, and of the second. One instruction each."""
     count = one.type.count
     lanes = np.arange(2 * count).reshape(2, -1, 2, 8).transpose(2, 1, 3, 0).reshape(2, count)
-    return [_picked(builder, one, other, half) for half in lanes.tolist()]
+    return [picked(builder, one, other, half) for half in lanes.tolist()]
 
 
 def _packed(builder: Any, one: Any, other: Any, least: int, most: int) -> Any:
     """Both in lanes of half the width, which undoes the order that `_zipped` made. One instruction."""
     count = 2 * one.type.count
-    value = _picked(builder, one, other, np.arange(count).reshape(2, 2, -1).swapaxes(0, 1).ravel().tolist())
+    value = picked(builder, one, other, np.arange(count).reshape(2, 2, -1).swapaxes(0, 1).ravel().tolist())
     for beyond, limit in (("<", value.type([least] * count)), (">", value.type([most] * count))):
         value = builder.select(builder.icmp_signed(beyond, value, limit), limit, value)
     return builder.trunc(value, _vector(one.type.element.width // 2, count))
@@ -158,10 +154,10 @@ def _mix(_: Any, source: Any, step: Any, weights: Any, pairs: Any, out: Any) -> 
             ]
             for part, sums in zip(taps, (high, low), strict=True):
                 pair = builder.load(_at(builder, weights, word(4), part, _vector(32, 1)), align=2)
-                pair = builder.sext(builder.bitcast(_picked(builder, pair, pair, [0] * 8), shorts), products)
+                pair = builder.sext(builder.bitcast(picked(builder, pair, pair, [0] * 8), shorts), products)
                 for quarter, total in zip(quarters, sums, strict=True):
                     both = builder.mul(quarter, pair)  # With the next line, this is one instruction.
-                    added = builder.add(*(_picked(builder, both, both, range(n, 16, 2)) for n in range(2)))
+                    added = builder.add(*(picked(builder, both, both, range(n, 16, 2)) for n in range(2)))
                     builder.store(builder.add(builder.load(total), added), total)
         values = []
         for upper, lower in zip(high, low, strict=True):

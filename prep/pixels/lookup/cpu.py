@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from prep.pixels import compiled
+from prep.pixels.compiled import picked
 
 _LINE = 64  # bytes in a cache line
 _ELEMENTS_PER_THREAD = 2**20  # below this, starting a thread costs more than it saves
@@ -159,9 +160,6 @@ def _stream_computed(_: Any, mean: Any, std: Any, source: Any, step: Any, out: A
     starts = [min(*offsets[lane : lane + 4], max(offsets) - 15) for lane in range(0, len(offsets), 4)]
     lanes = [lane // 4 * 16 + offset - starts[lane // 4] for lane, offset in enumerate(offsets)]
     word, piece, line = ir.IntType(64), ir.VectorType(ir.IntType(8), 16), ir.VectorType(ir.FloatType(), 16)
-
-    def picked(builder: Any, one: Any, other: Any, picks: Any) -> Any:
-        return builder.shuffle_vector(one, other, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         source, out = (
