@@ -110,14 +110,14 @@ class Lookout:
                 hashes = [self._their_picture(start + at).phash() for at in range(shard.samples)]
             digits += bytes.fromhex("".join(hashes))
             durations += lengths
-        self.looks = Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), np.array(durations))
+        self.looks = Looks.of(digits, durations)
         self._coarse = self.looks.coarse()
 
     def sees(self, sample: Sample, row: SampleRow) -> bool:
         """Whether it is a copy of one of theirs."""
         picture = cache(lambda: Picture.read(self._ours, sample, self._square))
         digits = bytes.fromhex(row.phash if self._hashed_alike else picture().phash())
-        own = Looks(np.frombuffer(digits, np.uint64)[None], np.array([row.duration]))
+        own = Looks.of(digits, [row.duration])
         near = self.looks.nearest(own, self._coarse).tolist()
         return any(same_picture(picture(), self._their_picture(one), marked=True) for one in near)
 
@@ -132,7 +132,7 @@ class BlindLookout:
         self._looks, self._coarse = looks, looks.coarse()
 
     def sees(self, _: Sample, row: SampleRow) -> bool:
-        own = Looks(np.frombuffer(bytes.fromhex(row.phash), np.uint64)[None], np.array([row.duration]))
+        own = Looks.of(bytes.fromhex(row.phash), [row.duration])
         near = self._looks.take(self._looks.nearest(own, self._coarse))
         return bool((near.distance(own) <= _MAX_UNCONFIRMED_BITS).any())
 

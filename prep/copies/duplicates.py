@@ -6,7 +6,7 @@ of shirts or slides, sketches of the pixels give each sample a few candidates.
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,11 @@ class Looks(NamedTuple):
 
     hashes: np.ndarray  # uint64 [N, 4]
     duration: np.ndarray
+
+    @classmethod
+    def of(cls, digests: bytes | bytearray, durations: Any) -> "Looks":
+        """From the bytes of one `phash` after another."""
+        return cls(np.frombuffer(digests, np.uint64).reshape(-1, 4), np.asarray(durations))
 
     def take(self, places: np.ndarray) -> "Looks":
         return Looks(*(column[places] for column in self))

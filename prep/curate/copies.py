@@ -197,7 +197,7 @@ def _looks(table: SampleTable) -> Looks:
     digits = bytearray()
     for batch in table.batches("phash"):
         digits += bytes.fromhex("".join(batch[0].to_pylist()))
-    return Looks(np.frombuffer(digits, np.uint64).reshape(-1, 4), table.ranks("--dedup", "duration"))
+    return Looks.of(digits, table.ranks("--dedup", "duration"))
 
 
 def _vectors(table: SampleTable, similar: Similarity) -> Vectors:
