@@ -14,9 +14,8 @@ from torch import Tensor, nn
 _BLOCK = 32  # channels that are rotated together
 _ON_X86 = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 _SMALL = 5_000_000  # With fewer weights, a model is quick anyway, and rounding shows more in its vectors.
-_LIGHT = re.compile(
-    r"^mit\.|^prompts_|\.message_"
-)  # X-CLIP's layers for a few tokens, which all else rests on
+# X-CLIP's layers for a few tokens, which all else rests on.
+_LIGHT = re.compile(r"^mit\.|^prompts_|\.message_")
 _FIRST = ".0."  # in the name of a layer in the first block
 _WORTH = 1.25  # how much quicker a precision must be than a more exact one
 
